@@ -1,0 +1,37 @@
+# Each target sets up .venv from Python alone.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml $(wildcard src/tfstats_arrow/decode/core/*)
+
+.PHONY: demo test lint bench generate
+
+demo: .venv/installed
+	$(BIN)/tfstats summary data/logs
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.traces
+
+# After a change to protos/, to a table, to a view or to a command.
+generate: .venv/installed-dev
+	$(BIN)/python protos/build.py
+	$(BIN)/python docs/build_reference.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch .venv/installed $@

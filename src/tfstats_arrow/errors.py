@@ -1,0 +1,46 @@
+"""What goes wrong, and how it is told."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+def printable(text: str) -> str:
+    """Escape whatever could steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class Error(Exception):
+    """The job could not be done. `path` and `offset` (in bytes) say where, if they are known."""
+
+    def __init__(self, cause: str, path: str | None = None, offset: int | None = None) -> None:
+        super().__init__(cause, path, offset)
+        self.cause, self.path, self.offset = cause, path, offset
+
+    def __str__(self) -> str:
+        place = [self.path, None if self.offset is None else f"at byte {self.offset}"]
+        return printable(": ".join(filter(None, [*place, self.cause])))
+
+
+class InputWarning(UserWarning):
+    """Part of the input was skipped or is in doubt. The `problems` table has the details."""
+
+
+class MalformedError(Exception):
+    """Bytes that break their format. Whoever knows the file turns this into a Problem."""
+
+    def __init__(self, cause: str, offset: int | None = None) -> None:
+        super().__init__(cause, offset)
+        self.cause, self.offset = cause, offset
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A row of `problems`. Damage warns, and stops a strict read; a note does neither."""
+
+    kind: str
+    message: str
+    offset: int | None = None
+    length: int | None = None
+    severity: Literal["damage", "note"] = "damage"

@@ -1,0 +1,39 @@
+"""The shipped descriptor set, in a pool of its own: the default pool may hold TensorFlow's twins."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf import descriptor, descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+# Each protobuf backend has descriptor classes of its own, with no common type.
+Descriptor: TypeAlias = Any
+
+POOL = descriptor_pool.DescriptorPool()
+_SHIPPED = descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("descriptors.binpb").read_bytes())
+_FILES = [POOL.AddSerializedFile(file.SerializeToString()) for file in _SHIPPED.file]
+
+
+@cache
+def public_names() -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    for file in _FILES:
+        if file.package.startswith("tensorflow"):
+            for name, message in file.message_types_by_name.items():
+                names[name] = message_factory.GetMessageClass(message)
+            for name, enum in file.enum_types_by_name.items():
+                names[name] = EnumTypeWrapper(enum)
+                names |= {value.name: value.number for value in enum.values}
+    return names
+
+
+def descriptor_of(name: str) -> Descriptor:
+    return public_names()[name].DESCRIPTOR
+
+
+def is_repeated(field: Descriptor) -> bool:
+    # Protobuf 4 and 5 have only `label`, and 7 only `is_repeated`.
+    if hasattr(field, "is_repeated"):
+        return bool(field.is_repeated)
+    return bool(field.label == descriptor.FieldDescriptor.LABEL_REPEATED)
