@@ -1,0 +1,33 @@
+"""Wire bytes to columns, driven by descriptors: a C++ core and its Python twin."""
+
+from typing import Protocol
+
+from tfstats_arrow.decode.columns import Rows
+from tfstats_arrow.decode.plan import Plan
+
+
+class Decoder(Protocol):
+    """Collects messages of one type. Use each from one thread at a time."""
+
+    name: str
+
+    def __init__(self, plan: Plan) -> None: ...
+
+    def append(self, message: bytes | memoryview) -> bool:
+        """Add a message, and tell whether it had unknown fields.
+
+        Keeps no reference to `message`. Raises MalformedError, and then has added nothing.
+        """
+
+    def drain(self) -> Rows:
+        """Hand over the columns, a row for each message, and start afresh."""
+
+
+def best_decoder() -> type[Decoder]:
+    try:
+        from tfstats_arrow.decode.native import NativeDecoder
+    except ImportError:
+        from tfstats_arrow.decode.runtime import RuntimeDecoder
+
+        return RuntimeDecoder
+    return NativeDecoder

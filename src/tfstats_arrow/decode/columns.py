@@ -1,0 +1,89 @@
+"""What a decoder gives: columns by field, read as a tree of tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tfstats_arrow.decode.plan import Plan
+
+Vector = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One slot's content. See `Slot` in core/decoder.hpp."""
+
+    values: Vector
+    counts: Vector
+    dictionary: pa.Array | None
+
+
+class Rows:
+    """The entries of a repeated field, across a batch of messages, in the order written.
+
+    `rows["a.b"]` is the column of a scalar field, reached through singular messages. An absent field
+    reads as zero, and a singular message as whether it is present.
+    """
+
+    def __init__(self, plan: Plan, slots: list[Decoded], path: str = "") -> None:
+        self._plan, self._slots, self._path = plan, slots, path
+        self._by_path = {slot.path: decoded for slot, decoded in zip(plan, slots, strict=True)}
+
+    def _full(self, field: str) -> str:
+        return f"{self._path}.{field}".strip(".")
+
+    def __len__(self) -> int:
+        return len(self[""])
+
+    def __getitem__(self, field: str) -> Vector:
+        return self._by_path[self._full(field)].values
+
+    def text(self, field: str = "") -> pa.DictionaryArray:
+        """A string, bytes or opaque field. Code 0 is the empty value."""
+        decoded = self._by_path[self._full(field)]
+        return pa.DictionaryArray.from_arrays(decoded.values, decoded.dictionary, safe=False)
+
+    def chose(self, member: str) -> Vector:
+        """Whether `member` is the one set in its oneof."""
+        return self._by_path[self._full(member)].counts.astype(bool)
+
+    def entries(self, field: str) -> Rows:
+        """The table of a repeated field. For repeated scalars, `entries(field)[""]` has the values."""
+        return Rows(self._plan, self._slots, self._full(field))
+
+    @property
+    def counts(self) -> Vector:
+        """How many of these rows each row of the parent table has."""
+        return self._by_path[self._path].counts
+
+    @cached_property
+    def offsets(self) -> Vector:
+        """Where each parent's rows begin, as in an Arrow list."""
+        offsets = np.zeros(len(self.counts) + 1, np.int32)
+        if len(self):
+            np.cumsum(self.counts, out=offsets[1:])
+        return offsets
+
+    @cached_property
+    def parent(self) -> Vector:
+        """For each row, its row in the parent table."""
+        return np.repeat(np.arange(len(self.counts)), self.counts) if len(self) else np.zeros(0, np.int64)
+
+    def position(self) -> Vector:
+        """For each row, its place among its parent's."""
+        position: Vector = np.arange(len(self)) - self.offsets[self.parent]
+        return position
+
+    def map_entries(self) -> Vector:
+        """The rows that count in a map, ordered by parent and key: the last one of a key wins."""
+        order = np.lexsort((self["key"], self.parent))
+        key, parent = self["key"][order], self.parent[order]
+        last = np.ones(len(order), bool)
+        last[:-1] = (key[1:] != key[:-1]) | (parent[1:] != parent[:-1])
+        return order[last]

@@ -1,0 +1,42 @@
+"""The C++ decoder. Importing this fails where the package was built without a compiler."""
+
+import numpy as np
+import pyarrow as pa
+
+from tfstats_arrow.decode import _core
+from tfstats_arrow.decode.columns import Decoded, Rows, Vector
+from tfstats_arrow.decode.plan import CODED, Plan, Type
+from tfstats_arrow.errors import MalformedError
+
+
+class NativeDecoder:
+    name = "native"
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._core = _core.Decoder([(s.parent, s.number, int(s.type), s.repeated, s.oneof) for s in plan])
+
+    def append(self, message: bytes | memoryview) -> bool:
+        try:
+            return self._core.append(message)
+        except ValueError as error:
+            raise MalformedError(*error.args) from None
+
+    def drain(self) -> Rows:
+        drained = self._core.drain(pa.allocate_buffer)
+        # Columns that no message wrote share one block of zeros, whose pages are never touched.
+        zeros = np.zeros(max(rows for rows, *_ in drained), np.int64)
+        zeros.flags.writeable = False
+
+        def vector(buffer: pa.Buffer | None, dtype: str, rows: int) -> Vector:
+            return np.frombuffer(zeros.data if buffer is None else buffer, dtype, rows)
+
+        slots = []
+        for slot, (rows, values, counts, offsets, text) in zip(self._plan, drained, strict=True):
+            dictionary = None
+            if offsets is not None and slot.type in CODED:
+                kind = pa.string() if slot.type is Type.STRING else pa.binary()
+                dictionary = pa.Array.from_buffers(kind, offsets.size // 4 - 1, [None, offsets, text])
+            parent_rows = drained[slot.parent][0]
+            slots.append(Decoded(vector(values, slot.dtype, rows), vector(counts, "i4", parent_rows), dictionary))
+        return Rows(self._plan, slots)
