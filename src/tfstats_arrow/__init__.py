@@ -1,0 +1,32 @@
+"""TensorFlow's traces as Arrow tables, SQL and Parquet, without TensorFlow.
+
+import tfstats_arrow as tfs
+
+db = tfs.read("logs/")
+db.sql("SELECT device, op, sum(dur_ns)::BIGINT AS ns FROM ops GROUP BY ALL ORDER BY ns DESC").df()
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tfstats_arrow.errors import Error, InputWarning
+
+if TYPE_CHECKING:
+    from tfstats_arrow import messages
+    from tfstats_arrow.database import Database, export, read
+
+__all__ = ["Database", "Error", "InputWarning", "export", "messages", "read"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Arrow and DuckDB load on first use, so that `tfstats --help` is quick."""
+    if name == "messages":
+        return import_module("tfstats_arrow.messages")
+    if name in __all__:
+        return getattr(import_module("tfstats_arrow.database"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

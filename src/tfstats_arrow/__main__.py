@@ -1,0 +1,4 @@
+from tfstats_arrow.cli import main
+
+if __name__ == "__main__":
+    main()

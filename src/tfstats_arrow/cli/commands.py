@@ -1,0 +1,100 @@
+"""The commands. Each parses its arguments, calls the API and prints; heavy imports wait until then."""
+
+import sys
+from typing import Any
+
+import click
+
+import tfstats_arrow as tfs
+from tfstats_arrow.cli import options
+from tfstats_arrow.errors import printable
+from tfstats_arrow.present.rows import write_rows
+from tfstats_arrow.present.units import counted
+
+
+def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        from tfstats_arrow.decode import best_decoder
+
+        print(f"tfstats {tfs.__version__} ({best_decoder().name} decoder)")
+        context.exit()
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version,
+    help="Show the version, and whether the decoder is native or python.",
+)  # fmt: skip
+def tfstats() -> None:
+    """TensorFlow's traces as tables, without TensorFlow.
+
+    A PATH is a file, a folder, a glob or an exported dataset. Start with: tfstats summary logs/
+    """
+
+
+@tfstats.command()
+@options.paths_argument
+@options.format_option
+@options.reading_options
+def summary(paths: tuple[str, ...], form: str, **reading: Any) -> None:
+    """Show what is in the files, and what matters in it."""
+    from tfstats_arrow.present.sections import as_rows, screen
+    from tfstats_arrow.present.summary import summarise
+
+    sections = summarise(options.read(paths, **reading))
+    if form == "table":
+        print(*screen(sections), sep="\n")
+    else:
+        write_rows(*as_rows(sections), form, sys.stdout)
+
+
+@tfstats.command()
+@click.argument("query")
+@options.paths_argument
+@options.format_option
+@options.reading_options
+def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
+    """Run a DuckDB query over the tables. `tfstats tables` lists them.
+
+    \b
+    tfstats sql "SELECT device, op, sum(dur_ns)::BIGINT AS ns FROM ops GROUP BY ALL" logs/
+    """
+    result = options.read(paths, **reading).sql(query)
+    if result is not None:
+        write_rows(result.columns, result.iter_rows(), form, sys.stdout)
+
+
+@tfstats.command()
+@options.paths_argument
+@click.option("-o", "--output", required=True, metavar="DEST", help="A new or empty folder.")
+@options.reading_options
+def export(paths: tuple[str, ...], output: str, **reading: Any) -> None:
+    """Write every table as Parquet, in DEST/<table>/."""
+    with options.progress_bar() as progress:
+        db = tfs.export(paths, output, progress=progress, **reading)
+    nouns = ("source", "step", "node", "problem")
+    counts = db.sql("SELECT " + ", ".join(f"(SELECT count(*) FROM {noun}s)" for noun in nouns)).fetchall()[0]
+    print(f"Wrote {printable(output)}: {', '.join(map(counted, counts, nouns))}.", file=sys.stderr)
+
+
+@tfstats.command()
+@click.argument("name", required=False)
+@options.format_option
+def tables(name: str | None, form: str) -> None:
+    """Explain the tables and views, or the columns of one."""
+    from tfstats_arrow.present.reference import list_columns, list_tables
+
+    write_rows(*(list_tables() if name is None else list_columns(name)), form, sys.stdout)
+
+
+@tfstats.command()
+@click.argument("file")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print it.")
+@options.kind_option
+@options.strict_option
+def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
+    """Print a file's message as protobuf text or JSON; for an event file, each trace and graph."""
+    from tfstats_arrow.load.single import messages_of
+    from tfstats_arrow.present.messages import write_messages
+
+    write_messages(messages_of(file, kind=kind, strict=strict), form, sys.stdout)

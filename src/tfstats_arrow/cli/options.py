@@ -1,0 +1,65 @@
+"""What the commands share: options, and reading with a progress bar."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import click
+
+import tfstats_arrow as tfs
+from tfstats_arrow.containers.kinds import KINDS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_QUIET_SECONDS = 0.5
+
+paths_argument = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+kind_option = click.option("--kind", metavar="KIND", help=f"Read files as this kind: {', '.join(KINDS)}.")
+strict_option = click.option("--strict", is_flag=True, help="Stop at damage, instead of skipping it.")
+format_option = click.option(
+    "--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print the rows."
+)
+
+
+def reading_options(command: Command) -> Command:
+    run_option = click.option("--run", metavar="NAME", help="Name the run of every file, instead of by its folder.")
+    return kind_option(run_option(strict_option(command)))
+
+
+def read(paths: tuple[str, ...], **options: Any) -> "tfs.Database":
+    with progress_bar() as progress:
+        return tfs.read(paths, progress=progress, **options)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal, a bar that appears once the work has taken a moment."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with ExitStack() as stack:
+        began = time.monotonic()
+        show: Callable[[int, int], None] | None = None
+
+        def update(done: int, total: int) -> None:
+            nonlocal show
+            if not show and time.monotonic() - began > _QUIET_SECONDS:
+                show = stack.enter_context(_bar())
+            if show:
+                show(done, total)
+
+        yield update
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[[int, int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+    with progress.Progress(
+        "Reading", *columns, progress.TimeRemainingColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""Finding files, telling their kind, and opening what wraps the messages."""

@@ -1,0 +1,69 @@
+"""Tells a file's kind and encoding from its first bytes. Its name only breaks ties."""
+
+import re
+from dataclasses import dataclass
+
+from tfstats_arrow.containers import tfrecord
+from tfstats_arrow.containers.fit import fit
+from tfstats_arrow.containers.kinds import EVENTS, MESSAGE_KINDS, Kind
+from tfstats_arrow.messages.pool import descriptor_of
+from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text
+
+HEAD_BYTES = 1 << 16
+
+_JSON_START = re.compile(r'\s*("(\s|\\[nrt])*)?\{(\s|\\[nrt])*\\?"\w+\\?"(\s|\\[nrt])*:')
+_JSON_KEY = re.compile(r'"(\w+)\\?"\s*:')
+_TEXT_START = re.compile(r"(\s|#.*+)*+[a-z_]+\s*[:{<]")
+_TEXT_KEY = re.compile(STRING_OR_COMMENT + r"|\b([a-z_]+)\s*[:{<]")
+# An Event begins with its time, its step or its content; a tf.Example, with a message in field 1.
+_EVENT_START = re.compile(rb"[\x09\x10\x1a\x22\x2a\x42\x4a]")
+
+
+@dataclass(frozen=True)
+class Detected:
+    kind: Kind
+    encoding: str  # binary, text or json
+
+
+def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detected | None:
+    """`head` is the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find."""
+    starts_with_record = tfrecord.payload_length(head) is not None
+    if kind is EVENTS or (not kind and starts_with_record and _holds_event(head)):
+        return Detected(EVENTS, "binary")
+
+    encoding, keys = _text_keys(head)
+    for candidate in [kind] if kind else MESSAGE_KINDS:
+        telling = candidate.telling_keys.split()
+        opens_it = keys and keys[0] in descriptor_of(candidate.message).fields_by_name
+        if opens_it and (kind or not telling or set(telling) & set(keys)):
+            return Detected(candidate, encoding)
+    if kind:
+        return Detected(kind, encoding if keys else "binary")
+
+    fits = {candidate: fit(descriptor_of(candidate.message), head) for candidate in MESSAGE_KINDS}
+    if plausible := [candidate for candidate, found in fits.items() if found.plausible]:
+        best = max(plausible, key=lambda k: (fits[k].score, bool(re.search(k.name_hint, file_name.lower()))))
+        return Detected(best, "binary")
+
+    # An event file whose first record is damaged.
+    start = tfrecord.first_header(head)
+    if start is None:
+        return Detected(EVENTS, "binary") if EVENTS.name_hint in file_name and b"\0" in bytes(head) else None
+    named = EVENTS.name_hint in file_name
+    return Detected(EVENTS, "binary") if named or (start < 256 and _holds_event(head[start:])) else None
+
+
+def _holds_event(record: memoryview) -> bool:
+    payload = record[tfrecord.HEADER.size :]
+    return not payload or _EVENT_START.match(payload) is not None
+
+
+def _text_keys(head: memoryview) -> tuple[str, list[str]]:
+    """The encoding, and the field names in the order written, if the head opens like text or JSON."""
+    text = as_text(head, "replace")
+    if _JSON_START.match(text):
+        keys = dict.fromkeys(_JSON_KEY.findall(text))
+        return "json", [re.sub(r"(?=[A-Z])", "_", key).lower() for key in keys]
+    if _TEXT_START.match(text) and "\x12" not in text and "\0" not in text:
+        return "text", [key for key in dict.fromkeys(_TEXT_KEY.findall(text)) if key]
+    return "binary", []

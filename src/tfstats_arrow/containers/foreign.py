@@ -1,0 +1,38 @@
+"""Says what a file is when it is none of ours."""
+
+import re
+
+from tfstats_arrow.containers import tfrecord
+from tfstats_arrow.messages.text import as_text
+
+_VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
+_SIGNATURES = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
+    rb"\x0a%b\x08%b\x12%b\x0a" % ((_VARINT,) * 3): "a tfprof profile; read the RunMetadata it was made from",
+    rb"\s*b['\"](\\[nxt]|.\\)": "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'",
+    rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; save message.SerializeToString() instead",
+    rb"PAR1": "a Parquet file; name the folder that `tfstats export` wrote",
+    rb"PK\x03\x04": "a zip archive; unpack it first",
+    rb".{257}ustar": "a tar archive; unpack it first",
+    rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with something other than gzip; unpack it first",
+    rb"\s*<(!DOCTYPE|!doctype|html)": "a web page; a download may have gone wrong",
+}
+
+
+def recognise(head: memoryview) -> str | None:
+    """What the file is, if it has a signature."""
+    if not head:
+        return "empty"
+    if tfrecord.payload_length(head) is not None:
+        return "a TFRecord file of something other than events"
+    return next((what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def describe(head: memoryview) -> str:
+    if what := recognise(head):
+        return f"the file is {what}"
+    text = as_text(head[:1024], "replace")
+    form = "binary data"
+    if "".join(text[:-1].split()).isprintable() and "\ufffd" not in text[:-1]:
+        form = "JSON" if text.lstrip().startswith(("{", "[")) else "text"
+    return f"the file is {form} of no kind that tfstats reads; if you know its kind, give it with --kind"

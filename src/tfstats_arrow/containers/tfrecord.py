@@ -1,0 +1,78 @@
+"""TFRecord framing: length, its checksum, payload, its checksum."""
+
+import re
+import struct
+from collections.abc import Iterator
+
+import google_crc32c
+
+from tfstats_arrow.containers.window import Window
+from tfstats_arrow.errors import Problem
+from tfstats_arrow.messages.wire import MAX_MESSAGE_BYTES
+
+HEADER = struct.Struct("<QI")
+_FOOTER_BYTES = 4
+_SCAN_BYTES = 1 << 16
+# A length under 4 GiB ends in four zero bytes. Looking for those first keeps the search in C.
+_POSSIBLE_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
+
+
+def masked_crc(data: bytes | memoryview) -> int:
+    return mask(google_crc32c.value(data))
+
+
+def mask(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def payload_length(header: memoryview) -> int | None:
+    """The length that a header gives, if its checksum holds."""
+    if len(header) < HEADER.size:
+        return None
+    length, checksum = HEADER.unpack_from(header)
+    return length if masked_crc(header[:8]) == checksum else None
+
+
+def first_header(data: memoryview) -> int | None:
+    starts = (match.start() for match in _POSSIBLE_HEADER.finditer(data))
+    return next((start for start in starts if payload_length(data[start:]) is not None), None)
+
+
+def records(window: Window) -> Iterator[tuple[int, memoryview] | Problem]:
+    """Yield each sound record's offset and payload, and a Problem for each range that is skipped."""
+    while header := window.peek(HEADER.size):
+        offset, length = window.offset, payload_length(header)
+        if length is None:
+            cut = len(header) < HEADER.size
+            cause = "the file ends inside a record" if cut else "a record's length fails its checksum"
+        elif length > MAX_MESSAGE_BYTES:
+            cut, cause = False, f"a record of {length} bytes is over protobuf's limit of 2 GiB"
+        else:
+            size = HEADER.size + length + _FOOTER_BYTES
+            record = window.peek(size + HEADER.size)
+            payload, following = record[HEADER.size : size - _FOOTER_BYTES], record[size:]
+            cut = len(record) < size
+            if not cut and masked_crc(payload) == int.from_bytes(record[size - _FOOTER_BYTES : size], "little"):
+                yield offset, payload
+                window.advance(size)
+                continue
+            cause = f"a record of {length} bytes is cut off" if cut else "a record fails its checksum"
+            if payload_length(following) is not None:
+                window.advance(size)
+        # A writer that crashed and came back leaves good records inside the length of its last one.
+        if window.offset == offset:
+            _seek_header(window)
+        message = f"{cause}; skipped bytes {offset} to {window.offset}"
+        yield Problem("truncated" if cut else "corrupt", message, offset, window.offset - offset)
+    if window.failure:
+        yield Problem("corrupt", f"{window.failure}; nothing after this point could be read", window.offset)
+
+
+def _seek_header(window: Window) -> None:
+    """Move to the next valid header, or to the end."""
+    window.advance(1)
+    while block := window.peek(_SCAN_BYTES):
+        if (start := first_header(block)) is not None:
+            window.advance(start)
+            return
+        window.advance(len(block) - (HEADER.size - 1) * (len(block) == _SCAN_BYTES))

@@ -1,0 +1,93 @@
+"""A sliding view over a file's bytes, gunzipped if need be, through one reused buffer."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tfstats_arrow.errors import MalformedError
+from tfstats_arrow.messages.wire import MAX_MESSAGE_BYTES
+
+_READ_AHEAD = 1 << 16
+
+
+class UnreadableError(Exception):
+    """An OSError of a source, as opposed to one from wherever its rows go."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"cannot be read: {error.strerror or error}")
+
+
+class Window:
+    """Reads forwards only. What `peek` returns is valid until the next `peek`."""
+
+    def __init__(self, stored: io.BufferedReader) -> None:
+        self._stored = stored
+        self.gzipped = stored.peek(3)[:3] == b"\x1f\x8b\x08"
+        self._stream: io.BufferedIOBase = gzip.GzipFile(fileobj=stored) if self.gzipped else stored
+        self._buffer = memoryview(b"")
+        self._start = self._end = 0
+        self._exhausted = False
+        self.offset = 0  # in the uncompressed bytes
+        self.failure: str | None = None  # why the bytes ended before the file did
+
+    @property
+    def stored_offset(self) -> int:
+        return self._stored.tell()
+
+    def peek(self, size: int) -> memoryview:
+        """The next `size` bytes, or all that are left."""
+        while self._end - self._start < size and not self._exhausted:
+            self._fill(size)
+        return self._buffer[self._start : min(self._start + size, self._end)]
+
+    def advance(self, size: int) -> None:
+        """Pass bytes that were peeked at."""
+        self._start += size
+        self.offset += size
+
+    def rest(self) -> memoryview:
+        """All that is left, as one message."""
+        data = self.peek(MAX_MESSAGE_BYTES + 1)
+        if self.failure:
+            raise MalformedError(self.failure)
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise MalformedError("it is over 2 GiB, the limit of a protobuf message")
+        return data
+
+    def _fill(self, size: int) -> None:
+        held = self._end - self._start
+        if self._end == len(self._buffer) or self._start > held:
+            target = self._buffer
+            # Grow only as bytes arrive: a damaged length must not claim memory.
+            if 2 * held >= len(target):
+                capacity = min(4 * held, 2 * size) + 2 * _READ_AHEAD
+                target = memoryview(pa.allocate_buffer(capacity)).cast("B")
+            target[:held] = self._buffer[self._start : self._end]
+            self._buffer, self._start, self._end = target, 0, held
+        try:
+            count = self._stream.readinto1(self._buffer[self._end : self._start + size + _READ_AHEAD])
+        except EOFError:
+            count, self.failure = 0, "the gzip stream is cut off"
+        except (gzip.BadGzipFile, zlib.error) as error:
+            count, self.failure = 0, f"the gzip stream is damaged ({error})"
+        except OSError as error:
+            raise UnreadableError(error) from None
+        self._end += count
+        self._exhausted = not count
+
+
+@contextmanager
+def open_window(content: Path | bytes) -> Iterator[Window]:
+    with ExitStack() as stack:
+        try:
+            stored: Any = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb", buffering=0)
+            window = Window(stack.enter_context(io.BufferedReader(stored)))
+        except OSError as error:
+            raise UnreadableError(error) from None
+        yield window

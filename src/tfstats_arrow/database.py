@@ -1,0 +1,162 @@
+"""Database, and the two ways to make one."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tfstats_arrow.containers.sources import Inputs, find
+from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore, Store
+from tfstats_arrow.errors import Error
+from tfstats_arrow.load.loader import Loader, Progress
+from tfstats_arrow.schema import TABLES
+from tfstats_arrow.schema.table import Table
+from tfstats_arrow.sql.connect import add_comments, connect
+from tfstats_arrow.sql.views import VIEWS
+
+
+class Database:
+    """Tables, and SQL over them. Made by `read`, and safe to use from several threads.
+
+    Each table and view is an attribute that gives a `pyarrow.Table`: `db.nodes`, `db.ops`.
+    """
+
+    def __init__(self, memory: MemoryStore | None, datasets: Sequence[DatasetStore]) -> None:
+        self._memory, self._datasets = memory, datasets
+        self._stores: list[Store] = [*datasets, *filter(None, [memory])]
+        self._lock = threading.RLock()
+        self._tables: dict[str, pa.Table] = {}
+        self._root: duckdb.DuckDBPyConnection | None = None
+        self._connections = threading.local()
+        self._commented = False
+
+    def __getattr__(self, name: str) -> pa.Table:
+        if name in VIEWS:
+            return self.sql(f"FROM {name}").to_arrow_table()
+        if name not in TABLES:
+            raise AttributeError(f"there is no table or view named {name!r}", name=name, obj=self)
+        with self._lock:
+            if name not in self._tables or name == "problems":  # work that was put off can add problems
+                parts = list(self._batches(TABLES[name])) or [TABLES[name].schema.empty_table()]
+                self._tables[name] = pa.concat_tables(parts).unify_dictionaries()
+            return self._tables[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *TABLES, *VIEWS]
+
+    def __repr__(self) -> str:
+        return f"<Database of {len(self.sources):,} sources and {len(self.steps):,} steps>"
+
+    def sql(self, query: str, params: Sequence[Any] | Mapping[str, Any] | None = None) -> duckdb.DuckDBPyRelation:
+        """Run a query, with `params` bound to its `?` or `$name`. Raises DuckDB's own errors.
+
+        Each call has a cursor to itself, so results never block each other. What it creates lasts
+        unless it is TEMP; for settings and temporary objects, use `connection`.
+        """
+        return self._cursor(commented="comment" in query.lower()).sql(query, params=params)
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        """This thread's DuckDB connection to the tables, for JupySQL, Ibis and the like."""
+        if not hasattr(self._connections, "own"):
+            self._connections.own = self._cursor(commented=True)
+        connection: duckdb.DuckDBPyConnection = self._connections.own
+        return connection
+
+    def to_parquet(self, destination: str | os.PathLike[str]) -> None:
+        """Write every table as a dataset, into a new or empty folder."""
+        from tfstats_arrow.dataset.writer import Sink, write_dataset
+
+        def fill(sink: Sink) -> int:
+            if self._memory:
+                self._memory.catch_up()
+            for name, table in TABLES.items():
+                for rows in self._batches(table):
+                    sink(name, rows)
+            return self._stores[-1].id_limit
+
+        write_dataset(destination, fill)
+
+    def _batches(self, table: Table) -> Iterator[pa.Table]:
+        return (rows for store in self._stores for rows in store.batches(table))
+
+    def _cursor(self, *, commented: bool) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            if self._root is None:
+                try:
+                    self._root = connect(self._memory.batches if self._memory else None, self._datasets)
+                except duckdb.Error as error:
+                    raise Error(f"a dataset is damaged: {error}".partition("\n")[0]) from None
+            if commented and not self._commented:
+                add_comments(self._root)
+                self._commented = True
+            return self._root.cursor()
+
+
+def read(
+    *inputs: Inputs,
+    kind: str | None = None,
+    run: str | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Database:
+    """Read files, folders, globs, datasets, bytes or TensorFlow's messages; one, several or a list.
+
+    Damage is skipped with an InputWarning and a row in `problems`; with `strict`, it raises Error.
+    Error is also raised if a file named outright is of no known kind, or if nothing was readable.
+    `kind` overrides what the content suggests, and `run` names the run of every file.
+    `progress` is called with the bytes read and the bytes in all.
+    """
+    found = find(inputs, run=run)
+    datasets = _open_datasets(found.datasets)
+    id_limit = datasets[-1].id_limit if datasets else 0
+    if datasets and not found.sources:
+        return Database(None, datasets)
+    memory = MemoryStore(kind=kind, strict=strict, progress=progress, first_id=id_limit)
+    memory.loader.load(found.sources, must_read=None if datasets else found.described)
+    if strict:
+        memory.catch_up(TABLES["problems"])
+    memory.loader.problems.warn(stacklevel=2)
+    return Database(memory, datasets)
+
+
+def export(
+    inputs: Inputs,
+    destination: str | os.PathLike[str],
+    *,
+    kind: str | None = None,
+    run: str | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Database:
+    """Stream `inputs` into a dataset, in a new or empty folder, and open it. The options are `read`'s."""
+    from tfstats_arrow.dataset.writer import Sink, write_dataset
+
+    found = find(inputs, run=run)
+    datasets = _open_datasets(found.datasets)
+
+    def fill(sink: Sink) -> int:
+        for dataset in datasets:
+            for name, table in TABLES.items():
+                for rows in dataset.batches(table):
+                    sink(name, rows)
+        first_id = datasets[-1].id_limit if datasets else 0
+        loader = Loader(sink, kind=kind, strict=strict, progress=progress, first_id=first_id)
+        loader.load(found.sources, must_read=None if datasets else found.described)
+        loader.catch_up()
+        loader.problems.warn(stacklevel=5)
+        return loader.out.id_limit
+
+    write_dataset(destination, fill)
+    return read(destination)
+
+
+def _open_datasets(folders: Sequence[Path]) -> list[DatasetStore]:
+    datasets: list[DatasetStore] = []
+    for folder in folders:
+        datasets.append(DatasetStore(folder, datasets[-1].id_limit if datasets else 0))
+    return datasets

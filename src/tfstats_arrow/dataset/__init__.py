@@ -1,0 +1,1 @@
+"""Tables as a folder of Parquet files."""

@@ -1,0 +1,1 @@
+"""Decoded columns to finished tables."""

@@ -1,0 +1,118 @@
+"""NumPy columns to Arrow arrays."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfstats_arrow.decode.columns import Rows, Vector
+from tfstats_arrow.schema.table import INT, NAME, TEXT
+
+
+class Maybe(NamedTuple):
+    """A column that is NULL where `known` is false."""
+
+    values: Vector
+    known: Vector
+
+
+def nonzero(values: Vector) -> Maybe:
+    return Maybe(values, values != 0)
+
+
+def to_arrow(column: Vector | Maybe, kind: pa.DataType = INT) -> pa.Array:
+    values, known = column if isinstance(column, Maybe) else (column, None)
+    validity = None
+    if known is not None and not known.all():
+        if not known.any():
+            return nulls(len(values), kind)
+        validity = _bits(known)
+    if kind == pa.bool_():
+        return pa.Array.from_buffers(kind, len(values), [validity, _bits(values)])
+    dtype = np.dtype(f"{'f' if pa.types.is_floating(kind) else 'i'}{kind.byte_width}")
+    if values.flags.owndata or values.dtype != dtype or not values.flags.c_contiguous:
+        # Arrow's pool has huge pages. Left to NumPy, what we keep would cost a fault every 4 KiB.
+        pooled = np.frombuffer(pa.allocate_buffer(len(values) * dtype.itemsize), dtype)
+        pooled[:] = values
+        values = pooled
+    return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(values)])
+
+
+def _bits(flags: Vector) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def nulls(count: int, kind: pa.DataType) -> pa.Array:
+    """Columns that are all NULL share their memory."""
+    return _shared_nulls(1 << count.bit_length(), kind)[:count] if count < 1 << 18 else pa.nulls(count, kind)
+
+
+@lru_cache(maxsize=256)
+def _shared_nulls(count: int, kind: pa.DataType) -> pa.Array:
+    return pa.nulls(count, kind)
+
+
+def spread(values: Sequence[object], rows: Vector, kind: pa.DataType) -> pa.Array:
+    """The column `values[row]` for each of `rows`: a parent's facts on its children."""
+    distinct = set(values)
+    if distinct <= {None}:
+        return nulls(len(rows), kind)
+    if kind == NAME:
+        names = Vocabulary()
+        return names.column(names.encode(values)[rows])  # type: ignore[arg-type]
+    if kind == INT:
+        numbers = np.array([value or 0 for value in values], np.int64)[rows]
+        known = np.array([value is not None for value in values])
+        return to_arrow(Maybe(numbers, known[rows]) if None in distinct else numbers)
+    return pa.array(values, kind).take(rows)
+
+
+def lists(offsets: Vector, values: pa.Array, known: Vector) -> pa.Array:
+    kind = pa.list_(values.type)
+    if not known.any():
+        return nulls(len(known), kind)
+    buffers = [None if known.all() else _bits(known), to_arrow(offsets, pa.int32()).buffers()[1]]
+    return pa.Array.from_buffers(kind, len(known), buffers, children=[values])
+
+
+def names(codes: Vector, dictionary: pa.Array) -> pa.Array:
+    """A dictionary column in which code 0, the empty string, is NULL."""
+    shifted = to_arrow(Maybe(codes - 1, codes != 0), pa.int32())
+    return pa.DictionaryArray.from_arrays(shifted, dictionary[1:], safe=False)
+
+
+def text(rows: Rows, field: str) -> pa.Array:
+    return names(rows[field], rows.text(field).dictionary)
+
+
+class Vocabulary:
+    """Numbers distinct strings from 1. Code 0 stands for NULL and for the empty string."""
+
+    def __init__(self, words: Iterable[str] = ()) -> None:
+        self._codes = {word: code for code, word in enumerate(dict.fromkeys(("", *words)))}
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def code(self, word: str | None) -> int:
+        return self._codes.setdefault(word or "", len(self._codes))
+
+    def encode(self, words: Iterable[str | None]) -> Vector:
+        codes = self._codes
+        return np.array([codes.setdefault(word or "", len(codes)) for word in words], np.int32)
+
+    def has(self, codes: Vector, words: Iterable[str]) -> Vector:
+        """Whether each code stands for one of `words`."""
+        found = np.zeros(len(codes), bool)
+        for word in words:
+            if word in self._codes:
+                found |= codes == self._codes[word]
+        return found
+
+    def words(self) -> list[str]:
+        return list(self._codes)
+
+    def column(self, codes: Vector) -> pa.Array:
+        return names(codes, pa.array(self.words(), TEXT))

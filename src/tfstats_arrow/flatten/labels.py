@@ -1,0 +1,69 @@
+"""What a row's name and label say. Each release of each tracer spells them its own way."""
+
+import re
+from typing import NamedTuple
+
+_CALL = re.compile(r" = ([^\s(]+)\(")
+_OP_ALONE = re.compile(r"_?[A-Z]\w*")
+_METADATA = re.compile(r"#[^#]*#")
+_NODE_AND_OP = re.compile(r"(?P<name>[^:]+):(?P<op>[\w>]*)(?:::?(?P<rest>.*))?", re.DOTALL)
+_LABELLED_NODE = re.compile(r"([^:\s]+):([A-Z_]\w*)(?=::|\s|$)")
+_COPY = re.compile(r"memcpy([a-z](to|2)[a-z](async)?|other|unknown|\?\?|<unknown>)?", re.IGNORECASE)
+_COPY_SIZE = re.compile(r"\b(\d{1,18}) bytes\b|\b(?:num_bytes|size): ?(\d{1,18})\b", re.ASCII)
+_LAUNCH_DETAILS = re.compile(r"\s+(regs|registers_per_thread):")
+
+
+class Traced(NamedTuple):
+    name: str
+    op: str | None = None
+    kernel: str | None = None
+    is_copy: bool = False
+    size: int | None = None
+
+
+def executor_op(label: str) -> str | None:
+    """From `[cpu 1.0MB] name = Op(inputs)`, or the bare `Op` of Grappler's simulation."""
+    if match := _CALL.search(label):
+        return match[1]
+    return label if _OP_ALONE.fullmatch(label) else None
+
+
+def executor_inputs(label: str) -> list[str]:
+    """The names of the nodes that feed this one."""
+    match = _CALL.search(label)
+    listed = label[match.end() :].removesuffix(")") if match else ""
+    return [name.removeprefix("^").partition(":")[0] for name in listed.split(", ") if name]
+
+
+def host_row(raw_name: str) -> Traced:
+    """`name:Op`, or an event of the runtime such as `ExecutorState::Process`."""
+    plain = _METADATA.sub("", raw_name)
+    match = re.fullmatch(r"([^:\s]+):([\w>]+)", plain)
+    return Traced(match[1], match[2]) if match else Traced(plain.strip() or raw_name)
+
+
+def stream_row(raw_name: str, label: str) -> Traced:
+    """A kernel or a copy. docs/formats.md lists the spellings."""
+    annotation, _, kernel = raw_name.partition("@@")
+    annotation = _METADATA.sub("", annotation)
+    name, op = annotation or kernel, None
+    match = _NODE_AND_OP.fullmatch(annotation)
+    if match and match["op"] and not _COPY.fullmatch(match["op"]):
+        name, op, kernel = match["name"], match["op"], kernel or match["rest"]
+    elif match and _COPY.fullmatch(last := annotation.rpartition(":")[2]):
+        name, kernel = match["name"], last
+    elif (labelled := _LABELLED_NODE.match(label)) and (labelled[1] == name or _COPY.fullmatch(name)):
+        name, op, kernel = labelled[1], labelled[2], "" if labelled[1] == name else name
+        label = label if kernel else ""
+    elif _COPY.fullmatch(name) or "::" in name or "(" in name:
+        kernel = name
+
+    first_word = label.partition(" ")[0]
+    copy = next(filter(_COPY.fullmatch, [(kernel or "").rpartition(":")[2], first_word]), None)
+    size = _COPY_SIZE.search(label)
+    size_bytes = int(size[1] or size[2]) if size else None
+    if copy or (size and size[0] == label):
+        return Traced(name, op, copy, True, size_bytes)
+    if not kernel and (details := _LAUNCH_DETAILS.search(label)):
+        kernel = label[: details.start()]
+    return Traced(name, op, kernel or None, False, size_bytes)

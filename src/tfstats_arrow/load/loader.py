@@ -1,0 +1,143 @@
+"""Reads sources one after another, and streams their rows to a sink."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+import pyarrow as pa
+
+from tfstats_arrow.containers import foreign
+from tfstats_arrow.containers.detect import HEAD_BYTES, Detected, detect
+from tfstats_arrow.containers.events import EventReader
+from tfstats_arrow.containers.kinds import EVENTS, KINDS, kind_named
+from tfstats_arrow.containers.sources import Source
+from tfstats_arrow.containers.window import UnreadableError, Window, open_window
+from tfstats_arrow.errors import Error, MalformedError, Problem
+from tfstats_arrow.flatten.output import Origin, Output
+from tfstats_arrow.load.problems import Problems
+from tfstats_arrow.load.traces import Traces
+from tfstats_arrow.messages.text import to_binary
+from tfstats_arrow.schema.inputs import SOURCES
+from tfstats_arrow.schema.table import Table
+
+Progress = Callable[[int, int], None]  # bytes done, bytes in all
+_OUR_NAMES = ("tfevents", ".pb", "run_meta", "step_stats")
+
+
+class Loader:
+    def __init__(
+        self,
+        sink: Callable[[str, pa.Table], None],
+        *,
+        kind: str | None = None,
+        strict: bool = False,
+        progress: Progress | None = None,
+        first_id: int = 0,
+    ) -> None:
+        self.problems = Problems(strict=strict)
+        self.out = Output(sink, self.problems.add, first_id)
+        self._read_anything = False
+        self._kind = kind and kind_named(kind).name
+        self._progress = progress or (lambda done, total: None)
+        self._done = self._total = 0
+        self._sources: list[tuple[Source, Origin, Detected | None]] = []
+        self._traces = Traces(self.out)
+        self._readers: dict[str, Callable[[memoryview, Origin], object]] = {
+            "run_metadata": self._traces.add_run_metadata,
+            "step_stats": self._traces.add_step_stats,
+            "cost_graph": self._traces.add_cost_graph,
+        }
+
+    def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
+        """`must_read` names the inputs for the error if nothing is readable; None allows that."""
+        self._total = sum(source.size for source in sources)
+        for source in sources:
+            try:
+                with open_window(source.content) as window:
+                    self._load(source, window)
+            except UnreadableError as error:
+                self._refuse(source, Problem("unreadable", str(error)))
+            self._done += source.size
+            self._progress(self._done, self._total)
+        if must_read and not self._read_anything:
+            raise self.problems.first() or Error("found no file of a kind that tfstats reads", must_read)
+        self._traces.flush()
+        self._flush_sources()
+        self.problems.flush(self.out)
+
+    def catch_up(self, table: Table | None = None) -> None:
+        """Do the work that was put off for `table`, or all of it."""
+        self.out.catch_up(table)
+        self.problems.flush(self.out)
+
+    def _load(self, source: Source, window: Window) -> None:
+        head, name = window.peek(HEAD_BYTES), PurePath(source.path).name
+        forced = source.kind or self._kind
+        detected = detect(head, name, KINDS[forced] if forced else None) if head or source.kind else None
+        if not detected:
+            problem = Problem("unrecognised", window.failure or foreign.describe(head))
+            if source.named or any(part in name for part in _OUR_NAMES):
+                lost = EVENTS.name_hint in name or window.failure or not head
+                self._refuse(source, problem if lost else replace(problem, severity="note"))
+        elif detected.kind is EVENTS:
+            self._load_events(window, self._register(source, detected))
+        elif detected.kind.name not in self._readers:
+            message = f"the file holds a message of type {detected.kind.message}, which this version does not read"
+            self._refuse(source, Problem("unsupported", message, severity="note"))
+        else:
+            self._load_message(window, detected, self._register(source, detected))
+
+    def _load_events(self, window: Window, origin: Origin) -> None:
+        events = EventReader(window)
+        for item in events:
+            if isinstance(item, Problem):
+                self.out.report(origin, item)
+            elif item.kind in self._readers:
+                inner = replace(
+                    origin, offset=item.offset, step=item.step, tag=item.tag, wall_time_ns=item.wall_time_ns
+                )
+                try:
+                    self._readers[item.kind](item.data, inner)
+                except MalformedError as error:
+                    message = f"a {KINDS[item.kind].message} was skipped: {error.cause}"
+                    self.out.report(inner, Problem("malformed", message, length=len(item.data)))
+            self._progress(self._done + window.stored_offset, self._total)
+        self._read_anything |= events.sound_events > 0
+
+    def _load_message(self, window: Window, detected: Detected, origin: Origin) -> None:
+        try:
+            data = window.rest()
+            if detected.encoding != "binary":
+                binary, dropped = to_binary(data, detected.kind.message, detected.encoding)
+                data = memoryview(binary)
+                if dropped:
+                    self.out.report(origin, dropped)
+            self._readers[detected.kind.name](data, origin)
+            self._read_anything = True
+        except MalformedError as error:
+            message = f"not a whole {detected.kind.message} ({detected.encoding}): {error.cause}"
+            self.out.report(origin, Problem("malformed", message, error.offset))
+
+    def _refuse(self, source: Source, problem: Problem) -> None:
+        """A file that was named outright has to be of a kind that we read."""
+        if source.named:
+            raise Error(problem.message, source.path)
+        known = self._sources and self._sources[-1][0] is source
+        self.out.report(self._sources[-1][1] if known else self._register(source, None), problem)
+
+    def _register(self, source: Source, detected: Detected | None) -> Origin:
+        origin = Origin(self.out.new_id("source_id"), source.path, source.run)
+        self._sources.append((source, origin, detected))
+        return origin
+
+    def _flush_sources(self) -> None:
+        self.out.add(
+            SOURCES,
+            source_id=[origin.source_id for _, origin, _ in self._sources],
+            path=[source.path for source, _, _ in self._sources],
+            uri=[source.uri for source, _, _ in self._sources],
+            format=[detected and detected.kind.name for _, _, detected in self._sources],
+            encoding=[detected and detected.encoding for _, _, detected in self._sources],
+            run=[source.run for source, _, _ in self._sources],
+            size_bytes=[source.size for source, _, _ in self._sources],
+        )

@@ -1,0 +1,68 @@
+"""The messages of one file as protobuf objects, for `tfstats decode`."""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import DecodeError, Message
+
+from tfstats_arrow import messages
+from tfstats_arrow.containers import foreign
+from tfstats_arrow.containers.detect import HEAD_BYTES, detect
+from tfstats_arrow.containers.events import Embedded, EventReader
+from tfstats_arrow.containers.kinds import EVENTS, KINDS, Kind, kind_named
+from tfstats_arrow.containers.sources import find
+from tfstats_arrow.containers.window import UnreadableError, Window, open_window
+from tfstats_arrow.errors import Error, MalformedError, Problem
+from tfstats_arrow.flatten.output import Origin
+from tfstats_arrow.load.problems import Problems
+from tfstats_arrow.messages.text import to_binary
+
+
+def messages_of(path: str, *, kind: str | None, strict: bool) -> Iterator[tuple[Message, Embedded | None]]:
+    """The file's message; or each trace and graph of an event file, with the event that held it."""
+    sources = find(path).sources
+    if len(sources) != 1:
+        raise Error(f"name one file; this holds {len(sources)}", path)
+    origin, problems = Origin(0, sources[0].path, ""), Problems(strict=strict)
+    found = False
+    try:
+        with open_window(sources[0].content) as window:
+            for item in _items(window, origin.path, kind_named(kind) if kind else None):
+                if isinstance(item, Problem):
+                    problems.add(origin, item)
+                else:
+                    found = True
+                    yield item
+    except UnreadableError as error:
+        raise Error(str(error), origin.path) from None
+    except MalformedError as error:
+        raise Error(error.cause, origin.path, error.offset) from None
+    if not found:
+        raise problems.first() or Error("the event file holds no trace and no graph", origin.path)
+    problems.warn(1)
+
+
+def _items(window: Window, path: str, kind: Kind | None) -> Iterator[tuple[Message, Embedded | None] | Problem]:
+    head = window.peek(HEAD_BYTES)
+    detected = detect(head, path, kind) if head else None
+    if not detected:
+        raise MalformedError(window.failure or foreign.describe(head))
+    if detected.kind is not EVENTS:
+        data: bytes | memoryview = window.rest()
+        if detected.encoding != "binary":
+            data, dropped = to_binary(data, detected.kind.message, detected.encoding)
+            yield from filter(None, [dropped])
+        yield _parse(detected.kind, data), None
+        return
+    for item in EventReader(window):
+        try:
+            yield item if isinstance(item, Problem) else (_parse(KINDS[item.kind], item.data), item)
+        except MalformedError as error:
+            yield Problem("malformed", error.cause, item.offset)
+
+
+def _parse(kind: Kind, data: bytes | memoryview) -> Message:
+    try:
+        message: Message = getattr(messages, kind.message).FromString(bytes(data))
+    except DecodeError:
+        raise MalformedError(f"not a whole {kind.message}: it is cut off or damaged") from None
+    return message

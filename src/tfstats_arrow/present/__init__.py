@@ -1,0 +1,1 @@
+"""Results for people: summaries, the reference, and rows as text."""

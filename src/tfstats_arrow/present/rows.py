@@ -1,0 +1,94 @@
+"""Rows as an aligned table, CSV or JSON. Text from a file stays text in each."""
+
+import csv
+import json
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, TextIO
+
+from tfstats_arrow.errors import printable
+
+Row = Sequence[Any]
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_rows(columns: Sequence[str], rows: Iterable[Row], form: str, out: TextIO) -> None:
+    if form == "json":
+        _write_json(columns, rows, out)
+    elif form == "csv":
+        _write_csv(columns, rows, out)
+    else:
+        listed = list(rows)
+        numeric = [any(_is_number(row[index]) for row in listed) for index in range(len(columns))]
+        cells = [["NULL" if value is None else _text(value) for value in row] for row in listed]
+        out.writelines(f"{line}\n" for line in aligned(columns, cells, numeric))
+
+
+def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> list[str]:
+    table = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+
+    def padded(cell: str, width: int, right: bool) -> str:
+        padding = " " * (width - _width(cell))
+        return padding + cell if right else cell + padding
+
+    return ["  ".join(map(padded, row, widths, to_right)).rstrip() for row in table]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _plain(value: Any) -> Any:
+    """The value in JSON's types. JSON has no NaN or infinity, so those are strings, as in protobuf's."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {_text(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return "".join(chr(byte) if 32 <= byte < 127 and byte != 92 else f"\\x{byte:02X}" for byte in value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _text(value: Any) -> str:
+    plain = str(value) if isinstance(value, Decimal) else _plain(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _write_json(columns: Sequence[str], rows: Iterable[Row], out: TextIO) -> None:
+    keys: list[str] = []
+    for column in columns:  # a repeated key would hide a column
+        while column in keys:
+            column += "_"
+        keys.append(column)
+    separator = "["
+    for row in rows:
+        out.write(f"{separator}\n{json.dumps(dict(zip(keys, map(_plain, row), strict=True)))}")
+        separator = ","
+    out.write("[]\n" if separator == "[" else "\n]\n")
+
+
+def _write_csv(columns: Sequence[str], rows: Iterable[Row], out: TextIO) -> None:
+    def cell(value: Any) -> str:
+        if value is None or _is_number(value):
+            return "" if value is None else _text(value)
+        # A line break is safe inside quotes. Other control characters could reach a terminal.
+        text = "\n".join(map(printable, _text(value).split("\n")))
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(cell, columns))
+    writer.writerows(map(cell, row) for row in rows)

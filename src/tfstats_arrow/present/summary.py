@@ -1,0 +1,24 @@
+"""What is in a database, and what matters in it, on one screen."""
+
+from tfstats_arrow.database import Database
+from tfstats_arrow.present import traces
+from tfstats_arrow.present.sections import Section, notes
+from tfstats_arrow.present.units import counted
+
+_PROBLEMS = """
+    SELECT severity, min(path), arg_min(offset_bytes, path), message, count(DISTINCT source_id)
+    FROM problems GROUP BY severity, message ORDER BY severity, min(source_id), min(offset_bytes), message"""
+
+
+def summarise(db: Database) -> list[Section]:
+    found = {"damage": [], "note": traces.caveats(db)}
+    for severity, path, offset, message, files in db.sql(_PROBLEMS).fetchall():
+        place = f" and {counted(files - 1, 'more file')}" if files > 1 else ""
+        if files == 1 and severity == "damage" and offset is not None:
+            place = f", at byte {offset}"
+        found[severity].append(f"{path}{place}: {message}")
+    return [
+        *traces.sections(db),
+        notes("Damage (see the table `problems`)", found["damage"], limit=4),
+        notes("What these files cannot tell, and other notes", found["note"], limit=6),
+    ]

@@ -1,0 +1,30 @@
+"""What was read, and what was wrong with it."""
+
+from tfstats_arrow.schema.table import INT, NAME, TEXT, table
+
+SOURCE_ID = (INT, "The row of `sources` that it came from.")
+RUN = (NAME, "The run: the file's folder, relative to the folder that was named.")
+
+SOURCES = table(
+    "sources",
+    "One row for each file or message that was read.",
+    source_id=(INT, "Key."),
+    path=(TEXT, "The absolute path, or a label such as `<bytes 1>`."),
+    uri=(TEXT, "What identifies it: a file's URI with links resolved, or a random URN for a message."),
+    format=(NAME, "Its kind, such as `events` or `run_metadata`."),
+    encoding=(NAME, "`binary`, `text` or `json`."),
+    run=RUN,
+    size_bytes=(INT, "Its size as stored."),
+)
+
+PROBLEMS = table(
+    "problems",
+    "One row for each thing that was skipped, repaired or doubted.",
+    source_id=SOURCE_ID,
+    path=(TEXT, "The path of that source."),
+    offset_bytes=(INT, "Where it begins; in a gzipped file, counted after decompression."),
+    length_bytes=(INT, "How much was skipped."),
+    severity=(NAME, "`damage` warns, and stops a strict read. A `note` does neither."),
+    kind=(NAME, "A short code, such as `corrupt`, `truncated` or `clock_mismatch`."),
+    message=(TEXT, "The cause, and what was done about it."),
+)

@@ -1,0 +1,35 @@
+-- One row for each execution of a graph node, counted once: the view to reach for.
+-- Devices work at the same time, so group by `device` before adding up.
+-- @node_id: The row of `nodes`.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device that did the work.
+-- @name: The graph node's name; for a kernel that belongs to no node, the kernel's.
+-- @op: The op type that ran. NULL where the trace does not tell.
+-- @scope: The name up to its last `/`. NULL at the top level.
+-- @start_ns: When the host picked it up.
+-- @host_ns: Its own time on the host, without the body of a call. On a GPU, the time to launch.
+-- @device_ns: The time of its kernels. NULL without any.
+-- @dur_ns: `device_ns` if there is one, else `host_ns`.
+CREATE VIEW ops AS
+WITH kernels AS (
+    SELECT launch_id, sum(dur_ns)::BIGINT AS ns, min(device) AS device, min(op) AS op
+    FROM nodes
+    WHERE launch_id IS NOT NULL AND kind = 'kernel'
+    GROUP BY launch_id
+)
+SELECT
+    n.node_id, n.step_id, n.run, n.step, n.tag,
+    coalesce(k.device, n.device) AS device,
+    n.name,
+    coalesce(n.op, k.op) AS op,
+    CASE WHEN n.name IS DISTINCT FROM n.kernel THEN nullif(regexp_extract(n.name, '(?s)^(.*)/', 1), '') END AS scope,
+    n.start_ns,
+    CASE WHEN n.kind <> 'kernel' THEN n.self_ns END AS host_ns,
+    CASE WHEN n.kind = 'kernel' THEN n.dur_ns ELSE k.ns END AS device_ns,
+    CASE WHEN k.launch_id IS NULL THEN coalesce(device_ns, host_ns) ELSE k.ns END AS dur_ns
+FROM nodes n
+LEFT JOIN kernels k ON k.launch_id = n.node_id
+WHERE NOT n.is_duplicate AND (n.kind IN ('op', 'launch') OR (n.kind = 'kernel' AND n.launch_id IS NULL));
