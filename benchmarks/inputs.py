@@ -1,0 +1,38 @@
+"""Large inputs, made from the 32 recorded ResNet50 steps."""
+
+import gzip
+import itertools
+import struct
+from pathlib import Path
+
+from tfstats_arrow import messages
+from tfstats_arrow.containers.tfrecord import masked_crc
+
+RESNET50 = next((Path(__file__).resolve().parent.parent / "data/resnet50").iterdir())
+NODES_PER_STEP = 2078
+
+
+def resnet_steps(nodes: int) -> list[bytes]:
+    """Serialised StepStats with at least `nodes` rows in all: the recorded steps, over and over."""
+    data, at, steps = gzip.decompress(RESNET50.read_bytes()), 0, []
+    while at < len(data):
+        (length,) = struct.unpack_from("<Q", data, at)
+        event = messages.Event.FromString(data[at + 12 : at + 12 + length])
+        if metadata := event.tagged_run_metadata.run_metadata:
+            steps.append(messages.RunMetadata.FromString(metadata).step_stats.SerializeToString())
+        at += 16 + length
+    return list(itertools.islice(itertools.cycle(steps), -(-nodes // NODES_PER_STEP)))
+
+
+def write_events(path: Path, steps: list[bytes], **more: object) -> Path:
+    """`more` are other fields for each RunMetadata."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        for number, step in enumerate(steps):
+            metadata = messages.RunMetadata(step_stats=messages.StepStats.FromString(step), **more)
+            tagged = {"tag": f"step_{number}", "run_metadata": metadata.SerializeToString()}
+            payload = messages.Event(wall_time=1.7e9, step=number, tagged_run_metadata=tagged).SerializeToString()
+            length = struct.pack("<Q", len(payload))
+            file.write(length + struct.pack("<I", masked_crc(length)))
+            file.write(payload + struct.pack("<I", masked_crc(payload)))
+    return path
