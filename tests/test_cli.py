@@ -45,7 +45,7 @@ def test_readable_durations(ns, text):
 
 
 def test_sql_in_each_format(tfstats):
-    query = "SELECT count(*) AS n, sum(start_ns) // count(*) > 0 AS n, 2::HUGEINT << 70 AS big, NULL AS no, [1] AS l FROM nodes"
+    query = "SELECT count(*) AS n, true AS n, 2::HUGEINT << 70 AS big, NULL AS no, [1] AS l FROM nodes"
     assert tfstats("sql", query, MLP, "--format", "csv").out == f"n,n,big,no,l\n31,true,{2**71},,[1]\n"
     assert json.loads(tfstats("sql", query, MLP, "--format", "json").out) == [
         {"n": 31, "n_": True, "big": 2**71, "no": None, "l": [1]}

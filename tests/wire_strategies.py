@@ -25,14 +25,9 @@ def tagged(number, wire_type, payload):
 _INTEGERS = st.sampled_from([0, 1, 2, -1, 127, 128, 2**31, 2**32 + 5, 2**63]) | st.integers(0, 2**64 - 1)
 _VARINTS = st.builds(varint, _INTEGERS, st.sampled_from([0, 0, 0, 1]))
 _TEXT = (st.sampled_from(["", "a", "cpu", "_SOURCE", "x" * 40]) | st.text(max_size=6)).map(str.encode)
+_GROUP = tagged(99, 3, tagged(1, 2, b"x") + tagged(98, 3, tagged(98, 4, b"")) + tagged(99, 4, b""))
 _UNKNOWN = st.sampled_from(
-    [
-        tagged(99, 0, b"\x05"),
-        tagged(99, 2, b"\xff"),
-        tagged(99, 1, bytes(8)),
-        tagged(1, 5, bytes(4)),
-        tagged(99, 3, tagged(1, 2, b"x") + tagged(98, 3, tagged(98, 4, b"")) + tagged(99, 4, b"")),
-    ]
+    [tagged(99, 0, b"\x05"), tagged(99, 2, b"\xff"), tagged(99, 1, bytes(8)), tagged(1, 5, bytes(4)), _GROUP]
 )
 
 

@@ -43,7 +43,7 @@ def host_row(raw_name: str) -> Traced:
 
 
 def stream_row(raw_name: str, label: str) -> Traced:
-    """A kernel or a copy. docs/formats.md lists the spellings."""
+    """A kernel or a copy. docs/traces.md lists the spellings."""
     annotation, _, kernel = raw_name.partition("@@")
     annotation = _METADATA.sub("", annotation)
     name, op = annotation or kernel, None

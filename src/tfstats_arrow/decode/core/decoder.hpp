@@ -40,7 +40,7 @@ class Column {
   size_t width() const { return width_; }
 
  private:
-  void grow(size_t row) {
+  [[gnu::cold, gnu::noinline]] void grow(size_t row) {
     rows_ = row + row / 2 + 64;
     words_.resize(rows_ * width_ / 8 + 1);
   }

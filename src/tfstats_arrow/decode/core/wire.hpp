@@ -22,6 +22,8 @@ struct Malformed {
   const char* cause;
 };
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(const Byte* at, const char* cause) { throw Malformed{at, cause}; }
+
 template <class T>
 T load(const void* from) {
   T value;
@@ -38,30 +40,30 @@ struct Reader {
   std::string_view rest() const { return {reinterpret_cast<const char*>(at), size_t(end - at)}; }
 
   template <int kMaxBytes = 10>
-  uint64_t varint() {
+  [[gnu::always_inline]] uint64_t varint() {
     if (at != end && *at < 0x80) return *at++;
-    const bool roomy = end - at >= kMaxBytes;
     uint64_t value = 0;
+#pragma GCC unroll 10
     for (int i = 0; i < kMaxBytes; ++i) {
-      if (!roomy && at + i == end) throw Malformed{at, "the data ends inside a number"};
+      if (at + i == end) fail(at, "the data ends inside a number");
       value |= uint64_t(at[i] & 0x7f) << (7 * i);
       if (at[i] < 0x80) {
         at += i + 1;
         return value;
       }
     }
-    throw Malformed{at, "a number is too long"};
+    fail(at, "a number is too long");
   }
 
-  uint64_t tag() { return varint<5>(); }
+  [[gnu::always_inline]] uint64_t tag() { return varint<5>(); }
 
-  Reader take(uint64_t size) {
-    if (size > uint64_t(end - at)) throw Malformed{at, "a field is longer than the data that is left"};
+  [[gnu::always_inline]] Reader take(uint64_t size) {
+    if (size > uint64_t(end - at)) fail(at, "a field is longer than the data that is left");
     at += size;
     return {at - size, at};
   }
 
-  Reader delimited() { return take(varint<5>()); }
+  [[gnu::always_inline]] Reader delimited() { return take(varint<5>()); }
 
   template <class T>
   T fixed() {
@@ -69,17 +71,17 @@ struct Reader {
   }
 
   void skip(uint64_t field_tag, int depth) {
-    if (field_tag < 8 || field_tag > UINT32_MAX) throw Malformed{at, "a field has an impossible number"};
+    if (field_tag < 8 || field_tag > UINT32_MAX) fail(at, "a field has an impossible number");
     switch (field_tag & 7) {
       case kVarint: varint(); return;
       case kEightBytes: take(8); return;
       case kDelimited: delimited(); return;
       case kFourBytes: take(4); return;
       case kGroupStart:
-        if (depth >= kMaxDepth) throw Malformed{at, "fields nest more than 100 deep"};
+        if (depth >= kMaxDepth) fail(at, "fields nest more than 100 deep");
         for (uint64_t inner; (inner = tag()) != field_tag + 1;) skip(inner, depth + 1);
         return;
-      default: throw Malformed{at, "a field has an impossible wire type"};
+      default: fail(at, "a field has an impossible wire type");
     }
   }
 };
