@@ -62,7 +62,7 @@ class EventReader:
                 elif (number, wire_type) == (_STEP, wire.VARINT):
                     step = wire.signed(wire.read_varint(value, 0)[0])
             elif number == _TAGGED:
-                parts = {n: value[a:b] for n, kind, a, b in wire.fields(value) if kind == wire.DELIMITED}
+                parts = {number: pieces[-1] for number, pieces in wire.delimited(value).items()}
                 found.append(("run_metadata", parts.get(_RUN_METADATA, value[:0]), str(parts.get(_TAG, b""), "utf-8")))
             elif number == _SUMMARY:
                 found += self._open_summary(value)

@@ -23,6 +23,8 @@ MESSAGE_KINDS = (
     Kind("cost_graph", "CostGraphDef", "cost", "name id dimension compute_cost"),
     Kind("meta_graph", "MetaGraphDef", r"\.meta|meta.?graph"),
     Kind("saved_model", "SavedModel", "saved.?model"),
+    Kind("function_def", "FunctionDef", "func", "input_arg output_arg node_def"),
+    Kind("node_def", "NodeDef", "node", "op"),
     Kind("xspace", "XSpace", "xplane|xspace", "planes"),
 )
 KINDS = {kind.name: kind for kind in (EVENTS, *MESSAGE_KINDS)}

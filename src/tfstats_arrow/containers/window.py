@@ -51,6 +51,11 @@ class Window:
         self._start += size
         self.offset += size
 
+    def locate(self, view: memoryview) -> int | None:
+        """Where in the file a part of the last `peek` is. None for other bytes, or if the file is gzipped."""
+        within: int = pa.py_buffer(view).address - pa.py_buffer(self._buffer).address
+        return None if self.gzipped or not 0 <= within < self._end else self.offset + within - self._start
+
     def rest(self) -> memoryview:
         """All that is left, as one message."""
         data = self.peek(MAX_MESSAGE_BYTES + 1)

@@ -31,7 +31,7 @@ class MemoryStore:
     def __init__(self, **options: Any) -> None:
         self._rows: dict[str, list[pa.Table]] = defaultdict(list)
         self._lock = threading.RLock()
-        self.loader = Loader(lambda name, rows: self._rows[name].append(rows), **options)
+        self.loader = Loader(lambda name, rows: self._rows[name].append(rows), lazy=True, **options)
 
     @property
     def id_limit(self) -> int:

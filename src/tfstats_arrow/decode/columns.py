@@ -82,7 +82,11 @@ class Rows:
 
     def map_entries(self) -> Vector:
         """The rows that count in a map, ordered by parent and key: the last one of a key wins."""
-        order = np.lexsort((self["key"], self.parent))
+        key = self["key"]
+        if key.itemsize == 4:  # one key that is nearly in order sorts several times faster
+            order = np.argsort((self.parent << 32) + key, kind="stable")
+        else:
+            order = np.lexsort((key, self.parent))
         key, parent = self["key"][order], self.parent[order]
         last = np.ones(len(order), bool)
         last[:-1] = (key[1:] != key[:-1]) | (parent[1:] != parent[:-1])

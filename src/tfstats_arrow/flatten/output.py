@@ -83,6 +83,11 @@ class Output:
                 job()
                 self._deferred.remove(entry)
 
+    def add_records(self, table: Table, records: Sequence[dict[str, Any]], /, **columns: Values) -> None:
+        """Add rows that are given one by one, with more `columns` beside them."""
+        if records:
+            self.add(table, **{name: [row.get(name) for row in records] for name in set().union(*records)}, **columns)
+
     def add(self, table: Table, /, **columns: Values) -> None:
         """Add rows. A column that is left out is NULL."""
         arrays = {name: _array(values, table.columns[name][0]) for name, values in columns.items()}

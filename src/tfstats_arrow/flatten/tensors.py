@@ -1,5 +1,7 @@
 """The dtype and shape of a tensor, as columns."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -13,9 +15,18 @@ _SPELLINGS = {"float": "float32", "double": "float64", "half": "float16"}
 _REF_OFFSET = 100
 
 
+def is_ref(number: Any) -> Any:
+    """Of one DataType, or of a column of them."""
+    return (number > _REF_OFFSET) & (number <= 2 * _REF_OFFSET)
+
+
+def shape_of(proto: Any) -> list[int] | None:
+    return None if proto.unknown_rank else [dim.size for dim in proto.dim]
+
+
 def dtype_name(number: int) -> str | None:
     """As in TensorFlow's Python, with a `_REF` type as its base. A type newer than us is `dtype_<number>`."""
-    number -= _REF_OFFSET * (_REF_OFFSET < number <= 2 * _REF_OFFSET)
+    number -= _REF_OFFSET * is_ref(number)
     value = messages.DataType.DESCRIPTOR.values_by_number.get(number)
     name = value.name.removeprefix("DT_").lower() if value else f"dtype_{number}"
     return _SPELLINGS.get(name, name) if number else None
@@ -30,7 +41,7 @@ def tensor_columns(rows: Rows, prefix: str = "") -> dict[str, Values]:
     dtype_names = [dtype_name(number) for number in distinct.dictionary.to_pylist()]
     columns: dict[str, Values] = {
         "dtype": spread(dtype_names, distinct.indices.to_numpy(), NAME),
-        "is_ref": Maybe((dtypes > _REF_OFFSET) & (dtypes <= 2 * _REF_OFFSET), dtypes != 0),
+        "is_ref": Maybe(is_ref(dtypes), dtypes != 0),
         "shape": lists(dims.offsets, to_arrow(dims["size"]), ranked),
     }
     if len(dims.text("name").dictionary) > 1:

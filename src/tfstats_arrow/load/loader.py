@@ -14,6 +14,8 @@ from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.containers.window import UnreadableError, Window, open_window
 from tfstats_arrow.errors import Error, MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin, Output
+from tfstats_arrow.load.graphs import Graphs
+from tfstats_arrow.load.keeper import Keeper
 from tfstats_arrow.load.problems import Problems
 from tfstats_arrow.load.traces import Traces
 from tfstats_arrow.messages.text import to_binary
@@ -33,7 +35,9 @@ class Loader:
         strict: bool = False,
         progress: Progress | None = None,
         first_id: int = 0,
+        lazy: bool = False,
     ) -> None:
+        """A `lazy` loader puts work off and holds on to values, so its memory grows with the input."""
         self.problems = Problems(strict=strict)
         self.out = Output(sink, self.problems.add, first_id)
         self._read_anything = False
@@ -41,11 +45,18 @@ class Loader:
         self._progress = progress or (lambda done, total: None)
         self._done = self._total = 0
         self._sources: list[tuple[Source, Origin, Detected | None]] = []
-        self._traces = Traces(self.out)
+        self._keeper = Keeper()
+        self.graphs = Graphs(self.out, self._keeper.keep if lazy else None)
+        self._traces = Traces(self.out, self.graphs)
         self._readers: dict[str, Callable[[memoryview, Origin], object]] = {
             "run_metadata": self._traces.add_run_metadata,
             "step_stats": self._traces.add_step_stats,
             "cost_graph": self._traces.add_cost_graph,
+            "graph_def": self.graphs.add_graph_def,
+            "node_def": self.graphs.add_node_def,
+            "function_def": self.graphs.add_function_def,
+            "meta_graph": self.graphs.add_meta_graph,
+            "saved_model": self.graphs.add_saved_model,
         }
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
@@ -54,6 +65,7 @@ class Loader:
         for source in sources:
             try:
                 with open_window(source.content) as window:
+                    self._keeper.reading = source.content, window
                     self._load(source, window)
             except UnreadableError as error:
                 self._refuse(source, Problem("unreadable", str(error)))
@@ -61,7 +73,9 @@ class Loader:
             self._progress(self._done, self._total)
         if must_read and not self._read_anything:
             raise self.problems.first() or Error("found no file of a kind that tfstats reads", must_read)
+        self._keeper.reading = None
         self._traces.flush()
+        self.graphs.flush()
         self._flush_sources()
         self.problems.flush(self.out)
 
@@ -92,7 +106,7 @@ class Loader:
         for item in events:
             if isinstance(item, Problem):
                 self.out.report(origin, item)
-            elif item.kind in self._readers:
+            else:
                 inner = replace(
                     origin, offset=item.offset, step=item.step, tag=item.tag, wall_time_ns=item.wall_time_ns
                 )

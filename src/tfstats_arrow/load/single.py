@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from tfstats_arrow import messages
 from tfstats_arrow.containers import foreign
 from tfstats_arrow.containers.detect import HEAD_BYTES, detect
 from tfstats_arrow.containers.events import Embedded, EventReader
@@ -14,6 +13,7 @@ from tfstats_arrow.containers.window import UnreadableError, Window, open_window
 from tfstats_arrow.errors import Error, MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin
 from tfstats_arrow.load.problems import Problems
+from tfstats_arrow.messages.pool import parse
 from tfstats_arrow.messages.text import to_binary
 
 
@@ -51,18 +51,10 @@ def _items(window: Window, path: str, kind: Kind | None) -> Iterator[tuple[Messa
         if detected.encoding != "binary":
             data, dropped = to_binary(data, detected.kind.message, detected.encoding)
             yield from filter(None, [dropped])
-        yield _parse(detected.kind, data), None
+        yield parse(detected.kind.message, data), None
         return
     for item in EventReader(window):
         try:
-            yield item if isinstance(item, Problem) else (_parse(KINDS[item.kind], item.data), item)
+            yield item if isinstance(item, Problem) else (parse(KINDS[item.kind].message, item.data), item)
         except MalformedError as error:
             yield Problem("malformed", error.cause, item.offset)
-
-
-def _parse(kind: Kind, data: bytes | memoryview) -> Message:
-    try:
-        message: Message = getattr(messages, kind.message).FromString(bytes(data))
-    except DecodeError:
-        raise MalformedError(f"not a whole {kind.message}: it is cut off or damaged") from None
-    return message

@@ -6,6 +6,10 @@ from typing import Any, TypeAlias
 
 from google.protobuf import descriptor, descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.message import DecodeError
+
+from tfstats_arrow.errors import MalformedError
+from tfstats_arrow.messages.wire import DAMAGED_OR_DEEP
 
 # Each protobuf backend has descriptor classes of its own, with no common type.
 Descriptor: TypeAlias = Any
@@ -32,8 +36,29 @@ def descriptor_of(name: str) -> Descriptor:
     return public_names()[name].DESCRIPTOR
 
 
+def parse(name: str, data: bytes | memoryview) -> Any:
+    try:
+        return public_names()[name].FromString(bytes(data))
+    except DecodeError:
+        raise MalformedError(f"the {name} {DAMAGED_OR_DEEP}") from None
+
+
 def is_repeated(field: Descriptor) -> bool:
     # Protobuf 4 and 5 have only `label`, and 7 only `is_repeated`.
     if hasattr(field, "is_repeated"):
         return bool(field.is_repeated)
     return bool(field.label == descriptor.FieldDescriptor.LABEL_REPEATED)
+
+
+class _AnyPool:
+    """Resolves the type in an `Any`. One that is not declared here becomes a message without fields."""
+
+    def FindMessageTypeByName(self, name: str) -> Descriptor:
+        try:
+            return POOL.FindMessageTypeByName(name)
+        except KeyError:
+            return descriptor_of(UNDECLARED)
+
+
+UNDECLARED = "SavedObjectGraph"
+ANY_POOL: Any = _AnyPool()

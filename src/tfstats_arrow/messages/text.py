@@ -6,9 +6,10 @@ import re
 from typing import Any
 
 from google.protobuf import json_format, text_format
+from google.protobuf.message import EncodeError
 
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.messages.pool import POOL, public_names
+from tfstats_arrow.messages.pool import ANY_POOL, UNDECLARED, public_names
 
 STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
 
@@ -43,14 +44,15 @@ def to_binary(data: bytes | memoryview, message_name: str, encoding: str) -> tup
             parse(text, message, lenient=True)
             if not message.ByteSize():
                 raise
-            problem = Problem("unknown_fields", f"fields were skipped, the first being: {_cause(error)}")
+            if UNDECLARED not in str(error):  # no table holds that content
+                problem = Problem("unknown_fields", f"fields were skipped, the first being: {_cause(error)}")
+        return message.SerializeToString(), problem
     except UnicodeDecodeError as error:
         raise MalformedError(f"the text is not {error.encoding.upper()}", error.start) from None
-    except RecursionError:
-        raise MalformedError("it nests too deeply") from None
+    except (RecursionError, EncodeError):
+        raise MalformedError("it nests more than 100 levels deep") from None
     except (text_format.ParseError, json_format.ParseError, ValueError, TypeError) as error:
         raise MalformedError(_cause(error)) from None
-    return message.SerializeToString(), problem
 
 
 def _cause(error: Exception) -> str:
@@ -67,7 +69,7 @@ def _parse_text(text: str, message: Any, *, lenient: bool) -> None:
 
     if "host_persistent_" in text or "host_temp_" in text:
         text = _RETIRED_TEXT.sub(rename, text)
-    text_format.Parse(text, message, allow_unknown_field=lenient, descriptor_pool=POOL)
+    text_format.Parse(text, message, allow_unknown_field=lenient, descriptor_pool=ANY_POOL)
 
 
 def _parse_json(text: str, message: Any, *, lenient: bool) -> None:
@@ -76,7 +78,7 @@ def _parse_json(text: str, message: Any, *, lenient: bool) -> None:
         document = json.loads(document, object_pairs_hook=_json_object)
     if not isinstance(document, dict):
         raise ValueError("the JSON is not an object")
-    json_format.ParseDict(document, message, ignore_unknown_fields=lenient, descriptor_pool=POOL)
+    json_format.ParseDict(document, message, ignore_unknown_fields=lenient, descriptor_pool=ANY_POOL)
 
 
 def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

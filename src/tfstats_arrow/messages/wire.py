@@ -1,11 +1,13 @@
 """Walks the top level of a message without copying it, to open envelopes and to sniff."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.errors import MalformedError
 
 VARINT, EIGHT_BYTES, DELIMITED, GROUP_START, GROUP_END, FOUR_BYTES = range(6)
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
+DAMAGED_OR_DEEP = "is damaged, or nests more than 100 levels deep"
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
@@ -53,3 +55,25 @@ def fields(data: memoryview, *, partial: bool = False) -> Iterator[tuple[int, in
         at = end
     if groups and not partial:
         raise MalformedError("cut off inside a group", size)
+
+
+def delimited(data: memoryview) -> dict[int, list[memoryview]]:
+    """The strings and messages in a message, by field number. Any other field is listed under 0."""
+    parts = defaultdict(list)
+    for number, wire, start, end in fields(data):
+        parts[number if wire == DELIMITED else 0].append(data[start:end])
+    return parts
+
+
+def merged(pieces: Sequence[memoryview]) -> memoryview:
+    """A message that is written in pieces is the pieces joined."""
+    return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
+
+
+def enclosed(number: int, data: memoryview) -> memoryview:
+    """A message that has `data` in this field, whose number is under 16."""
+    header, size = bytearray([number << 3 | DELIMITED]), len(data)
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return memoryview(b"".join([header, bytes([size]), data]))

@@ -8,7 +8,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 
 from tfstats_arrow.containers.events import Embedded
-from tfstats_arrow.messages.pool import POOL
+from tfstats_arrow.messages.pool import ANY_POOL, POOL
 
 
 def write_messages(found: Iterable[tuple[Message, Embedded | None]], form: str, out: TextIO) -> None:
@@ -20,7 +20,7 @@ def write_messages(found: Iterable[tuple[Message, Embedded | None]], form: str, 
             out.write(f"# {json.dumps(place)}\n" if place else "")
             out.write(text_format.MessageToString(message, as_utf8=False, descriptor_pool=POOL))
             continue
-        content = json_format.MessageToDict(message, descriptor_pool=POOL)
+        content = json_format.MessageToDict(message, descriptor_pool=ANY_POOL)
         if place:
             out.write(f"{separator}\n{json.dumps({**place, 'message': content}, indent=2)}")
             separator = ","

@@ -1,7 +1,7 @@
 """What is in a database, and what matters in it, on one screen."""
 
 from tfstats_arrow.database import Database
-from tfstats_arrow.present import traces
+from tfstats_arrow.present import graphs, traces
 from tfstats_arrow.present.sections import Section, notes
 from tfstats_arrow.present.units import counted
 
@@ -19,6 +19,7 @@ def summarise(db: Database) -> list[Section]:
         found[severity].append(f"{path}{place}: {message}")
     return [
         *traces.sections(db),
+        *graphs.sections(db),
         notes("Damage (see the table `problems`)", found["damage"], limit=4),
         notes("What these files cannot tell, and other notes", found["note"], limit=6),
     ]

@@ -9,7 +9,7 @@ _RUNS = """
                min(dur_ns) AS fastest_ns, max(dur_ns) AS slowest_ns
         FROM steps GROUP BY run)
     FROM (SELECT run, count(*) AS files FROM sources WHERE format IS NOT NULL GROUP BY run)
-    LEFT JOIN timed USING (run) ORDER BY steps IS NULL, run"""
+    LEFT JOIN timed USING (run) WHERE EXISTS (FROM steps) ORDER BY steps IS NULL, run"""
 
 _DEVICES = """
     WITH worked AS (

@@ -13,6 +13,7 @@ NAME = pa.dictionary(pa.int32(), pa.string())  # text that repeats
 BYTES = pa.binary()
 INTS = pa.list_(INT)
 TEXTS = pa.list_(TEXT)
+TEXT_MAP = pa.map_(TEXT, TEXT)
 
 _TENSORFLOWS_IDS = {"thread_id", "allocation_id", "local_id", "src_local_id"}
 

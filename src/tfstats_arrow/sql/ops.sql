@@ -9,6 +9,7 @@
 -- @name: The graph node's name; for a kernel that belongs to no node, the kernel's.
 -- @op: The op type that ran. NULL where the trace does not tell.
 -- @scope: The name up to its last `/`. NULL at the top level.
+-- @parent_id: The row of `nodes` that it ran inside, such as a function call.
 -- @start_ns: When the host picked it up.
 -- @host_ns: Its own time on the host, without the body of a call. On a GPU, the time to launch.
 -- @device_ns: The time of its kernels. NULL without any.
@@ -26,7 +27,7 @@ SELECT
     n.name,
     coalesce(n.op, k.op) AS op,
     CASE WHEN n.name IS DISTINCT FROM n.kernel THEN nullif(regexp_extract(n.name, '(?s)^(.*)/', 1), '') END AS scope,
-    n.start_ns,
+    n.parent_id, n.start_ns,
     CASE WHEN n.kind <> 'kernel' THEN n.self_ns END AS host_ns,
     CASE WHEN n.kind = 'kernel' THEN n.dur_ns ELSE k.ns END AS device_ns,
     CASE WHEN k.launch_id IS NULL THEN coalesce(device_ns, host_ns) ELSE k.ns END AS dur_ns

@@ -1,0 +1,31 @@
+"""The values of a graph's constants."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfstats_arrow.errors import Error, MalformedError
+from tfstats_arrow.flatten.attr_values import parse_attr
+from tfstats_arrow.flatten.graphs import Constants
+from tfstats_arrow.flatten.values import Array, to_numpy
+
+
+def constant(held: Sequence[Constants], node: str | int, max_bytes: int) -> Array | None:
+    """The tensor of the node with this name or graph_node_id. None if there is none."""
+    found: dict[bytes, tuple[str, int]] = {}
+    for part in held:
+        if isinstance(node, str):
+            rows = np.flatnonzero(part.names.indices.to_numpy() == part.names.dictionary.index(node).as_py())
+        else:
+            rows = np.flatnonzero(part.graph_node_ids == node)
+        for row in rows:
+            found.setdefault(part.attrs[row].as_py(), (part.path, int(part.graph_node_ids[row])))
+    if len(found) > 1:
+        ids = ", ".join(str(graph_node_id) for _, graph_node_id in list(found.values())[:10])
+        raise Error(f"several different constants are named {node!r}; pass a graph_node_id instead: {ids}")
+    for raw, (path, _) in found.items():
+        try:
+            return to_numpy(parse_attr(raw).tensor, max_bytes=max_bytes)
+        except MalformedError as error:
+            raise Error(f"the constant {node!r}: {error.cause}", path) from None
+    return None
