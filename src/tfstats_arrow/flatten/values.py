@@ -56,6 +56,7 @@ def layout(dtype: int) -> tuple[np.dtype[Any], str]:
     return np.dtype(stored).newbyteorder("<"), field
 
 
+@cache
 def item_bytes(dtype: int) -> int | None:
     """The size of an element as stored. None for strings, resources, variants and unknown types."""
     return layout(dtype)[0].itemsize if dtype_name(dtype) in _LAYOUTS.keys() - {"string"} else None
@@ -66,7 +67,7 @@ def to_numpy(tensor: TensorProto, *, max_bytes: int) -> Array:
 
     Raises MalformedError for bad data, for a type without values, or if the array would exceed `max_bytes`.
     """
-    stored, field = layout(tensor.dtype)
+    stored, _ = layout(tensor.dtype)
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if tensor.tensor_shape.unknown_rank:
         raise MalformedError("its rank is unknown")
@@ -74,17 +75,22 @@ def to_numpy(tensor: TensorProto, *, max_bytes: int) -> Array:
     size = count * widened(np.empty(0, stored), tensor.dtype).itemsize
     if size > max_bytes:
         raise MalformedError(f"its {count:,} elements would take {size:,} bytes, over the limit of {max_bytes:,}")
+    values = stored_values(tensor, tensor.dtype, count)
+    return widened(_filled(values, count), tensor.dtype).reshape(shape)
+
+
+def stored_values(tensor: TensorProto, dtype: int, count: int) -> Array:
+    """The elements that are written out: `count` of them in `tensor_content`, or any number in the typed field."""
+    stored, field = layout(dtype)
     content = tensor.tensor_content
     if not content:
-        values = _filled(listed_values(getattr(tensor, field), tensor.dtype), count)
-    elif stored.hasobject:
+        return listed_values(getattr(tensor, field), dtype)
+    if stored.hasobject:
         lengths, start = leading_varints(content, count)
-        values = split_strings(memoryview(content)[start:], lengths)
-    elif len(content) == count * stored.itemsize:
-        values = np.frombuffer(content, stored).copy()
-    else:
+        return split_strings(memoryview(content)[start:], lengths)
+    if len(content) != count * stored.itemsize:
         raise MalformedError(f"its shape needs {count * stored.itemsize:,} bytes, and it holds {len(content):,}")
-    return widened(values, tensor.dtype).reshape(shape)
+    return np.frombuffer(content, stored)
 
 
 def element_count(shape: Sequence[int]) -> int:

@@ -1,0 +1,117 @@
+"""Checkpoints into tables. Listing is done at once; statistics wait until they are used."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tfstats_arrow.checkpoints.listing import list_checkpoint
+from tfstats_arrow.checkpoints.model import Checkpoint, Fault, FaultError, Tensor
+from tfstats_arrow.checkpoints.names import meanings
+from tfstats_arrow.checkpoints.opened import Opened
+from tfstats_arrow.checkpoints.reading import named
+from tfstats_arrow.checkpoints.stats import statistics
+from tfstats_arrow.checkpoints.v1 import list_message
+from tfstats_arrow.containers.stored import File, Reader
+from tfstats_arrow.errors import MalformedError, Problem
+from tfstats_arrow.flatten.output import Origin, Output
+from tfstats_arrow.flatten.tensors import dtype_name
+from tfstats_arrow.schema.checkpoints import CHECKPOINTS, TENSOR_SLICES, TENSOR_STATS, TENSORS
+from tfstats_arrow.schema.table import Table
+
+_STEP = re.compile(r"-([0-9]{1,18})(\.ckpt)?$")
+Row = dict[str, Any]
+
+
+class Checkpoints:
+    def __init__(self, out: Output, *, strict: bool) -> None:
+        self._out, self._strict = out, strict
+        self.opened: dict[int, Opened] = {}  # by checkpoint_id
+
+    def add_files(self, leader: Path | bytes, origin: Origin) -> bool:
+        """Tells whether anything could be listed."""
+        try:
+            checkpoint = list_checkpoint(File(origin.path, leader))
+        except MalformedError as error:
+            self._out.report(origin, Problem("corrupt", f"not a whole checkpoint: {error.cause}", error.offset))
+            return False
+        self._add(checkpoint, origin)
+        return bool(checkpoint.tensors or not checkpoint.faults)
+
+    def add_message(self, data: memoryview, origin: Origin) -> None:
+        self._add(list_message(File(origin.path, b""), bytes(data)), origin)
+
+    def _add(self, checkpoint: Checkpoint, origin: Origin) -> None:
+        tensors = [checkpoint.tensors[name] for name in sorted(checkpoint.tensors)]
+        for fault in [*checkpoint.faults, *(named(tensor, tensor.fault) for tensor in tensors if tensor.fault)]:
+            self._report(origin, fault)
+        match, versions = _STEP.search(checkpoint.path), checkpoint.versions
+        shared: Row = {
+            "checkpoint_id": self._out.new_id("checkpoint_id"),
+            "run": origin.run,
+            "step": match and int(match[1]),
+        }
+        opened = self.opened[shared["checkpoint_id"]] = Opened(checkpoint, meanings(checkpoint), self._strict)
+        own = {
+            "source_id": origin.source_id,
+            "path": checkpoint.path,
+            "format": checkpoint.format,
+            "num_shards": checkpoint.num_shards,
+            "num_tensors": len(tensors),
+            "is_complete": not checkpoint.faults,
+            "size_bytes": checkpoint.size,
+            "producer": versions.producer,
+            "min_consumer": versions.min_consumer,
+            "bad_consumers": list(versions.bad_consumers),
+        }
+        rows = [
+            shared | _tensor_row(tensor, self._out.new_id("tensor_id")) | opened.meanings[tensor.name]._asdict()
+            for tensor in tensors
+        ]
+        slices = [
+            row
+            | {"start": part.start, "shape": part.shape, "path": part.file.path}
+            | {"offset_bytes": part.offset, "size_bytes": part.size}
+            for tensor, row in zip(tensors, rows, strict=True)
+            for part in tensor.slices
+            if tensor.has_shape
+        ]
+        self._write(CHECKPOINTS, [shared | own])
+        self._write(TENSORS, rows)
+        self._write(TENSOR_SLICES, slices)
+        self._out.defer([TENSOR_STATS], partial(self._scan, tensors, rows, origin))
+
+    def _scan(self, tensors: Sequence[Tensor], rows: Sequence[Row], origin: Origin) -> None:
+        scanned, faults = [], []
+        with Reader() as reader:
+            for tensor, row in zip(tensors, rows, strict=True):
+                try:
+                    scanned.append(row if tensor.fault else row | statistics(tensor, reader))
+                except FaultError as error:
+                    scanned.append(row)
+                    faults.append(error.fault)
+        for fault in faults:
+            self._report(origin, fault)
+        self._write(TENSOR_STATS, scanned)
+
+    def _report(self, origin: Origin, fault: Fault) -> None:
+        """Under the path of the shard at fault, which the offset counts in."""
+        problem = Problem(fault.kind, fault.cause, fault.offset, severity="damage" if fault.is_damage else "note")
+        self._out.report(replace(origin, path=fault.path), problem)
+
+    def _write(self, table: Table, rows: Sequence[Row]) -> None:
+        self._out.add(table, **{column: [row.get(column) for row in rows] for column in table.columns})
+
+
+def _tensor_row(tensor: Tensor, tensor_id: int) -> Row:
+    return {
+        "tensor_id": tensor_id,
+        "name": tensor.name,
+        "dtype": dtype_name(tensor.dtype),
+        "shape": tensor.shape if tensor.has_shape else None,
+        "num_elements": tensor.count if tensor.has_shape else None,
+        "size_bytes": tensor.size if tensor.has_shape else None,
+        "num_slices": len(tensor.slices),
+    }

@@ -1,0 +1,50 @@
+"""Whether the files are sound, and what they can answer."""
+
+from tfstats_arrow.database import Database
+from tfstats_arrow.present import checkpoints, traces
+from tfstats_arrow.present.rows import Row
+from tfstats_arrow.present.sections import Section, notes
+from tfstats_arrow.present.units import counted
+
+COLUMNS = ["severity", "kind", "path", "offset_bytes", "message"]
+
+_NOT_FINITE = """
+    SELECT path, name, nan_count, inf_count
+    FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
+    ORDER BY c.run, c.step, path, name"""
+_PROBLEMS = f"SELECT {', '.join(COLUMNS)} FROM problems ORDER BY source_id, path, offset_bytes, message"
+# What can be asked, what it is counted in, and the rows that answer it.
+_ANSWERS = (
+    ("Where the time went", "step", "SELECT DISTINCT step_id FROM nodes"),
+    ("How long the kernels took", "step", "SELECT DISTINCT step_id FROM nodes WHERE kind = 'kernel'"),
+    ("What each op allocated", "step", "SELECT DISTINCT step_id FROM nodes SEMI JOIN allocations USING (node_id)"),
+    ("What the cost model says", "cost graph", "SELECT DISTINCT cost_graph_id FROM cost_nodes"),
+    ("What the values are", "tensor", "FROM tensor_stats WHERE content_hash IS NOT NULL"),
+)
+
+
+def findings(db: Database) -> list[Row]:
+    """Reads every value. Damage comes first; a NaN is damage, and an infinity is a note, as masks hold them."""
+    found: list[Row] = []
+    for path, name, nans, infinities in db.sql(_NOT_FINITE).fetchall():
+        what = " and ".join([f"{nans:,} NaN"] * bool(nans) + [f"{infinities:,} infinite"] * bool(infinities))
+        severity, kind = ("damage", "nan") if nans else ("note", "infinity")
+        found.append((severity, kind, path, None, f"the tensor {name!r} has {what} among its values"))
+    found = [*db.sql(_PROBLEMS).fetchall(), *found]  # only now, for reading the values verifies their checksums
+    if not checkpoints.alone(db):
+        found += [("note", "caveat", None, None, caveat) for caveat in traces.caveats(db)]
+    return sorted(found, key=lambda row: row[0] != "damage")
+
+
+def sections(db: Database, found: list[Row]) -> list[Section]:
+    sentences: dict[str, list[str]] = {"damage": [], "note": []}
+    for severity, _, path, offset, message in found:
+        place = f"{path}{'' if offset is None else f', at byte {offset}'}: " if path else ""
+        sentences[severity].append(place + message)
+    counts = [db.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0] for _, _, query in _ANSWERS]
+    answers = [f"{what}: {counted(n, noun)}." for (what, noun, _), n in zip(_ANSWERS, counts, strict=True) if n]
+    return [
+        notes("Damage", sentences["damage"] or ["None was found."], limit=len(found) + 1),
+        notes("What these files can tell", answers),
+        notes("What they cannot tell, and other notes", sentences["note"], limit=len(found)),
+    ]

@@ -1,0 +1,77 @@
+"""The tables of checkpoints."""
+
+from tfstats_arrow.schema.inputs import RUN, SOURCE_ID
+from tfstats_arrow.schema.steps import TENSOR_COLUMNS
+from tfstats_arrow.schema.table import BOOL, FLOAT, INT, INTS, NAME, TEXT, table
+
+_CHECKPOINT_ID = (INT, "The row of `checkpoints`.")
+_TENSOR_ID = (INT, "The row of `tensors`.")
+_STEP = (INT, "The number that ends the checkpoint's name, as in `model.ckpt-3000`. NULL without one.")
+_TENSOR_COLUMNS = {
+    "checkpoint_id": _CHECKPOINT_ID,
+    "run": RUN,
+    "step": _STEP,
+    "name": (NAME, "The tensor's name, as TensorFlow's reader lists it."),
+    "label": (NAME, "A readable name, unique in its checkpoint: for a TF2 object path, the variable's own if it can."),
+    "role": (NAME, "Going by its name: `weight`, an optimiser's `slot`, or `other` (counters, strings, state)."),
+    "dtype": TENSOR_COLUMNS["dtype"],
+    "shape": (INTS, "The dimensions of the whole tensor. NULL if they are not recorded, or impossible."),
+    "num_elements": (INT, "The product of the dimensions."),
+}
+
+CHECKPOINTS = table(
+    "checkpoints",
+    "One row for each checkpoint, with all its shards.",
+    checkpoint_id=(INT, "Key."),
+    source_id=SOURCE_ID,
+    run=RUN,
+    step=_STEP,
+    path=(TEXT, "Its prefix: the path without `.index` or a shard's number."),
+    format=(NAME, "`v1` (SavedTensorSlices) or `v2` (a bundle)."),
+    num_shards=(INT, "How many shards it was written in."),
+    num_tensors=(INT, "How many tensors it lists."),
+    is_complete=(BOOL, "False where damage may have kept tensors off that list."),
+    size_bytes=(INT, "The size of its files together."),
+    producer=(INT, "The version of the format that wrote it."),
+    min_consumer=(INT, "The oldest version that may read it."),
+    bad_consumers=(INTS, "Versions that may not."),
+)
+
+TENSORS = table(
+    "tensors",
+    "One row for each tensor of a checkpoint. A partitioned variable is one tensor.",
+    tensor_id=(INT, "Key."),
+    **_TENSOR_COLUMNS,
+    scope=(NAME, "The label up to its last `/`; a slot has its weight's, if that is known. NULL at the top level."),
+    size_bytes=(INT, "The size of its elements. For strings and variants, the size as stored; NULL in V1."),
+    num_slices=(INT, "How many of its slices were found."),
+)
+
+TENSOR_SLICES = table(
+    "tensor_slices",
+    "One row for each stored slice. A tensor that is not partitioned has one.",
+    tensor_id=_TENSOR_ID,
+    checkpoint_id=_CHECKPOINT_ID,
+    name=_TENSOR_COLUMNS["name"],
+    start=(INTS, "Where it begins in each dimension of the tensor."),
+    shape=(INTS, "Its length in each."),
+    path=(NAME, "The file that holds it."),
+    offset_bytes=(INT, "Where its values begin there; in V1, where their block begins."),
+    size_bytes=(INT, "The size of its elements, as in `tensors`."),
+)
+
+TENSOR_STATS = table(
+    "tensor_stats",
+    "One row for each tensor, from a pass over all values on first use. A complex number counts as its magnitude.",
+    tensor_id=_TENSOR_ID,
+    **_TENSOR_COLUMNS,
+    nan_count=(INT, "How many elements are NaN. NULL for strings, and for a tensor that cannot be read."),
+    inf_count=(INT, "How many are infinite."),
+    zero_count=(INT, "How many are zero."),
+    min=(FLOAT, "The least finite value. NULL without any."),
+    max=(FLOAT, "The greatest finite value."),
+    mean=(FLOAT, "The mean of the finite values."),
+    std=(FLOAT, "Their standard deviation, as of a population."),
+    l2_norm=(FLOAT, "The root of the sum of their squares."),
+    content_hash=(TEXT, "XXH3-64 of the elements in row-major order, however they are stored. NULL if unreadable."),
+)
