@@ -22,12 +22,12 @@ from tfstats_arrow.checkpoints.model import (
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import MAX_EXPANSION, Block, TableFile
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.flatten.values import Array, item_bytes, layout, leading_varints, listed_values, stored_values
+from tfstats_arrow.flatten.values import Array, item_bytes, layout, listed_values, stored_values
 from tfstats_arrow.messages import wire
 
 _SLICE, _TENSOR = 2, 3  # SavedTensorSlices.data and SavedSlice.data
 _FIXED_WIDTH = ("float_val", "double_val", "scomplex_val", "dcomplex_val")
-_VARINT_BYTES = 1 << 16
+_PIECE_BYTES, _INT64_VAL_TAG = 1 << 16, 0x52
 # The fields that only one type uses.
 _DTYPE_OF_FIELD = {
     "float_val": "DT_FLOAT", "double_val": "DT_DOUBLE", "int64_val": "DT_INT64", "bool_val": "DT_BOOL",
@@ -117,18 +117,25 @@ def _from_block(
         yield from _pieces(np.frombuffer(packed, stored), step)
     else:
         seen = 0
-        while packed:
-            numbers, used = leading_varints(packed[:_VARINT_BYTES])
-            if not used:
-                raise MalformedError("its values end inside a number")
-            seen, packed = seen + len(numbers), packed[used:]
-            if seen >= count and (seen > count or packed):
+        for numbers in _varints(packed):
+            if (seen := seen + len(numbers)) > count:
                 raise MalformedError(f"a slice holds more than its {count:,} values")
             values = listed_values(numbers, dtype)
             if field == "int_val" and (values != numbers.astype(np.int32)).any():
                 raise MalformedError("its values do not fit its dtype")
             yield values
         _check_count(seen, count)
+
+
+def _varints(packed: memoryview) -> Iterator[Array]:
+    """The runtime is the fastest decoder, so each piece is dressed as a TensorProto's `int64_val`."""
+    while packed:
+        size = len(packed)
+        if size > _PIECE_BYTES:
+            size = next((end for end in range(_PIECE_BYTES - 9, _PIECE_BYTES) if packed[end - 1] < 128), _PIECE_BYTES)
+        header = bytes([_INT64_VAL_TAG, size & 127 | 128, size >> 7 & 127 | 128, size >> 14])
+        yield np.asarray(parse("TensorProto", header + packed[:size]).int64_val, np.int64)
+        packed = packed[size:]
 
 
 def _from_message(proto: Any, dtype: int, shape: tuple[int, ...], _: Reader, step: int) -> Iterator[Array]:

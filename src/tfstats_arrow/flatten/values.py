@@ -127,11 +127,11 @@ def widened(values: Array, dtype: int) -> Array:
     return values.view(np.uint8) != 0 if values.dtype.kind == "b" else values
 
 
-def leading_varints(data: bytes | memoryview, count: int | None = None) -> tuple[Array, int]:
-    """The first `count` varints, or all that are whole, as uint64; and the position after them."""
-    octets = np.frombuffer(data, np.uint8)[: None if count is None else 10 * count]
+def leading_varints(data: bytes | memoryview, count: int) -> tuple[Array, int]:
+    """The first `count` varints as uint64, and the position after them."""
+    octets = np.frombuffer(data, np.uint8)[: 10 * count]
     ends = np.flatnonzero(octets < 0x80)[:count]
-    if len(ends) < (count or 0):
+    if len(ends) < count:
         raise MalformedError(f"it holds {len(ends):,} lengths for its {count:,} strings")
     extra = np.diff(ends, prepend=-1) - 1
     if (longest := int(extra.max(initial=0))) > 9:
