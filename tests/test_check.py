@@ -1,0 +1,62 @@
+"""`tfstats check`."""
+
+import json
+
+import numpy as np
+from support import DATA, GPU, event, op, step, trace_event, write
+
+import tfstats_arrow as tfs
+from benchmarks.checkpoint_writer import write_v2
+
+TRAINING = DATA / "checkpoints" / "training"
+
+
+def findings(tfstats, path):
+    status, out, err = tfstats("check", path, "--format", "json")
+    assert err == ""
+    return status, json.loads(out)
+
+
+def test_a_sound_checkpoint(tfstats):
+    assert findings(tfstats, TRAINING / "ckpt-100") == (0, [])
+    out = tfstats("check", TRAINING / "ckpt-100").out
+    assert "None was found" in out
+    assert "16 tensors" in out
+
+
+def test_a_nan_is_damage_and_an_infinity_a_note(tfstats, tmp_path):
+    status, (found,) = findings(tfstats, TRAINING)
+    assert (status, found["kind"], found["path"]) == (1, "nan", str(TRAINING / "ckpt-300"))
+    assert "model/layers/1/kernel" in found["message"]
+    status, (found,) = findings(tfstats, write_v2(tmp_path / "c", {"mask": np.array([-np.inf])}))
+    assert (status, found["severity"], found["kind"]) == (0, "note", "infinity")
+
+
+def test_checksums_and_coverage_in_files_and_in_their_dataset(tfstats, tmp_path):
+    index = write_v2(tmp_path / "c", {"a": np.ones(4), "b\x1b[2J": np.ones(4)}, {"a": [(slice(0, 2),)]})
+    data = tmp_path / "c.data-00000-of-00001"
+    write(data, data.read_bytes()[:-1], b"x")
+    assert tfstats("export", index, "-o", tmp_path / "out").status == 0
+    for path in (index, tmp_path / "out"):
+        status, found = findings(tfstats, path)
+        assert status == 1
+        assert [(row["kind"], row["path"], row["offset_bytes"]) for row in found] == [
+            ("corrupt", str(data), 16),
+            ("missing", str(index), None),
+        ]
+    assert "\x1b" not in tfstats("check", index).out
+
+
+def test_a_damaged_event_file(tfstats, tmp_path):
+    head = event(file_version="brain.Event:2") + trace_event(0)
+    status, found = findings(tfstats, write(tmp_path / "events", head, trace_event(1)[:-9]))
+    assert (status, found[0]["kind"], found[0]["offset_bytes"]) == (1, "truncated", len(head))
+
+
+def test_what_a_trace_can_and_cannot_answer(tfstats, tmp_path):
+    trace = tfs.messages.RunMetadata(step_stats=step((GPU, [op("a", "MatMul")])))
+    status, out, _ = tfstats("check", write(tmp_path / "trace.pb", trace.SerializeToString()))
+    assert status == 0
+    assert "Where the time went: 1 step." in out
+    assert "No kernels were traced on GPU:0" in out
+    assert "How long the kernels took" not in out
