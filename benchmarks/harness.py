@@ -2,6 +2,7 @@
 
 import gc
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -29,6 +30,6 @@ def report(title: str, seconds: dict[str, list[float]], targets: dict[str, float
             ratios = [theirs / own for theirs, own in zip(times, ours, strict=True)]
             ratio = statistics.median(ratios)
             line += f"  ours is {ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-            if name in targets:
+            if name in targets and "--tiny" not in sys.argv:  # a target holds at full size
                 line += f"; target {targets[name]}x {'met' if ratio >= targets[name] else 'MISSED'}"
         print(line, flush=True)

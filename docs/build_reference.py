@@ -27,7 +27,7 @@ def tables() -> str:
 
 
 def commands() -> str:
-    root = click.Context(tfstats, info_name="tfstats", terminal_width=100)
+    root = click.Context(tfstats, info_name="tfstats", terminal_width=100, **tfstats.context_settings)
     lines = ["# Commands", "", GENERATED, "", "```", tfstats.get_help(root), "```"]
     for name, command in tfstats.commands.items():
         lines += ["", f"## {name}", "", "```", command.get_help(click.Context(command, root, name)), "```"]

@@ -83,7 +83,7 @@ def test_python_variables_are_not_tables(db):
 
 
 @needs_shared
-@pytest.mark.parametrize("topic", ["traces"])
+@pytest.mark.parametrize("topic", ["traces", "graphs"])
 def test_tensorflows_answers(topic, monkeypatch, capsys):
     monkeypatch.syspath_prepend(SHARED)
     monkeypatch.setattr("sys.dont_write_bytecode", True)

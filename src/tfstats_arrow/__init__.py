@@ -13,9 +13,9 @@ from tfstats_arrow.errors import Error, InputWarning
 
 if TYPE_CHECKING:
     from tfstats_arrow import messages
-    from tfstats_arrow.database import Database, export, read
+    from tfstats_arrow.database import Database, diff, export, read
 
-__all__ = ["Database", "Error", "InputWarning", "export", "messages", "read"]
+__all__ = ["Database", "Error", "InputWarning", "diff", "export", "messages", "read"]
 __version__ = "0.1.0"
 
 

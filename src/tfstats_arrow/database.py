@@ -2,16 +2,21 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from tfstats_arrow.analysis.changes import Side
+from tfstats_arrow.analysis.diff import compare
+from tfstats_arrow.checkpoints.opened import choose
 from tfstats_arrow.containers.sources import Inputs, find
 from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore, Store
 from tfstats_arrow.errors import Error
+from tfstats_arrow.flatten.values import Array
+from tfstats_arrow.load.constants import constant
 from tfstats_arrow.load.loader import Loader, Progress
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.schema.table import Table
@@ -33,6 +38,7 @@ class Database:
         self._root: duckdb.DuckDBPyConnection | None = None
         self._connections = threading.local()
         self._commented = False
+        self._opened = memory.loader.checkpoints.opened if memory else {}
 
     def __getattr__(self, name: str) -> pa.Table:
         if name in VIEWS:
@@ -66,6 +72,44 @@ class Database:
             self._connections.own = self._cursor(commented=True)
         connection: duckdb.DuckDBPyConnection = self._connections.own
         return connection
+
+    def tensor(
+        self,
+        name: str | int,
+        *,
+        step: int | None = None,
+        run: str | None = None,
+        checkpoint_id: int | None = None,
+        max_bytes: int = 2**31,
+    ) -> Array:
+        """A checkpoint's tensor or a graph's constant, as a NumPy array. Strings are an object array of bytes.
+
+        With several checkpoints open, say which. A constant goes by its node's name or graph_node_id,
+        and is refused if it would expand beyond `max_bytes`. Raises Error if the tensor is damaged.
+        """
+        rows = self.checkpoints.to_pylist()
+        in_checkpoint = any(name in opened for opened in self._opened.values())
+        if self._memory and not in_checkpoint and (step, checkpoint_id) == (None, None):
+            self._memory.catch_up(TABLES["graph_attrs"])
+            if (values := constant(self._memory.loader.graphs.constants, name, run, max_bytes)) is not None:
+                return values
+        if not rows:
+            hint = "; a dataset holds no values of tensors" if self._datasets else ""
+            raise Error(f"there is no checkpoint among the files that were read, and no constant {name!r}{hint}")
+        return choose(rows, self._opened, step=step, run=run, checkpoint_id=checkpoint_id).array(str(name))
+
+    def to_npz(
+        self,
+        destination: str | os.PathLike[str],
+        names: str | Iterable[str] | None = None,
+        *,
+        step: int | None = None,
+        run: str | None = None,
+        checkpoint_id: int | None = None,
+    ) -> list[str]:
+        """Write a checkpoint's tensors to an .npz file, and return its keys. `names` may be labels or globs."""
+        rows = self.checkpoints.to_pylist()
+        return choose(rows, self._opened, step=step, run=run, checkpoint_id=checkpoint_id).to_npz(destination, names)
 
     def to_parquet(self, destination: str | os.PathLike[str]) -> None:
         """Write every table as a dataset, into a new or empty folder."""
@@ -153,6 +197,12 @@ def export(
 
     write_dataset(destination, fill)
     return read(destination)
+
+
+def diff(base: Database | Inputs, new: Database | Inputs) -> pa.Table:
+    """Compare two checkpoints, given as databases or as `read` takes them. The largest regression is first."""
+    sides = (side if isinstance(side, Database) else read(side) for side in (base, new))
+    return compare(*(Side(db.sql, db._opened) for db in sides))
 
 
 def _open_datasets(folders: Sequence[Path]) -> list[DatasetStore]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tfstats_arrow import messages
 from tfstats_arrow.containers.stored import File, Reader
@@ -100,13 +99,6 @@ class Checkpoint:
         if self.versions.min_consumer > _READER_VERSION or _READER_VERSION in self.versions.bad_consumers:
             tensor.fail(Fault("unsupported", "the checkpoint's format version is newer than this reader", path))
         return tensor
-
-
-def parse(message_name: str, data: bytes | memoryview) -> Any:
-    try:
-        return getattr(messages, message_name).FromString(bytes(data))
-    except DecodeError:
-        raise MalformedError(f"its {message_name} cannot be parsed") from None
 
 
 def extents_of(proto: Any) -> list[tuple[int, int]]:

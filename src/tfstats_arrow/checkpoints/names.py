@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tfstats_arrow import messages
-from tfstats_arrow.checkpoints.model import Checkpoint, Tensor, parse
+from tfstats_arrow.checkpoints.model import Checkpoint, Tensor
 from tfstats_arrow.checkpoints.reading import whole
 from tfstats_arrow.containers.stored import Reader
 from tfstats_arrow.errors import Error, MalformedError
 from tfstats_arrow.flatten.tensors import dtype_name
+from tfstats_arrow.messages.pool import parse
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _ATTRIBUTE, _SLOT, _VALUE = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/", "/.ATTRIBUTES/VARIABLE_VALUE"

@@ -24,6 +24,9 @@ class Opened:
     meanings: dict[str, Meaning]
     strict: bool
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
     def array(self, name: str) -> Array:
         with Reader() as reader:
             return whole(self._known.get(name) or self._refuse(name), reader)

@@ -15,7 +15,6 @@ from tfstats_arrow.checkpoints.model import (
     Tensor,
     check_coverage,
     extents_of,
-    parse,
     place,
     slice_key,
 )
@@ -24,6 +23,7 @@ from tfstats_arrow.containers.table_file import MAX_EXPANSION, Block, TableFile
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.flatten.values import Array, item_bytes, layout, listed_values, stored_values
 from tfstats_arrow.messages import wire
+from tfstats_arrow.messages.pool import parse
 
 _SLICE, _TENSOR = 2, 3  # SavedTensorSlices.data and SavedSlice.data
 _FIXED_WIDTH = ("float_val", "double_val", "scomplex_val", "dcomplex_val")

@@ -8,13 +8,14 @@ import google_crc32c
 import numpy as np
 
 from tfstats_arrow import messages
-from tfstats_arrow.checkpoints.model import Checkpoint, Fault, Slice, Tensor, extents_of, parse, place, slice_key
+from tfstats_arrow.checkpoints.model import Checkpoint, Fault, Slice, Tensor, extents_of, place, slice_key
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import TableFile
 from tfstats_arrow.containers.tfrecord import mask
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.flatten.tensors import dtype_name
 from tfstats_arrow.flatten.values import Array, item_bytes, layout, leading_varints, split_strings
+from tfstats_arrow.messages.pool import parse
 from tfstats_arrow.messages.wire import read_varint
 
 _STRING_BYTES = 1 << 20  # read at a time, unless one string is longer

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.cli import options
+from tfstats_arrow.cli import inspection, options
 from tfstats_arrow.errors import printable
 from tfstats_arrow.present.rows import write_rows
 from tfstats_arrow.present.units import counted
@@ -20,7 +20,9 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
         context.exit()
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands=inspection.COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.option(
     "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version,
     help="Show the version, and whether the decoder is native or python.",

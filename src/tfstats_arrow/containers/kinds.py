@@ -15,6 +15,7 @@ class Kind:
 
 
 EVENTS = Kind("events", "Event", "tfevents")
+CHECKPOINT = Kind("checkpoint", "SavedTensorSlices", "ckpt|slices", "tensor slice")  # a table file, or a bare message
 # In the order that settles a tie.
 MESSAGE_KINDS = (
     Kind("run_metadata", "RunMetadata", r"run.?meta"),
@@ -26,6 +27,7 @@ MESSAGE_KINDS = (
     Kind("function_def", "FunctionDef", "func", "input_arg output_arg node_def"),
     Kind("node_def", "NodeDef", "node", "op"),
     Kind("xspace", "XSpace", "xplane|xspace", "planes"),
+    CHECKPOINT,
 )
 KINDS = {kind.name: kind for kind in (EVENTS, *MESSAGE_KINDS)}
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
+from tfstats_arrow.containers.checkpoint_files import leader_of, sources_of
 from tfstats_arrow.containers.kinds import kind_named
 from tfstats_arrow.errors import Error
 
@@ -66,8 +67,9 @@ def find(inputs: Inputs, *, run: str | None = None) -> Found:
                 datasets[path.resolve()] = None
                 continue
             root, files = (path, _walk(path)) if path.is_dir() else (path.parent, iter([path]))
-            for file in files:
-                source = _on_disk(file, named and file == path)
+            named &= not path.is_dir()
+            for file in (leader for one in files for leader in sources_of(one, named=named)):
+                source = _on_disk(file, named)
                 if source.named or source.uri not in sources:
                     sources[source.uri] = source
                     folder = _run_folder(file)
@@ -120,6 +122,8 @@ def _expand(name: str) -> Iterator[tuple[Path, bool]]:
     if re.match(r"\w\w+://", name):
         raise Error("URLs are not supported; copy the files to a local folder", name)
     expanded = name if os.path.lexists(name) else os.path.expanduser(name)  # noqa: PTH111
+    if not os.path.lexists(expanded) and (leader := leader_of(Path(expanded))):
+        expanded = str(leader)
     literal = os.path.lexists(expanded)
     is_pattern = glob.escape(expanded) != expanded
     matches = [expanded] if literal else sorted(glob.glob(expanded, recursive=True), key=_natural)  # noqa: PTH207

@@ -26,7 +26,7 @@ PLAN = plan_for(descriptor_of("GraphDef"), opaque=["AttrValue", "FullTypeDef", "
 class Constants:
     """The tensor attrs of some nodes, still serialised."""
 
-    path: str
+    origin: Origin
     graph_node_ids: Vector
     names: pa.Array
     attrs: pa.DictionaryArray
@@ -133,4 +133,4 @@ class _Nodes:
 
         tensors = np.isin(values, self._values.tensor_codes)
         names, raw = nodes.text("name").take(owner[tensors]), attrs.text("value").take(kept[tensors])
-        return Constants(origin.path, node_ids[owner[tensors]], names, raw), dangling
+        return Constants(origin, node_ids[owner[tensors]], names, raw), dangling

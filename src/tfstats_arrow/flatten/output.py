@@ -84,9 +84,10 @@ class Output:
                 self._deferred.remove(entry)
 
     def add_records(self, table: Table, records: Sequence[dict[str, Any]], /, **columns: Values) -> None:
-        """Add rows that are given one by one, with more `columns` beside them."""
+        """Add rows that are given one by one, with more `columns` beside them. Other keys are ignored."""
         if records:
-            self.add(table, **{name: [row.get(name) for row in records] for name in set().union(*records)}, **columns)
+            names = table.columns.keys() & set().union(*records)
+            self.add(table, **{name: [row.get(name) for row in records] for name in names}, **columns)
 
     def add(self, table: Table, /, **columns: Values) -> None:
         """Add rows. A column that is left out is NULL."""

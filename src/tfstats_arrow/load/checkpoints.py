@@ -19,7 +19,6 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin, Output
 from tfstats_arrow.flatten.tensors import dtype_name
 from tfstats_arrow.schema.checkpoints import CHECKPOINTS, TENSOR_SLICES, TENSOR_STATS, TENSORS
-from tfstats_arrow.schema.table import Table
 
 _STEP = re.compile(r"-([0-9]{1,18})(\.ckpt)?$")
 Row = dict[str, Any]
@@ -78,9 +77,9 @@ class Checkpoints:
             for part in tensor.slices
             if tensor.has_shape
         ]
-        self._write(CHECKPOINTS, [shared | own])
-        self._write(TENSORS, rows)
-        self._write(TENSOR_SLICES, slices)
+        self._out.add_records(CHECKPOINTS, [shared | own])
+        self._out.add_records(TENSORS, rows)
+        self._out.add_records(TENSOR_SLICES, slices)
         self._out.defer([TENSOR_STATS], partial(self._scan, tensors, rows, origin))
 
     def _scan(self, tensors: Sequence[Tensor], rows: Sequence[Row], origin: Origin) -> None:
@@ -94,15 +93,12 @@ class Checkpoints:
                     faults.append(error.fault)
         for fault in faults:
             self._report(origin, fault)
-        self._write(TENSOR_STATS, scanned)
+        self._out.add_records(TENSOR_STATS, scanned)
 
     def _report(self, origin: Origin, fault: Fault) -> None:
         """Under the path of the shard at fault, which the offset counts in."""
         problem = Problem(fault.kind, fault.cause, fault.offset, severity="damage" if fault.is_damage else "note")
         self._out.report(replace(origin, path=fault.path), problem)
-
-    def _write(self, table: Table, rows: Sequence[Row]) -> None:
-        self._out.add(table, **{column: [row.get(column) for row in rows] for column in table.columns})
 
 
 def _tensor_row(tensor: Tensor, tensor_id: int) -> Row:

@@ -10,16 +10,16 @@ from tfstats_arrow.flatten.graphs import Constants
 from tfstats_arrow.flatten.values import Array, to_numpy
 
 
-def constant(held: Sequence[Constants], node: str | int, max_bytes: int) -> Array | None:
+def constant(held: Sequence[Constants], node: str | int, run: str | None, max_bytes: int) -> Array | None:
     """The tensor of the node with this name or graph_node_id. None if there is none."""
     found: dict[bytes, tuple[str, int]] = {}
-    for part in held:
+    for part in (part for part in held if run in (None, part.origin.run)):
         if isinstance(node, str):
             rows = np.flatnonzero(part.names.indices.to_numpy() == part.names.dictionary.index(node).as_py())
         else:
             rows = np.flatnonzero(part.graph_node_ids == node)
         for row in rows:
-            found.setdefault(part.attrs[row].as_py(), (part.path, int(part.graph_node_ids[row])))
+            found.setdefault(part.attrs[row].as_py(), (part.origin.path, int(part.graph_node_ids[row])))
     if len(found) > 1:
         ids = ", ".join(str(graph_node_id) for _, graph_node_id in list(found.values())[:10])
         raise Error(f"several different constants are named {node!r}; pass a graph_node_id instead: {ids}")

@@ -1,5 +1,6 @@
 """Reads sources one after another, and streams their rows to a sink."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -7,13 +8,15 @@ from pathlib import PurePath
 import pyarrow as pa
 
 from tfstats_arrow.containers import foreign
+from tfstats_arrow.containers.checkpoint_files import is_leader
 from tfstats_arrow.containers.detect import HEAD_BYTES, Detected, detect
 from tfstats_arrow.containers.events import EventReader
-from tfstats_arrow.containers.kinds import EVENTS, KINDS, kind_named
+from tfstats_arrow.containers.kinds import CHECKPOINT, EVENTS, KINDS, kind_named
 from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.containers.window import UnreadableError, Window, open_window
 from tfstats_arrow.errors import Error, MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin, Output
+from tfstats_arrow.load.checkpoints import Checkpoints
 from tfstats_arrow.load.graphs import Graphs
 from tfstats_arrow.load.keeper import Keeper
 from tfstats_arrow.load.problems import Problems
@@ -23,7 +26,8 @@ from tfstats_arrow.schema.inputs import SOURCES
 from tfstats_arrow.schema.table import Table
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
-_OUR_NAMES = ("tfevents", ".pb", "run_meta", "step_stats")
+# A file in a folder that is named like ours is not passed over in silence.
+_OUR_NAMES = re.compile(r"tfevents|run_?meta|step_?stats|(?<!fingerprint)(?<!keras_metadata)\.pb|\.meta$")
 
 
 class Loader:
@@ -48,6 +52,7 @@ class Loader:
         self._keeper = Keeper()
         self.graphs = Graphs(self.out, self._keeper.keep if lazy else None)
         self._traces = Traces(self.out, self.graphs)
+        self.checkpoints = Checkpoints(self.out, strict=strict)
         self._readers: dict[str, Callable[[memoryview, Origin], object]] = {
             "run_metadata": self._traces.add_run_metadata,
             "step_stats": self._traces.add_step_stats,
@@ -57,6 +62,7 @@ class Loader:
             "function_def": self.graphs.add_function_def,
             "meta_graph": self.graphs.add_meta_graph,
             "saved_model": self.graphs.add_saved_model,
+            "checkpoint": self.checkpoints.add_message,
         }
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
@@ -88,9 +94,12 @@ class Loader:
         head, name = window.peek(HEAD_BYTES), PurePath(source.path).name
         forced = source.kind or self._kind
         detected = detect(head, name, KINDS[forced] if forced else None) if head or source.kind else None
-        if not detected:
+        if (not detected or detected.kind is CHECKPOINT) and is_leader(source.content):
+            origin = self._register(source, Detected(CHECKPOINT, "binary"))
+            self._read_anything |= self.checkpoints.add_files(source.content, origin)
+        elif not detected:
             problem = Problem("unrecognised", window.failure or foreign.describe(head))
-            if source.named or any(part in name for part in _OUR_NAMES):
+            if source.named or _OUR_NAMES.search(name):
                 lost = EVENTS.name_hint in name or window.failure or not head
                 self._refuse(source, problem if lost else replace(problem, severity="note"))
         elif detected.kind is EVENTS:

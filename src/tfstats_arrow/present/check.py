@@ -19,6 +19,7 @@ _ANSWERS = (
     ("How long the kernels took", "step", "SELECT DISTINCT step_id FROM nodes WHERE kind = 'kernel'"),
     ("What each op allocated", "step", "SELECT DISTINCT step_id FROM nodes SEMI JOIN allocations USING (node_id)"),
     ("What the cost model says", "cost graph", "SELECT DISTINCT cost_graph_id FROM cost_nodes"),
+    ("What feeds what", "graph", "FROM graphs"),
     ("What the values are", "tensor", "FROM tensor_stats WHERE content_hash IS NOT NULL"),
 )
 

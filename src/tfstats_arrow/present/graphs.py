@@ -25,7 +25,8 @@ _MODEL = {
         GROUP BY graph_node_id, name ORDER BY graph_node_id""",
     "Likely outputs": """
         SELECT name, op FROM own ANTI JOIN graph_edges ON src_id = graph_node_id
-        WHERE NOT housekeeping AND NOT regexp_matches(name, '(^|/)gradients(_\\d+)?/') AND NOT regexp_matches(op,
+        WHERE NOT housekeeping AND NOT regexp_matches(name, '(^|/)(gradients|report_uninitialized\\w*)(_\\d+)?/|/read$')
+            AND NOT regexp_matches(op,
             '^(Const|NoOp|Placeholder.*|Assign.*|.*Variable.*|Var[A-Z].*|Queue.*|.*Summary|(Resource)?Apply.*)$')
         ORDER BY graph_node_id DESC""",
     "Ops, with those in functions": "SELECT op, count(*) AS nodes FROM own GROUP BY op ORDER BY nodes DESC, op",

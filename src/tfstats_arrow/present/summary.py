@@ -1,7 +1,7 @@
 """What is in a database, and what matters in it, on one screen."""
 
 from tfstats_arrow.database import Database
-from tfstats_arrow.present import graphs, traces
+from tfstats_arrow.present import checkpoints, graphs, traces
 from tfstats_arrow.present.sections import Section, notes
 from tfstats_arrow.present.units import counted
 
@@ -11,7 +11,8 @@ _PROBLEMS = """
 
 
 def summarise(db: Database) -> list[Section]:
-    found = {"damage": [], "note": traces.caveats(db)}
+    of_checkpoints = checkpoints.sections(db)
+    found = {"damage": [], "note": [] if checkpoints.alone(db) else traces.caveats(db)}
     for severity, path, offset, message, files in db.sql(_PROBLEMS).fetchall():
         place = f" and {counted(files - 1, 'more file')}" if files > 1 else ""
         if files == 1 and severity == "damage" and offset is not None:
@@ -20,6 +21,7 @@ def summarise(db: Database) -> list[Section]:
     return [
         *traces.sections(db),
         *graphs.sections(db),
+        *of_checkpoints,
         notes("Damage (see the table `problems`)", found["damage"], limit=4),
         notes("What these files cannot tell, and other notes", found["note"], limit=6),
     ]

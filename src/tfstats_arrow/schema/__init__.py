@@ -1,11 +1,11 @@
 """Every table, declared once."""
 
-from tfstats_arrow.schema import costs, graphs, inputs, steps
+from tfstats_arrow.schema import checkpoints, costs, graphs, inputs, steps
 from tfstats_arrow.schema.table import Table
 
 TABLES = {
     value.name: value
-    for family in (inputs, steps, costs, graphs)
+    for family in (inputs, steps, costs, graphs, checkpoints)
     for value in vars(family).values()
     if isinstance(value, Table)
 }

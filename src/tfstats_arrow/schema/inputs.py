@@ -14,14 +14,14 @@ SOURCES = table(
     format=(NAME, "Its kind, such as `events` or `run_metadata`."),
     encoding=(NAME, "`binary`, `text` or `json`."),
     run=RUN,
-    size_bytes=(INT, "Its size as stored."),
+    size_bytes=(INT, "Its size as stored; for a checkpoint, that of its index or first shard."),
 )
 
 PROBLEMS = table(
     "problems",
     "One row for each thing that was skipped, repaired or doubted.",
     source_id=SOURCE_ID,
-    path=(TEXT, "The path of that source."),
+    path=(TEXT, "The file at fault: that source, or a shard of it."),
     offset_bytes=(INT, "Where it begins; in a gzipped file, counted after decompression."),
     length_bytes=(INT, "How much was skipped."),
     severity=(NAME, "`damage` warns, and stops a strict read. A `note` does neither."),

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-TOPICS = ("ops", "graphs")  # a topic can use the views of those before it
+TOPICS = ("ops", "graphs", "checkpoints")  # a topic can use the views of those before it
 
 
 @dataclass(frozen=True)
