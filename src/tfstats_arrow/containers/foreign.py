@@ -6,12 +6,26 @@ from tfstats_arrow.containers import tfrecord
 from tfstats_arrow.messages.text import as_text
 
 _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
+_EXPORT = "for its graph and weights, write a SavedModel with model.export()"
 _SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
     rb"\x0a%b\x08%b\x12%b\x0a" % ((_VARINT,) * 3): "a tfprof profile; read the RunMetadata it was made from",
     rb"\s*b['\"](\\[nxt]|.\\)": "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; save message.SerializeToString() instead",
     rb"PAR1": "a Parquet file; name the folder that `tfstats export` wrote",
+    rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)": f"a .keras model; {_EXPORT}",
+    rb"PK\x03\x04.{26}[^\0]{0,255}/data\.pkl": "a PyTorch checkpoint, which is never opened",
+    rb"\x89HDF\r\n\x1a\n": f"an HDF5 file, such as Keras' .h5; {_EXPORT}",
+    rb".{4}TFL3": "a TensorFlow Lite model; read the SavedModel that it was converted from",
+    rb"NVIDIA Tegra Profiler Report": "an Nsight Systems report; open it with nsys",
+    rb"NVR\0": "an Nsight Compute report; open it with ncu",
+    rb"SQLite format 3\0": "an SQLite database, such as nvprof and `nsys export` write",
+    rb'\s*[{\[](?=.*"(traceEvents|ph|deviceProperties)").*"(deviceProperties"|cpu_op"|aten::|PyTorch Profiler)': (
+        "a PyTorch profiler trace; open it with Perfetto or Holistic Trace Analysis"
+    ),
+    rb'\s*[{\[].*"(traceEvents|ph)"\s*:': (
+        "a Chrome trace that timeline.py did not write; if TensorFlow's or JAX's profiler did, read its .xplane.pb"
+    ),
     rb"PK\x03\x04": "a zip archive; unpack it first",
     rb".{257}ustar": "a tar archive; unpack it first",
     rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with something other than gzip; unpack it first",
