@@ -1,0 +1,1 @@
+"""A profile (XSpace) to the same tables as a trace."""

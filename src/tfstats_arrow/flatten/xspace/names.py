@@ -1,0 +1,48 @@
+"""What an event's name and its string stats say."""
+
+import re
+from typing import NamedTuple
+
+from tfstats_arrow.flatten import labels
+
+_METADATA = re.compile(r"#[^#]*#")
+_NODE_AND_OP = re.compile(r"([^:]+):([\w>]*)")
+_INSTRUCTION = re.compile(r"%?([^\s=]+)")
+_COPY_SIZE = re.compile(r"\b(?:num_bytes|size): ?(\d{1,18})\b", re.ASCII)
+
+
+class Node(NamedTuple):
+    name: str | None = None
+    op: str | None = None
+
+
+def host_event(raw_name: str, display_name: str) -> Node:
+    """`name:Op` is an op. A user's own `epoch:3` or `load:images` is none, but a function's call is."""
+    row = labels.host_row(raw_name)
+    if row.op and not (row.op == display_name or row.op[0].isupper() or row.op[0] == "_"):
+        return Node(raw_name)
+    return Node(row.name, row.op)
+
+
+def annotated(annotation: str) -> Node:
+    """The innermost `name:Op` of `outer:Op#key=value#::inner:Op`. JAX leaves the op empty."""
+    parts = map(_NODE_AND_OP.fullmatch, reversed(_METADATA.sub("", annotation).split("::")))
+    match = next(filter(None, parts), None)
+    return Node(match[1], match[2] or None) if match else Node()
+
+
+def framework_op(tf_op: str) -> Node:
+    """The stat `tf_op` can also be a bare name."""
+    node = annotated(tf_op)
+    return node if node.name else Node(tf_op)
+
+
+def instruction(text: str) -> Node:
+    """From `fusion.3`, or `%fusion.3 = f32[8] fusion(...)`. XLA numbers the instructions of one sort."""
+    match = _INSTRUCTION.match(text)
+    return Node(match[1], match[1].partition(".")[0]) if match else Node()
+
+
+def copy_size(details: str) -> int:
+    match = _COPY_SIZE.search(details)
+    return int(match[1]) if match else -1

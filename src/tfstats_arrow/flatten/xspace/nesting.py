@@ -1,0 +1,63 @@
+"""Which event ran inside which, on one line. In picoseconds, since rounding would push a child out."""
+
+import numpy as np
+
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.flatten.xspace.events import Events
+
+_ROUNDS = 64
+
+
+def nest(events: Events, among: Vector) -> tuple[Vector, Vector]:
+    """For each event, the innermost one that holds it, or -1; and the nanoseconds that its children cover.
+
+    Only the events of the mask `among` are looked at.
+    """
+    rows = np.flatnonzero(among & events.timed)
+    line, start = events.line[rows], events.rows["offset_ps"][rows]
+    end = start + events.rows["duration_ps"][rows]
+    in_order = (start[1:] > start[:-1]) | ((start[1:] == start[:-1]) & (end[1:] <= end[:-1])) | (line[1:] != line[:-1])
+    if not in_order.all():
+        order = np.lexsort((-end, start, line))
+        rows, start, end = rows[order], start[order], end[order]
+    holder = _holders(line, start, end)
+
+    # No sibling holds another, so their ends rise, and each adds what lies beyond the one before.
+    children = np.flatnonzero((holder >= 0) & (end > start))
+    children = children[np.argsort(holder[children], kind="stable")]
+    held_by, begins, ends = holder[children], start[children], end[children]
+    begins[1:] = np.where(held_by[1:] == held_by[:-1], np.maximum(begins[1:], ends[:-1]), begins[1:])
+    parent, covered = np.full(len(events), -1), np.zeros(len(events), np.int64)
+    parent[rows] = np.append(rows, -1)[holder]
+    np.add.at(covered, rows[held_by], (ends - begins) // 1000)
+    return parent, covered
+
+
+def _holders(line: Vector, start: Vector, end: Vector) -> Vector:
+    """For each of these sorted events, the nearest earlier one of its line that ends no sooner."""
+    limits = np.iinfo(np.int64)
+    reach = np.append(np.where(end > start, end, limits.min), limits.max)  # an instant holds nothing
+    holder = np.arange(-1, len(line) - 1)
+    holder[1:][line[1:] != line[:-1]] = -1
+    # What a candidate has ruled out for itself is ruled out for us, so each round doubles the stride.
+    pending = np.flatnonzero(reach[holder] < end)
+    for _ in range(_ROUNDS):
+        holder[pending] = candidate = holder[holder[pending]]
+        pending = pending[reach[candidate] < end[pending]]
+    for row in pending.tolist():  # climbing out of a deep stack, which takes a round for each level
+        found = holder[row]
+        while reach[found] < end[row]:
+            found = holder[found]
+        holder[row] = found
+    return holder
+
+
+def climb(up: Vector, stop: Vector) -> Vector:
+    """Follow `up` from each row to the first one that is in the mask `stop`, or has -1."""
+    top = np.where(stop | (up < 0), np.arange(len(up)), up)
+    for _ in range(len(up).bit_length()):  # enough for any chain, and a cycle ends here too
+        higher = top[top]
+        if np.array_equal(higher, top):
+            break
+        top = higher
+    return top

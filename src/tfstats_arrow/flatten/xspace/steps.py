@@ -1,0 +1,106 @@
+"""Finds a profile's steps, and the step of each event."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.errors import Problem
+from tfstats_arrow.flatten.arrays import Maybe
+from tfstats_arrow.flatten.clocks import LATEST_NS, LONGEST_NS
+from tfstats_arrow.flatten.xspace.causes import during, latest
+from tfstats_arrow.flatten.xspace.events import Events
+from tfstats_arrow.flatten.xspace.lines import Shows
+from tfstats_arrow.flatten.xspace.nesting import climb
+
+_STEP_NAME = re.compile(r"(.*?) ?\b(\d{1,18})", re.ASCII | re.DOTALL)
+
+
+class Step(NamedTuple):
+    number: int | None = None
+    tag: str | None = None
+    is_outside: bool = False
+
+
+def find_steps(events: Events, parent: Vector, cause: Vector) -> tuple[list[Step], Vector]:
+    """The steps in order of time, then one for whatever is outside them; and each event's place in that list."""
+    number, group = events.stats.integers("step_num"), events.stats.integers("group_id")
+    on_host = number.known & events.timed & (events.shows == Shows.THREAD)
+    markers = np.flatnonzero(on_host if on_host.any() else events.shows == Shows.STEPS)
+    if not len(markers):  # the first event of each group stands in for a marker
+        grouped = _by_time(events, np.flatnonzero(group.known))
+        markers = grouped[np.unique(group.values[grouped], return_index=True)[1]]
+    markers = _by_time(events, markers)
+    step = np.full(len(events), -1)
+    steps, step[markers] = _name_steps(events, markers, number, group)
+
+    if steps:
+        leaders, members = markers[group.known[markers]], np.flatnonzero(group.known & (step < 0))
+        leader = latest(events, leaders, group.values[leaders], members, group.values[members])
+        step[members] = np.where(leader >= 0, step[leader], -1)
+        # Work belongs to the step that asked for it, even if it runs after that step's marker has ended.
+        root = climb(np.where(cause >= 0, cause, parent), step >= 0)
+        step = step[root]
+        if on_host.any():
+            _place_by_time(events, markers, root, step)
+    if (step < 0).any():
+        step[step < 0] = len(steps)
+        steps.append(Step(is_outside=True))
+    return steps, step
+
+
+def _by_time(events: Events, rows: Vector) -> Vector:
+    ordered: Vector = rows[np.argsort(events.start.values[rows], kind="stable")]
+    return ordered
+
+
+def _name_steps(events: Events, markers: Vector, number: Maybe, group: Maybe) -> tuple[list[Step], list[int]]:
+    """Several threads or devices can mark one step. A number that comes again later is another step."""
+    raw_names = events.raw_names.words()
+    steps: list[Step] = []
+    places = []
+    last: dict[object, tuple[int, int]] = {}  # the place and the end of the latest step of an identity
+    for row in markers.tolist():
+        name, group_id = raw_names[events.raw_name[row]], int(group.values[row]) if group.known[row] else None
+        on_host = number.known[row] and events.shows[row] == Shows.THREAD
+        if number.known[row]:
+            found = Step(int(number.values[row]), name if on_host else None)
+        elif events.shows[row] != Shows.STEPS:
+            found = Step(group_id)
+        elif match := _STEP_NAME.fullmatch(name):
+            found = Step(int(match[2]), match[1] or None)
+        else:
+            found = Step(group_id, name)
+        identity = found.number if on_host else (found, group_id)
+        place, end = last.get(identity, (-1, 0))
+        if place < 0 or (on_host and events.start.values[row] >= end):
+            place = len(steps)
+            steps.append(found)
+        last[identity] = place, max(end, events.end[row])
+        places.append(place)
+    return steps, places
+
+
+def _place_by_time(events: Events, markers: Vector, root: Vector, step: Vector) -> None:
+    """What no marker is known to have caused belongs to the step in which its first cause began."""
+    rows, anywhere = np.flatnonzero(step < 0), np.zeros(len(events), np.int8)
+    marker = during(events, markers, root[rows], anywhere)
+    # Unless that is a thread's main loop, which was running before a step and still is after it.
+    upcoming = np.searchsorted(events.start.values[markers], events.start.values[root[rows]])
+    outlasts = (marker < 0) & (events.end[root[rows]] >= np.append(events.end[markers], 2**63 - 1)[upcoming])
+    marker[outlasts] = during(events, markers, rows[outlasts], anywhere)
+    step[rows] = np.where(marker >= 0, step[marker], -1)
+
+
+def spans(events: Events, step: Vector, count: int) -> tuple[Maybe, Maybe]:
+    """The start and duration of each step."""
+    rows = slice(None) if events.start.known.all() else events.start.known
+    first, last = np.full(count, LATEST_NS + LONGEST_NS), np.full(count, -2 * LONGEST_NS)
+    np.minimum.at(first, step[rows], events.start.values[rows])
+    np.maximum.at(last, step[rows], events.end[rows])
+    if (apart := last - first > LONGEST_NS).any():
+        message = "events lie over a year apart, so their clocks differ; their step's start and length are NULL"
+        events.complain(Problem("clock_mismatch", message))
+    known = (first <= last) & ~apart
+    return Maybe(first, known), Maybe(last - first, known)
