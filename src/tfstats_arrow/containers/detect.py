@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from tfstats_arrow.containers import tfrecord
+from tfstats_arrow.containers import tfrecord, timeline
 from tfstats_arrow.containers.fit import fit
-from tfstats_arrow.containers.kinds import EVENTS, MESSAGE_KINDS, Kind
+from tfstats_arrow.containers.kinds import EVENTS, MESSAGE_KINDS, TIMELINE, Kind
+from tfstats_arrow.errors import Problem
 from tfstats_arrow.messages.pool import descriptor_of
-from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text
+from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text, to_binary
 
 HEAD_BYTES = 1 << 16
 
@@ -24,12 +25,20 @@ class Detected:
     kind: Kind
     encoding: str  # binary, text or json
 
+    def to_binary(self, data: bytes | memoryview) -> tuple[bytes, Problem | None]:
+        """The message that text or JSON stands for, and what was dropped from it."""
+        if self.kind is TIMELINE:
+            return timeline.to_step_stats(data)
+        return to_binary(data, self.kind.message, self.encoding)
+
 
 def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detected | None:
     """`head` is the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find."""
     starts_with_record = tfrecord.payload_length(head) is not None
     if kind is EVENTS or (not kind and starts_with_record and _holds_event(head)):
         return Detected(EVENTS, "binary")
+    if kind is TIMELINE or (not kind and timeline.is_timeline(head)):
+        return Detected(TIMELINE, "json")
 
     encoding, keys = _text_keys(head)
     for candidate in [kind] if kind else MESSAGE_KINDS:

@@ -24,7 +24,7 @@ _SIGNS = {
     "Node.name": re.compile(r"_SOURCE$|_SINK$"),
     "NodeExecStats.timeline_label": re.compile(r".* = \w+\("),
     "NodeDef.op": re.compile(r"_*[A-Z]\w*$|__inference_\w+$"),
-    "OpDef.name": re.compile(r"\w+$"),
+    "ArgDef.name": re.compile(r"\w+$"),
     "XPlane.name": re.compile(r"/(host|device):|Task Environment$"),
 }
 _REQUIRED = {"NodeDef": 2}  # a node has an op

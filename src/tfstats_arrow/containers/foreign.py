@@ -12,6 +12,7 @@ _SIGNATURES = {
     rb"\x0a%b\x08%b\x12%b\x0a" % ((_VARINT,) * 3): "a tfprof profile; read the RunMetadata it was made from",
     rb"\s*b['\"](\\[nxt]|.\\)": "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; save message.SerializeToString() instead",
+    rb"\0\0%b[\x08\x0a]" % _VARINT: "a checkpoint; `summary` and `tensors` read it, unless it is gzipped",
     rb"PAR1": "a Parquet file; name the folder that `tfstats export` wrote",
     rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5)": f"a .keras model; {_EXPORT}",
     rb"PK\x03\x04.{26}[^\0]{0,255}/data\.pkl": "a PyTorch checkpoint, which is never opened",

@@ -16,6 +16,7 @@ class Kind:
 
 EVENTS = Kind("events", "Event", "tfevents")
 CHECKPOINT = Kind("checkpoint", "SavedTensorSlices", "ckpt|slices", "tensor slice")  # a table file, or a bare message
+TIMELINE = Kind("timeline", "StepStats", "timeline")  # drawn from that message by timeline.py
 # In the order that settles a tie.
 MESSAGE_KINDS = (
     Kind("run_metadata", "RunMetadata", r"run.?meta"),
@@ -29,7 +30,7 @@ MESSAGE_KINDS = (
     Kind("xspace", "XSpace", "xplane|xspace", "planes"),
     CHECKPOINT,
 )
-KINDS = {kind.name: kind for kind in (EVENTS, *MESSAGE_KINDS)}
+KINDS = {kind.name: kind for kind in (EVENTS, *MESSAGE_KINDS, TIMELINE)}
 
 
 def kind_named(name: str) -> Kind:

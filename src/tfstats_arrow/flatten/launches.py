@@ -20,12 +20,12 @@ def find_launches(work: Work) -> Vector:
             if len(hosts):
                 rows = np.concatenate([hosts, launched])
                 node = group_ids(*(key[rows] for key in (work.step, work.name, *more_keys)))
-                found = _assign(node, work.start[rows], len(hosts))
+                found = assign(node, work.start[rows], len(hosts))
                 launch[launched] = np.where(found >= 0, hosts[found], -1)
     return launch
 
 
-def _assign(node: Vector, start: Vector, host_count: int) -> Vector:
+def assign(node: Vector, start: Vector, host_count: int) -> Vector:
     """The first `host_count` rows are executions, and the rest their kernels. Gives each kernel's execution."""
     host_node, kernel_node = node[:host_count], node[host_count:]
     executions = np.bincount(host_node, minlength=node.max() + 1)

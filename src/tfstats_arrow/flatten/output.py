@@ -32,6 +32,8 @@ class Origin:
     step_id: int | None = None
     session_name: str | None = None
     session_version: int | None = None
+    is_outside: bool = False
+    has_op_times: bool = True  # no column: a timeline does not say when an op's own computation ran
 
 
 def origin_columns(table: Table, origins: Sequence[Origin], rows: Vector) -> dict[str, pa.Array]:

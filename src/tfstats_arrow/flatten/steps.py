@@ -51,6 +51,7 @@ def flatten_steps(steps: Rows, origins: Sequence[Origin], out: Output) -> None:
         links["parent_id"] = Maybe(node_ids[parents], parents >= 0)
         self_ns = to_arrow(Maybe(self_times(work.start, work.dur, parents), times.dur.known))
     timed_op = (work.role != Role.HOST) | (times.op_end.values > 0)  # the host tracer leaves these at 0
+    timed_op &= np.array([origin.has_op_times for origin in origins])[step]
 
     out.add(
         NODES,

@@ -11,8 +11,8 @@ from tfstats_arrow.flatten import labels
 from tfstats_arrow.flatten.arrays import Maybe, Vocabulary
 from tfstats_arrow.flatten.tracks import Role, Track
 
-_PLUMBING_NAMES = ("_SOURCE", "_SINK")
-_PLUMBING_OPS = ("_Send", "_Recv", "_HostSend", "_HostRecv")
+PLUMBING_NAMES = ("_SOURCE", "_SINK")
+PLUMBING_OPS = ("_Send", "_Recv", "_HostSend", "_HostRecv")
 
 
 class Kind(IntEnum):
@@ -57,7 +57,7 @@ class Work:
         self._parse(np.flatnonzero(on_stream), raw_names, on_stream=True)
         self._parse(np.flatnonzero(~on_stream & (~on_executor | (self.op == 0))), raw_names, on_stream=False)
 
-        plumbing = self.names.has(self.name, _PLUMBING_NAMES) | self.ops.has(self.op, _PLUMBING_OPS)
+        plumbing = self.names.has(self.name, PLUMBING_NAMES) | self.ops.has(self.op, PLUMBING_OPS)
         self.kind[plumbing & ~on_stream] = Kind.RUNTIME
         self.kind[(self.role == Role.HOST) & (self.op == 0)] = Kind.RUNTIME
         transfers = np.flatnonzero(on_executor & self.names.has(self.name, ["RecvTensor"]) & (self.op == 0))

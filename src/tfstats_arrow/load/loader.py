@@ -20,8 +20,8 @@ from tfstats_arrow.load.checkpoints import Checkpoints
 from tfstats_arrow.load.graphs import Graphs
 from tfstats_arrow.load.keeper import Keeper
 from tfstats_arrow.load.problems import Problems
+from tfstats_arrow.load.profiles import Profiles
 from tfstats_arrow.load.traces import Traces
-from tfstats_arrow.messages.text import to_binary
 from tfstats_arrow.schema.inputs import SOURCES
 from tfstats_arrow.schema.table import Table
 
@@ -63,6 +63,8 @@ class Loader:
             "meta_graph": self.graphs.add_meta_graph,
             "saved_model": self.graphs.add_saved_model,
             "checkpoint": self.checkpoints.add_message,
+            "timeline": lambda data, origin: self._traces.add_step_stats(data, replace(origin, has_op_times=False)),
+            "xspace": Profiles(self.out).add_xspace,
         }
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
@@ -104,9 +106,6 @@ class Loader:
                 self._refuse(source, problem if lost else replace(problem, severity="note"))
         elif detected.kind is EVENTS:
             self._load_events(window, self._register(source, detected))
-        elif detected.kind.name not in self._readers:
-            message = f"the file holds a message of type {detected.kind.message}, which this version does not read"
-            self._refuse(source, Problem("unsupported", message, severity="note"))
         else:
             self._load_message(window, detected, self._register(source, detected))
 
@@ -131,7 +130,7 @@ class Loader:
         try:
             data = window.rest()
             if detected.encoding != "binary":
-                binary, dropped = to_binary(data, detected.kind.message, detected.encoding)
+                binary, dropped = detected.to_binary(data)
                 data = memoryview(binary)
                 if dropped:
                     self.out.report(origin, dropped)

@@ -14,7 +14,6 @@ from tfstats_arrow.errors import Error, MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin
 from tfstats_arrow.load.problems import Problems
 from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.messages.text import to_binary
 
 
 def messages_of(path: str, *, kind: str | None, strict: bool) -> Iterator[tuple[Message, Embedded | None]]:
@@ -49,7 +48,7 @@ def _items(window: Window, path: str, kind: Kind | None) -> Iterator[tuple[Messa
     if detected.kind is not EVENTS:
         data: bytes | memoryview = window.rest()
         if detected.encoding != "binary":
-            data, dropped = to_binary(data, detected.kind.message, detected.encoding)
+            data, dropped = detected.to_binary(data)
             yield from filter(None, [dropped])
         yield parse(detected.kind.message, data), None
         return

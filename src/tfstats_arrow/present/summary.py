@@ -1,7 +1,7 @@
 """What is in a database, and what matters in it, on one screen."""
 
 from tfstats_arrow.database import Database
-from tfstats_arrow.present import checkpoints, graphs, traces
+from tfstats_arrow.present import checkpoints, graphs, profiles, traces
 from tfstats_arrow.present.sections import Section, notes
 from tfstats_arrow.present.units import counted
 
@@ -12,7 +12,7 @@ _PROBLEMS = """
 
 def summarise(db: Database) -> list[Section]:
     of_checkpoints = checkpoints.sections(db)
-    found = {"damage": [], "note": [] if checkpoints.alone(db) else traces.caveats(db)}
+    found = {"damage": [], "note": [] if checkpoints.alone(db) else traces.caveats(db) + profiles.caveats(db)}
     for severity, path, offset, message, files in db.sql(_PROBLEMS).fetchall():
         place = f" and {counted(files - 1, 'more file')}" if files > 1 else ""
         if files == 1 and severity == "damage" and offset is not None:
@@ -20,6 +20,7 @@ def summarise(db: Database) -> list[Section]:
         found[severity].append(f"{path}{place}: {message}")
     return [
         *traces.sections(db),
+        *profiles.sections(db),
         *graphs.sections(db),
         *of_checkpoints,
         notes("Damage (see the table `problems`)", found["damage"], limit=4),

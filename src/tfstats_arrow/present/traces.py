@@ -7,7 +7,7 @@ _RUNS = """
     WITH timed AS (
         SELECT run, count(*) AS steps, median(dur_ns)::BIGINT AS median_step_ns,
                min(dur_ns) AS fastest_ns, max(dur_ns) AS slowest_ns
-        FROM steps GROUP BY run)
+        FROM steps WHERE NOT is_outside GROUP BY run)
     FROM (SELECT run, count(*) AS files FROM sources WHERE format IS NOT NULL GROUP BY run)
     LEFT JOIN timed USING (run) WHERE EXISTS (FROM steps) ORDER BY steps IS NULL, run"""
 

@@ -4,7 +4,7 @@ from tfstats_arrow.schema.inputs import RUN, SOURCE_ID
 from tfstats_arrow.schema.table import BOOL, INT, INTS, NAME, TEXTS, table
 
 STEP_ID = (INT, "The row of `steps`.")
-STEP = (INT, "The step number as recorded. It can repeat, and is NULL outside event files.")
+STEP = (INT, "The step number as recorded. It can repeat, and is NULL outside event files and profiles.")
 TAG = (NAME, "The tag that it was logged under.")
 DEVICE = (NAME, "The physical device: `GPU:0` in a local run, `worker:1/GPU:0` in a cluster.")
 _NODE_ID = (INT, "The row of `nodes`.")
@@ -28,7 +28,7 @@ _BUFFER_COLUMNS = {
 
 STEPS = table(
     "steps",
-    "One row for each traced step: a StepStats that lists a device.",
+    "One row for each traced step: a StepStats that lists a device, or a step of a profile.",
     step_id=(INT, "Key."),
     source_id=SOURCE_ID,
     run=RUN,
@@ -36,6 +36,7 @@ STEPS = table(
     tag=TAG,
     start_ns=(INT, "When its first row starts. NULL without rows, or if their clocks cannot be the same."),
     dur_ns=(INT, "From that start to the end of its last row."),
+    is_outside=(BOOL, "Whether it only collects a profile's events outside every step. Leave it out of statistics."),
     wall_time_ns=(INT, "When its event was logged."),
     session_name=(NAME, "The name in RunMetadata's session_metadata."),
     session_version=(INT, "The version there."),
@@ -43,7 +44,7 @@ STEPS = table(
 
 DEVICES = table(
     "devices",
-    "One row for each track of a step (DeviceStepStats). A device can have many tracks.",
+    "One row for each track of a step (DeviceStepStats, or a line of a profile). A device can have many tracks.",
     device_id=(INT, "Key."),
     step_id=STEP_ID,
     track=(NAME, "The device string as written."),
@@ -59,7 +60,7 @@ DEVICES = table(
 
 NODES = table(
     "nodes",
-    "One row for each NodeExecStats, duplicates included. For time by op, use `ops`.",
+    "One row for each NodeExecStats or event of a profile, duplicates included. For time by op, use `ops`.",
     node_id=(INT, "Key."),
     step_id=STEP_ID,
     device_id=_DEVICE_ID,
@@ -75,7 +76,7 @@ NODES = table(
     launch_id=(INT, "For a kernel or copy, the row of the op that launched it. NULL on duplicates."),
     start_ns=(INT, "When it was picked up, since the Unix epoch."),
     dur_ns=(INT, "Until its outputs were handled (all_end_rel), as in TensorFlow's timeline."),
-    self_ns=(INT, "`dur_ns` less the time in which rows inside it ran."),
+    self_ns=(INT, "`dur_ns` less the time in which rows inside it ran. For an op, only other ops count."),
     op_start_rel_ns=(INT, "From `start_ns` to the start of the op's own computation."),
     op_end_rel_ns=(INT, "From `start_ns` to the end of that computation."),
     scheduled_ns=(INT, "When it became ready to run."),
@@ -84,6 +85,7 @@ NODES = table(
     transfer_bytes=(INT, "The size of a copy or transfer."),
     raw_name=(NAME, "node_name as written."),
     label=(NAME, "timeline_label as written."),
+    event_type_id=(INT, "Joins `plane_stats`, where a profile gives stats for all events of this type."),
     temp_bytes=(INT, "Scratch memory. It is already inside `allocations.total_bytes`."),
     persistent_bytes=(INT, "Memory kept between steps. A constant reports it at every execution."),
     persistent_allocation_ids=(INTS, "The ids of those buffers."),
@@ -96,7 +98,7 @@ OUTPUTS = table(
     "outputs",
     "One row for each tensor that a node produced (NodeOutput).",
     node_id=_NODE_ID,
-    slot=(INT, "Which output of the op it is."),
+    slot=(INT, "Which output of the op it is. A profile does not say."),
     **TENSOR_COLUMNS,
     **_BUFFER_COLUMNS,
 )

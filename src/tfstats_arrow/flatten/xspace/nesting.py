@@ -1,5 +1,7 @@
 """Which event ran inside which, on one line. In picoseconds, since rounding would push a child out."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
@@ -38,7 +40,9 @@ def _holders(line: Vector, start: Vector, end: Vector) -> Vector:
     limits = np.iinfo(np.int64)
     reach = np.append(np.where(end > start, end, limits.min), limits.max)  # an instant holds nothing
     holder = np.arange(-1, len(line) - 1)
-    holder[1:][line[1:] != line[:-1]] = -1
+    for first, last in pairwise([*np.flatnonzero(np.diff(line, prepend=-1)).tolist(), len(line)]):
+        furthest = np.maximum.accumulate(reach[first : last - 1])
+        holder[first:last][np.append(True, furthest < end[first + 1 : last])] = -1
     # What a candidate has ruled out for itself is ruled out for us, so each round doubles the stride.
     pending = np.flatnonzero(reach[holder] < end)
     for _ in range(_ROUNDS):

@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.flatten.arrays import Maybe, Vocabulary, nulls, to_arrow
+from tfstats_arrow.flatten.arrays import Maybe, Vocabulary, to_arrow
 from tfstats_arrow.flatten.output import Values
-from tfstats_arrow.schema.table import BYTES
 
 _UNDEFINED = Problem("undefined_id", "some stats use an id that their plane does not define; its text is NULL")
 
@@ -86,13 +85,13 @@ class Stats:
 
     def columns(self) -> dict[str, Values]:
         rows, is_bytes = self._rows, self._rows.chose("bytes_value")
-        blobs = nulls(len(rows), BYTES)
-        if is_bytes.any():
-            blobs = rows.text("bytes_value").dictionary.take(to_arrow(Maybe(rows["bytes_value"], is_bytes)))
-        return {
+        columns: dict[str, Values] = {
             "key": self.keys.column(self._key),
             "int_value": self._int,
             "float_value": Maybe(rows["double_value"], rows.chose("double_value")),
             "text_value": self.words.column(self._text),
-            "bytes_value": blobs,
         }
+        if is_bytes.any():
+            blobs = rows.text("bytes_value").dictionary
+            columns["bytes_value"] = blobs.take(to_arrow(Maybe(rows["bytes_value"], is_bytes)))
+        return columns

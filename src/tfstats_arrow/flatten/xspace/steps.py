@@ -7,7 +7,7 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.flatten.arrays import Maybe
+from tfstats_arrow.flatten.arrays import Maybe, to_arrow
 from tfstats_arrow.flatten.clocks import LATEST_NS, LONGEST_NS
 from tfstats_arrow.flatten.xspace.causes import during, latest
 from tfstats_arrow.flatten.xspace.events import Events
@@ -61,12 +61,13 @@ def _name_steps(events: Events, markers: Vector, number: Maybe, group: Maybe) ->
     steps: list[Step] = []
     places = []
     last: dict[object, tuple[int, int]] = {}  # the place and the end of the latest step of an identity
-    for row in markers.tolist():
-        name, group_id = raw_names[events.raw_name[row]], int(group.values[row]) if group.known[row] else None
-        on_host = number.known[row] and events.shows[row] == Shows.THREAD
-        if number.known[row]:
-            found = Step(int(number.values[row]), name if on_host else None)
-        elif events.shows[row] != Shows.STEPS:
+    columns = [column[markers].tolist() for column in (events.raw_name, events.shows, events.start.values, events.end)]
+    columns += [to_arrow(stat).take(markers).to_pylist() for stat in (number, group)]
+    for code, shows, start, ends, step_num, group_id in zip(*columns, strict=True):
+        name, on_host = raw_names[code], step_num is not None and shows == Shows.THREAD
+        if step_num is not None:
+            found = Step(step_num, name if on_host else None)
+        elif shows != Shows.STEPS:
             found = Step(group_id)
         elif match := _STEP_NAME.fullmatch(name):
             found = Step(int(match[2]), match[1] or None)
@@ -74,10 +75,10 @@ def _name_steps(events: Events, markers: Vector, number: Maybe, group: Maybe) ->
             found = Step(group_id, name)
         identity = found.number if on_host else (found, group_id)
         place, end = last.get(identity, (-1, 0))
-        if place < 0 or (on_host and events.start.values[row] >= end):
+        if place < 0 or (on_host and start >= end):
             place = len(steps)
             steps.append(found)
-        last[identity] = place, max(end, events.end[row])
+        last[identity] = place, max(end, ends)
         places.append(place)
     return steps, places
 

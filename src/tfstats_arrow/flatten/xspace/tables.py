@@ -24,9 +24,10 @@ from tfstats_arrow.flatten.xspace.steps import find_steps, spans
 from tfstats_arrow.messages.pool import descriptor_of
 from tfstats_arrow.schema.profiles import NODE_STATS, PLANE_STATS
 from tfstats_arrow.schema.steps import DEVICES, NODES, STEPS, THREADS
-from tfstats_arrow.schema.table import INT, NAME, TEXT
+from tfstats_arrow.schema.table import INT, NAME, TEXT, Table
 
 PLAN = plan_for(descriptor_of("XSpace"))
+_PART_ROWS = 1 << 17
 _NO_EVENTS = Problem("no_timings", "the profile has no events: nothing ran while it was recorded", severity="note")
 _TWO_DURATIONS = Problem(
     "durations_differ",
@@ -78,7 +79,8 @@ def flatten_profile(
     start, dur = spans(events, step, len(steps))
     out.add(STEPS, **origin_columns(STEPS, origins, np.arange(len(steps))), start_ns=start, dur_ns=dur)
     thread_ids = planes.entries("lines")["id"]
-    out.add(
+    _add_in_parts(
+        out,
         NODES,
         node_id=node_ids,
         device_id=_add_devices(events, thread_ids, step, origins, host, qualified, out),
@@ -102,9 +104,20 @@ def flatten_profile(
     )
 
 
+def _add_in_parts(out: Output, table: Table, node_id: Vector, **columns: Values) -> None:
+    """Small parts share the memory of their empty columns, and an export writes one while the next is made."""
+    for first in range(0, len(node_id), _PART_ROWS):
+        part = slice(first, first + _PART_ROWS)
+        sliced: dict[str, Values] = {
+            name: Maybe(values.values[part], values.known[part]) if isinstance(values, Maybe) else values[part]
+            for name, values in columns.items()
+        }
+        out.add(table, node_id=node_id[part], **sliced)
+
+
 def _add_stats(planes: Rows, events: Events, node_ids: Vector, origin: Origin, out: Output) -> Maybe:
     """Returns the id of each event's type, where that has stats."""
-    out.add(NODE_STATS, node_id=node_ids[events.stats.owner], **events.stats.columns())
+    _add_in_parts(out, NODE_STATS, node_id=node_ids[events.stats.owner], **events.stats.columns())
     aggregated = np.flatnonzero(events.rows.chose("num_occurrences"))
     key = spread(["num_occurrences"], np.zeros_like(aggregated), NAME)
     out.add(NODE_STATS, node_id=node_ids[aggregated], key=key, int_value=events.rows["num_occurrences"][aggregated])
