@@ -68,7 +68,8 @@ def test_each_send_is_paired_with_its_recv():
         if (send.op, recv.op) == ("_Send", "_Recv") and send.attr["tensor_name"] == recv.attr["tensor_name"]
     ]
     query = """SELECT s.name, r.name, src_name, src_device, dst_device FROM graph_transfers
-               LEFT JOIN graph_nodes s ON s.graph_node_id = send_id LEFT JOIN graph_nodes r ON r.graph_node_id = recv_id"""
+               LEFT JOIN graph_nodes s ON s.graph_node_id = send_id
+               LEFT JOIN graph_nodes r ON r.graph_node_id = recv_id"""
     assert expected
     assert sorted(rows(tfs.read(path, path.read_bytes()), query)) == sorted(expected * 2)
 
@@ -83,7 +84,8 @@ def test_what_the_optimiser_did():
     ran = parse(
         "GraphDef",
         """node { name: "x" op: "Placeholder" } node { name: "n" op: "Const" } node { name: "_retval" op: "_Retval" }
-           node { name: "relu" op: "_FusedMatMul" attr { key: "fused_ops" value { list { s: ["BiasAdd", "Relu"] } } } }""",
+           node { name: "relu" op: "_FusedMatMul"
+                  attr { key: "fused_ops" value { list { s: ["BiasAdd", "Relu"] } } } }""",
     )
     db = tfs.read(written, graph("x", "other"), tfs.messages.RunMetadata(partition_graphs=[ran]))
     assert rows(db, "SELECT name, change, written_op, ran_op, fused_into FROM graph_changes ORDER BY name") == [

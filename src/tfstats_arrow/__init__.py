@@ -13,18 +13,22 @@ from tfstats_arrow.errors import Error, InputWarning
 
 if TYPE_CHECKING:
     from tfstats_arrow import messages
-    from tfstats_arrow.database import Database, diff, export, read
+    from tfstats_arrow.api.comparing import diff
+    from tfstats_arrow.api.exporting import export
+    from tfstats_arrow.api.reading import read
+    from tfstats_arrow.database import Database
 
 __all__ = ["Database", "Error", "InputWarning", "diff", "export", "messages", "read"]
 __version__ = "0.1.0"
+_HOMES = {"Database": "database", "diff": "api.comparing", "export": "api.exporting", "read": "api.reading"}
 
 
 def __getattr__(name: str) -> Any:
     """Arrow and DuckDB load on first use, so that `tfstats --help` is quick."""
     if name == "messages":
         return import_module("tfstats_arrow.messages")
-    if name in __all__:
-        return getattr(import_module("tfstats_arrow.database"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"tfstats_arrow.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,23 +1,18 @@
-"""Database, and the two ways to make one."""
+"""Tables, and SQL over them."""
 
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from tfstats_arrow.analysis.changes import Side
-from tfstats_arrow.analysis.diff import compare
 from tfstats_arrow.checkpoints.opened import choose
-from tfstats_arrow.containers.sources import Inputs, find
 from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore, Store
 from tfstats_arrow.errors import Error
 from tfstats_arrow.flatten.values import Array
 from tfstats_arrow.load.constants import constant
-from tfstats_arrow.load.loader import Loader, Progress
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.sql.connect import add_comments, connect
@@ -113,17 +108,11 @@ class Database:
 
     def to_parquet(self, destination: str | os.PathLike[str]) -> None:
         """Write every table as a dataset, into a new or empty folder."""
-        from tfstats_arrow.dataset.writer import Sink, write_dataset
+        from tfstats_arrow.dataset.copying import copy_stores
 
-        def fill(sink: Sink) -> int:
-            if self._memory:
-                self._memory.catch_up()
-            for name, table in TABLES.items():
-                for rows in self._batches(table):
-                    sink(name, rows)
-            return self._stores[-1].id_limit
-
-        write_dataset(destination, fill)
+        if self._memory:
+            self._memory.catch_up()
+        copy_stores(self._stores, destination)
 
     def _batches(self, table: Table) -> Iterator[pa.Table]:
         return (rows for store in self._stores for rows in store.batches(table))
@@ -139,74 +128,3 @@ class Database:
                 add_comments(self._root)
                 self._commented = True
             return self._root.cursor()
-
-
-def read(
-    *inputs: Inputs,
-    kind: str | None = None,
-    run: str | None = None,
-    strict: bool = False,
-    progress: Progress | None = None,
-) -> Database:
-    """Read files, folders, globs, datasets, bytes or TensorFlow's messages; one, several or a list.
-
-    Damage is skipped with an InputWarning and a row in `problems`; with `strict`, it raises Error.
-    Error is also raised if a file named outright is of no known kind, or if nothing was readable.
-    `kind` overrides what the content suggests, and `run` names the run of every file.
-    `progress` is called with the bytes read and the bytes in all.
-    """
-    found = find(inputs, run=run)
-    datasets = _open_datasets(found.datasets)
-    id_limit = datasets[-1].id_limit if datasets else 0
-    if datasets and not found.sources:
-        return Database(None, datasets)
-    memory = MemoryStore(kind=kind, strict=strict, progress=progress, first_id=id_limit)
-    memory.loader.load(found.sources, must_read=None if datasets else found.described)
-    if strict:
-        memory.catch_up(TABLES["problems"])
-    memory.loader.problems.warn(stacklevel=2)
-    return Database(memory, datasets)
-
-
-def export(
-    inputs: Inputs,
-    destination: str | os.PathLike[str],
-    *,
-    kind: str | None = None,
-    run: str | None = None,
-    strict: bool = False,
-    progress: Progress | None = None,
-) -> Database:
-    """Stream `inputs` into a dataset, in a new or empty folder, and open it. The options are `read`'s."""
-    from tfstats_arrow.dataset.writer import Sink, write_dataset
-
-    found = find(inputs, run=run)
-    datasets = _open_datasets(found.datasets)
-
-    def fill(sink: Sink) -> int:
-        for dataset in datasets:
-            for name, table in TABLES.items():
-                for rows in dataset.batches(table):
-                    sink(name, rows)
-        first_id = datasets[-1].id_limit if datasets else 0
-        loader = Loader(sink, kind=kind, strict=strict, progress=progress, first_id=first_id)
-        loader.load(found.sources, must_read=None if datasets else found.described)
-        loader.catch_up()
-        loader.problems.warn(stacklevel=5)
-        return loader.out.id_limit
-
-    write_dataset(destination, fill)
-    return read(destination)
-
-
-def diff(base: Database | Inputs, new: Database | Inputs) -> pa.Table:
-    """Compare two checkpoints, given as databases or as `read` takes them. The largest regression is first."""
-    sides = (side if isinstance(side, Database) else read(side) for side in (base, new))
-    return compare(*(Side(db.sql, db._opened) for db in sides))
-
-
-def _open_datasets(folders: Sequence[Path]) -> list[DatasetStore]:
-    datasets: list[DatasetStore] = []
-    for folder in folders:
-        datasets.append(DatasetStore(folder, datasets[-1].id_limit if datasets else 0))
-    return datasets

@@ -6,10 +6,8 @@ from typing import Any
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.cli import inspection, options
-from tfstats_arrow.errors import printable
+from tfstats_arrow.cli import datasets, inspection, options
 from tfstats_arrow.present.rows import write_rows
-from tfstats_arrow.present.units import counted
 
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -21,7 +19,8 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
 
 
 @click.group(
-    commands=inspection.COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    commands=[*datasets.COMMANDS, *inspection.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(
     "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version,
@@ -64,19 +63,6 @@ def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
     result = options.read(paths, **reading).sql(query)
     if result is not None:
         write_rows(result.columns, result.iter_rows(), form, sys.stdout)
-
-
-@tfstats.command()
-@options.paths_argument
-@click.option("-o", "--output", required=True, metavar="DEST", help="A new or empty folder.")
-@options.reading_options
-def export(paths: tuple[str, ...], output: str, **reading: Any) -> None:
-    """Write every table as Parquet, in DEST/<table>/."""
-    with options.progress_bar() as progress:
-        db = tfs.export(paths, output, progress=progress, **reading)
-    nouns = ("source", "step", "node", "problem")
-    counts = db.sql("SELECT " + ", ".join(f"(SELECT count(*) FROM {noun}s)" for noun in nouns)).fetchall()[0]
-    print(f"Wrote {printable(output)}: {', '.join(map(counted, counts, nouns))}.", file=sys.stderr)
 
 
 @tfstats.command()

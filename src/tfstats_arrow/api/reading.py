@@ -1,0 +1,44 @@
+"""From inputs to a Database."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfstats_arrow.containers.sources import Inputs, find
+from tfstats_arrow.database import Database
+from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore
+from tfstats_arrow.load.loader import Progress
+from tfstats_arrow.schema import TABLES
+
+
+def read(
+    *inputs: Inputs,
+    kind: str | None = None,
+    run: str | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Database:
+    """Read files, folders, globs, datasets, bytes or TensorFlow's messages; one, several or a list.
+
+    Damage is skipped with an InputWarning and a row in `problems`; with `strict`, it raises Error.
+    Error is also raised if a file named outright is of no known kind, or if nothing was readable.
+    `kind` overrides what the content suggests, and `run` names the run of every file.
+    `progress` is called with the bytes read and the bytes in all.
+    """
+    found = find(inputs, run=run)
+    datasets = open_datasets(found.datasets)
+    id_limit = datasets[-1].id_limit if datasets else 0
+    if datasets and not found.sources:
+        return Database(None, datasets)
+    memory = MemoryStore(kind=kind, strict=strict, progress=progress, first_id=id_limit)
+    memory.loader.load(found.sources, must_read=None if datasets else found.described)
+    if strict:
+        memory.catch_up(TABLES["problems"])
+    memory.loader.problems.warn(stacklevel=2)
+    return Database(memory, datasets)
+
+
+def open_datasets(folders: Sequence[Path]) -> list[DatasetStore]:
+    datasets: list[DatasetStore] = []
+    for folder in folders:
+        datasets.append(DatasetStore(folder, datasets[-1].id_limit if datasets else 0))
+    return datasets
