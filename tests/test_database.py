@@ -83,7 +83,7 @@ def test_python_variables_are_not_tables(db):
 
 
 @needs_shared
-@pytest.mark.parametrize("topic", ["traces", "graphs"])
+@pytest.mark.parametrize("topic", ["traces", "graphs", "profiles"])
 def test_tensorflows_answers(topic, monkeypatch, capsys):
     monkeypatch.syspath_prepend(SHARED)
     monkeypatch.setattr("sys.dont_write_bytecode", True)

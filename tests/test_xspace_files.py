@@ -50,9 +50,15 @@ def test_a_log_folder_is_one_run_with_the_graphs_names():
     db = tfs.read(PROFILES / "function")
     assert rows(db, "SELECT DISTINCT run FROM sources") == [("function",)]
     assert rows(db, "SELECT step, name, op FROM ops ORDER BY start_ns") == [
-        *((step, *node) for step in range(3) for node in (("layer/product", "MatMul"), ("layer/squash", "Tanh"))),
-        (None, "Sqrt", "Sqrt"),
+        (step, *node) for step in range(3) for node in (("layer/product", "MatMul"), ("layer/squash", "Tanh"))
     ]
+    assert rows(db, "SELECT graph_op = op FROM op_graph_nodes") == [(True,)] * 6
+
+
+def test_a_cheap_eager_op_has_only_the_runtimes_events():
+    """At its default level the tracer writes no `Sqrt:Sqrt`."""
+    query = "SELECT name, kind, step FROM nodes WHERE name LIKE '%Sqrt%'"
+    assert rows(tfs.read(PROFILES / "function"), query) == [("EagerLocalExecute: Sqrt", "runtime", None)]
 
 
 def test_keras_has_five_products_in_each_batch():
