@@ -46,7 +46,8 @@ def test_parameters_and_pandas(db):
 
 
 def test_every_column_is_documented_in_sql(db):
-    undocumented = "SELECT table_name, column_name FROM duckdb_columns() WHERE NOT internal AND comment IS NULL"
+    public = "NOT internal AND table_name[1] <> '_'"
+    undocumented = f"SELECT table_name, column_name FROM duckdb_columns() WHERE {public} AND comment IS NULL"
     assert db.connection.sql(undocumented).fetchall() == []
 
 

@@ -15,7 +15,7 @@ from tfstats_arrow.flatten.values import Array
 from tfstats_arrow.load.constants import constant
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.schema.table import Table
-from tfstats_arrow.sql.connect import add_comments, connect
+from tfstats_arrow.sql.connect import Catalog, connect, is_plain
 from tfstats_arrow.sql.views import VIEWS
 
 
@@ -30,9 +30,8 @@ class Database:
         self._stores: list[Store] = [*datasets, *filter(None, [memory])]
         self._lock = threading.RLock()
         self._tables: dict[str, pa.Table] = {}
-        self._root: duckdb.DuckDBPyConnection | None = None
+        self._catalog: Catalog | None = None
         self._connections = threading.local()
-        self._commented = False
         self._opened = memory.loader.checkpoints.opened if memory else {}
 
     def __getattr__(self, name: str) -> pa.Table:
@@ -56,15 +55,21 @@ class Database:
         """Run a query, with `params` bound to its `?` or `$name`. Raises DuckDB's own errors.
 
         Each call has a cursor to itself, so results never block each other. What it creates lasts
-        unless it is TEMP; for settings and temporary objects, use `connection`.
+        unless it is TEMP. Use `connection` for settings, for temporary objects, and for a relation
+        whose own methods name further views.
         """
-        return self._cursor(commented="comment" in query.lower()).sql(query, params=params)
+        try:
+            return self._cursor(query).sql(query, params=params)
+        except duckdb.CatalogException:
+            if not is_plain(query):
+                raise
+        return self._cursor(None).sql(query, params=params)  # DuckDB can now suggest any name
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
         """This thread's DuckDB connection to the tables, for JupySQL, Ibis and the like."""
         if not hasattr(self._connections, "own"):
-            self._connections.own = self._cursor(commented=True)
+            self._connections.own = self._cursor(None)
         connection: duckdb.DuckDBPyConnection = self._connections.own
         return connection
 
@@ -117,14 +122,11 @@ class Database:
     def _batches(self, table: Table) -> Iterator[pa.Table]:
         return (rows for store in self._stores for rows in store.batches(table))
 
-    def _cursor(self, *, commented: bool) -> duckdb.DuckDBPyConnection:
+    def _cursor(self, query: str | None) -> duckdb.DuckDBPyConnection:
         with self._lock:
-            if self._root is None:
+            if self._catalog is None:
                 try:
-                    self._root = connect(self._memory.batches if self._memory else None, self._datasets)
+                    self._catalog = Catalog(connect(self._memory.batches if self._memory else None, self._datasets))
                 except duckdb.Error as error:
                     raise Error(f"a dataset is damaged: {error}".partition("\n")[0]) from None
-            if commented and not self._commented:
-                add_comments(self._root)
-                self._commented = True
-            return self._root.cursor()
+            return self._catalog.cursor(query)

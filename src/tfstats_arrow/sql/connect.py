@@ -1,5 +1,6 @@
-"""Builds a DuckDB database in which every table and view has its name."""
+"""Builds a DuckDB database in which every table, view and macro has its name."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -9,13 +10,17 @@ import pyarrow as pa
 from tfstats_arrow.dataset.stores import DatasetStore
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.schema.table import BOOL, BYTES, FLOAT, INT, NAME, TEXT, Table
-from tfstats_arrow.sql.views import VIEWS
+from tfstats_arrow.sql.views import DEFINITIONS, PUBLIC, in_order
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
+_READS = re.compile(r"(?:[\s(]|--.*\n)*(?:SELECT|FROM|WITH|DESCRIBE|SUMMARIZE|PIVOT|UNPIVOT|EXPLAIN)\s+\S", re.I)
+_REACHES_FURTHER = re.compile(
+    r";\s*\S|\b(?:duckdb_|pg_|sqlite_|pragma_|information_schema|show\b|tables\b|query(?:_table)?\s*\()", re.I
+)
 _SQL_TYPES = {INT: "BIGINT", FLOAT: "DOUBLE", BOOL: "BOOLEAN", TEXT: "VARCHAR", NAME: "VARCHAR", BYTES: "BLOB"}
 
 
@@ -53,17 +58,42 @@ def connect(
             selects.append(f"FROM _{name}")
         if datasets or not in_memory:
             connection.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(selects or [empty])}")
-    connection.execute("".join(view.sql for view in VIEWS.values()))
     return connection
 
 
-def add_comments(connection: duckdb.DuckDBPyConnection) -> None:
+class Catalog:
+    """Creates each view and macro when it is first needed: all of them take longer than most queries."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._created: set[str] = set()
+        self._commented = False
+
+    def cursor(self, query: str | None) -> duckdb.DuckDBPyConnection:
+        """A cursor that can run this query, or with None any query."""
+        plain = query is not None and is_plain(query)
+        for definition in in_order(re.findall(r"\w+", query.lower()) if query and plain else DEFINITIONS):
+            if definition.name not in self._created:
+                self._connection.execute(definition.sql)
+                self._created.add(definition.name)
+        if not plain and not self._commented:
+            _add_comments(self._connection)
+            self._commented = True
+        return self._connection.cursor()
+
+
+def is_plain(query: str) -> bool:
+    """Whether it is one statement that only reads, and names all that it reads."""
+    return bool(_READS.match(query)) and not _REACHES_FURTHER.search(query)
+
+
+def _add_comments(connection: duckdb.DuckDBPyConnection) -> None:
     """Document the tables and columns in DuckDB's catalog. This takes longer than most queries."""
-    documented = [(t.name, t.doc, {name: doc for name, (_, doc) in t.columns.items()}) for t in TABLES.values()]
-    documented += [(view.name, view.doc, view.columns) for view in VIEWS.values()]
+    documented = [("VIEW", t.name, t.doc, {name: doc for name, (_, doc) in t.columns.items()}) for t in TABLES.values()]
+    documented += [(d.kind, d.name, d.doc, d.columns if d.kind == "VIEW" else {}) for d in PUBLIC.values()]
     statements = []
-    for name, doc, columns in documented:
-        statements.append(f"COMMENT ON VIEW {name} IS {duckdb.ConstantExpression(doc)};")
+    for kind, name, doc, columns in documented:
+        statements.append(f"COMMENT ON {kind} {name} IS {duckdb.ConstantExpression(doc)};")
         for column, text in columns.items():
             statements.append(f'COMMENT ON COLUMN {name}."{column}" IS {duckdb.ConstantExpression(text)};')
     connection.execute("".join(statements))
