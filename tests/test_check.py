@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 from support import DATA, GPU, event, op, step, trace_event, write
+from xspaces import PROFILES, ev, host, space
 
 import tfstats_arrow as tfs
 from benchmarks.checkpoint_writer import write_v2
@@ -60,3 +61,18 @@ def test_what_a_trace_can_and_cannot_answer(tfstats, tmp_path):
     assert "Where the time went: 1 step." in out
     assert "No kernels were traced on GPU:0" in out
     assert "How long the kernels took" not in out
+
+
+def test_a_profile_has_its_caveats_and_answers_for_the_event_file_beside_it(tfstats, tmp_path):
+    untimed = tfs.messages.RunMetadata(function_graphs=[{"pre_optimization_graph": {"node": [{"name": "a"}]}}])
+    write(tmp_path / "events", event(tagged_run_metadata={"tag": "t", "run_metadata": untimed.SerializeToString()}))
+    assert "no timings" in tfstats("check", tmp_path).out
+    write(tmp_path / "plugins/profile/1/a.xplane.pb", space(host(main=[ev("a:Add", 0, 1)])).SerializeToString())
+    status, out, _ = tfstats("check", tmp_path)
+    assert status == 0
+    assert "marks no steps" in out
+    assert "no timings" not in out
+
+
+def test_what_is_outside_the_steps_is_no_step(tfstats):
+    assert "Where the time went: 3 steps." in tfstats("check", PROFILES / "function").out

@@ -7,6 +7,7 @@ from support import rows, value, write
 from xspaces import BEGAN_NS, Ref, ev, host, plane, read, space
 
 import tfstats_arrow as tfs
+from tfstats_arrow.messages.wire import enclosed
 
 STREAM = "Stream #7(Compute)"
 
@@ -106,6 +107,92 @@ def test_work_belongs_to_the_step_that_asked_for_it():
         (4, "train", False, 25),
         (5, "train", False, 10),
         (None, None, True, 100),
+    ]
+
+
+def test_a_loader_in_the_background_does_not_stretch_a_step():
+    main = [ev("train", 10 * n, 10, step_num=n) for n in range(3)]
+    loader = [ev("Produce", 5, 22), ev("a:Decode", 6, 1), ev("b:Decode", 18, 1), ev("launch", 18, 1, correlation_id=1)]
+    db = read(host(main=main, loader=loader), plane("/device:GPU:0", {STREAM: [ev("k", 20, 1, correlation_id=1)]}))
+    assert dict(rows(db, "SELECT raw_name, step FROM nodes WHERE name <> 'train'")) == {
+        "Produce": None,
+        "a:Decode": 0,
+        "b:Decode": 1,
+        "launch": 1,
+        "k": 1,
+    }
+    assert rows(db, "SELECT dur_ns // 1000 FROM steps WHERE NOT is_outside") == [(10,), (11,), (10,)]
+
+
+def eager(op, start_us, is_func=0):
+    return [
+        ev("EagerExecute", start_us, 20, eager_op=op, is_func=is_func),
+        ev(f"EagerLocalExecute: {op}", start_us + 1, 18),
+        ev("EagerKernelExecute", start_us + 2, 10),
+    ]
+
+
+def test_an_eager_op_counts_once_with_or_without_an_event_of_its_own():
+    main = [
+        *eager("MatMul", 0),
+        *(*eager("MatMul", 100), ev("MatMul:MatMul", 103, 7)),
+        *(*eager("Sqrt", 200), ev("FunctionRun", 203, 1, _pt=2, _p=7)),
+        *(*eager("IteratorGetNext", 300), ev("decode:MatMul", 303, 4)),
+        *eager("__inference_f_1", 400, is_func=1),
+    ]
+    db = read(host(main=main, pool=[ev("Process", 204, 7, _ct=2, _c=7), ev("Sqrt:Sqrt", 205, 5)]))
+    assert rows(db, "SELECT name, op, dur_ns // 1000 FROM ops ORDER BY start_ns") == [
+        ("MatMul", "MatMul", 10),
+        ("MatMul", "MatMul", 7),
+        ("Sqrt", "Sqrt", 5),
+        ("IteratorGetNext", "IteratorGetNext", 6),
+        ("decode", "MatMul", 4),
+    ]
+
+
+def test_a_call_does_not_include_the_program_that_it_waits_for():
+    main = [ev("call:XlaLaunch", 0, 100), ev("BlockUntilReady", 5, 90)]
+    db = read(host(main=main, pool=[ev("dot.1", 6, 85, hlo_op="dot.1")]))
+    assert dict(rows(db, "SELECT name, dur_ns // 1000 FROM ops")) == {"call": 10, "dot.1": 85}
+
+
+def programs(**instructions):
+    """The plane that holds program 1. Each instruction has the op type and name of its source."""
+
+    def field(number, *parts):
+        return bytes(enclosed(number, b"".join(part.encode() if isinstance(part, str) else part for part in parts)))
+
+    listed = [field(2, field(1, key), field(7, field(1, op), field(2, at))) for key, (op, at) in instructions.items()]
+    return plane("/host:metadata", {}, {"f(1)": {"Hlo Proto": field(1, field(3, *listed))}})
+
+
+@pytest.mark.parametrize(("name", "line"), [("/host:CPU", "pool"), ("/device:GPU:0", STREAM)])
+def test_an_instruction_is_named_after_its_source_or_else_its_program(name, line):
+    ran = [("dot", "f", 1), ("fusion", "f", 1), ("copy", "f", 1), ("dot", "g__XlaMustCompile_true_7", 2)]
+    events = [
+        ev("k", 2 * n, 1, hlo_op=op, hlo_module=module, program_id=number, tf_op="XlaModule:")
+        for n, (op, module, number) in enumerate(ran)
+    ]
+    held = programs(dot=("MatMul", "dense/MatMul"), fusion=("", "jit(f)/mul;jit(f)/add"), copy=("", ""))
+    assert rows(read(held, plane(name, {line: events})), "SELECT name, op FROM ops ORDER BY start_ns") == [
+        ("dense/MatMul", "MatMul"),
+        ("jit(f)/mul", "fusion"),
+        ("f/copy", "copy"),
+        ("g/dot", "dot"),
+    ]
+
+
+def test_without_a_sound_program_a_kernel_says_where_it_is_from():
+    damaged = plane("/host:metadata", {}, {"f(1)": {"Hlo Proto": b"\x0a\x7f"}})
+    stats = {"hlo_op": "fusion.2", "program_id": 1}
+    stream = [
+        ("k", 0, 1, {"name": "jit(f)/tanh", "tf_op": "XlaModule:", **stats}),
+        ("k", 2, 1, {"annotation": "XlaModule:#hlo_module=f#::Thunk:#hlo_op=fusion.2#", **stats}),
+    ]
+    db = read(damaged, plane("/device:GPU:0", {STREAM: stream}))
+    assert rows(db, "SELECT name, op FROM ops ORDER BY node_id") == [
+        ("jit(f)/tanh", "fusion"),
+        ("f/fusion.2", "fusion"),
     ]
 
 

@@ -50,15 +50,16 @@ def test_a_log_folder_is_one_run_with_the_graphs_names():
     db = tfs.read(PROFILES / "function")
     assert rows(db, "SELECT DISTINCT run FROM sources") == [("function",)]
     assert rows(db, "SELECT step, name, op FROM ops ORDER BY start_ns") == [
-        (step, *node) for step in range(3) for node in (("layer/product", "MatMul"), ("layer/squash", "Tanh"))
+        *((step, *node) for step in range(3) for node in (("layer/product", "MatMul"), ("layer/squash", "Tanh"))),
+        (None, "Sqrt", "Sqrt"),
     ]
-    assert rows(db, "SELECT graph_op = op FROM op_graph_nodes") == [(True,)] * 6
+    assert value(db, "SELECT count(*) FROM op_graph_nodes WHERE graph_op = op") == 6
 
 
-def test_a_cheap_eager_op_has_only_the_runtimes_events():
-    """At its default level the tracer writes no `Sqrt:Sqrt`."""
-    query = "SELECT name, kind, step FROM nodes WHERE name LIKE '%Sqrt%'"
-    assert rows(tfs.read(PROFILES / "function"), query) == [("EagerLocalExecute: Sqrt", "runtime", None)]
+@needs_shared
+def test_every_op_of_a_profiled_log_finds_its_node():
+    db = tfs.read(SHARED / "recorded/logs/tf2_profiled")
+    assert rows(db, "SELECT graph_op = op, count(*) FROM op_graph_nodes GROUP BY ALL") == [(True, 125)]
 
 
 def test_keras_has_five_products_in_each_batch():
@@ -79,6 +80,13 @@ def test_the_summary_leaves_what_is_outside_out_of_the_steps(tfstats, tmp_path):
     assert lines[3].endswith("1 1 10.0 us 10.0 us 10.0 us")
     assert "Compile 1 700 us" in lines
     assert "25.0% of the ops' time lies outside every step" in out
+
+
+def test_the_summary_doubts_steps_that_hold_little_of_the_work(tfstats, tmp_path):
+    threads = host(main=[ev("train", 0, 1, step_num=0)], pool=[ev("a:Add", 5, 90), ev("ParallelFor", 6, 80)])
+    out = tfstats("summary", write(tmp_path / "p", space(threads).SerializeToString())).out
+    assert "block_until_ready" in out
+    assert "ParallelFor" not in out  # it is part of the op
 
 
 def test_the_summary_says_how_to_mark_steps(tfstats, tmp_path):
@@ -134,13 +142,17 @@ def test_parents_and_self_times_follow_their_definition(spans):
 
 
 NUMBERS = st.integers(0, 3) | st.sampled_from([-1, 2**62 - 1, 2**63 - 1, -(2**63)])
-NUMBER_KEYS = "step_num group_id _p _c id correlation_id addr allocation_bytes data_type index_on_host"
-TEXT_KEYS = "tf_op annotation hlo_op shape memcpy_details allocator_name region_type"
+NUMBER_KEYS = (
+    "step_num group_id _p _c id correlation_id addr allocation_bytes data_type index_on_host program_id is_func"
+)
+TEXT_KEYS = "tf_op annotation hlo_op shape memcpy_details allocator_name region_type hlo_module name eager_op"
 TEXTS = st.sampled_from(["", "a:Add", ":", "(float[1];x[)", "size:9", "GPU_0_bfc", "output", "[?]"])
 STATS = st.dictionaries(st.sampled_from(NUMBER_KEYS.split()), NUMBERS, max_size=6).flatmap(
     lambda numbers: st.dictionaries(st.sampled_from(TEXT_KEYS.split()), TEXTS, max_size=4).map(numbers.__or__)
 )
-NAMES = st.sampled_from(["", "a:Add", "FunctionRun", "MemoryAllocation", "MemoryDeallocation", "Memcpy", "7"])
+NAMES = st.sampled_from(
+    ["", "a:Add", "FunctionRun", "MemoryAllocation", "MemoryDeallocation", "Memcpy", "7", "f(1)", "EagerKernelExecute"]
+)
 LINES = st.dictionaries(
     st.sampled_from(["", "Stream #1", "Steps", "XLA Ops", "XLA Modules"]),
     st.lists(st.tuples(NAMES, NUMBERS, NUMBERS, STATS), max_size=5),

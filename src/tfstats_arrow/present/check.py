@@ -1,7 +1,7 @@
 """Whether the files are sound, and what they can answer."""
 
 from tfstats_arrow.database import Database
-from tfstats_arrow.present import checkpoints, traces
+from tfstats_arrow.present import checkpoints, profiles, traces
 from tfstats_arrow.present.rows import Row
 from tfstats_arrow.present.sections import Section, notes
 from tfstats_arrow.present.units import counted
@@ -12,12 +12,18 @@ _NOT_FINITE = """
     SELECT path, name, nan_count, inf_count
     FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
     ORDER BY c.run, c.step, path, name"""
-_PROBLEMS = f"SELECT {', '.join(COLUMNS)} FROM problems ORDER BY source_id, path, offset_bytes, message"
+_PROBLEMS = f"""
+    SELECT {", ".join(COLUMNS)} FROM problems WHERE {profiles.WORTH_TELLING}
+    ORDER BY source_id, path, offset_bytes, message"""
+# What lies outside a profile's steps is not one more step, unless it is the whole profile.
+_STEPS = """
+    SELECT step_id FROM steps QUALIFY (NOT is_outside OR count(*) OVER (PARTITION BY source_id) = 1)
+    AND step_id IN (SELECT step_id FROM nodes {})"""
 # What can be asked, what it is counted in, and the rows that answer it.
 _ANSWERS = (
-    ("Where the time went", "step", "SELECT DISTINCT step_id FROM nodes"),
-    ("How long the kernels took", "step", "SELECT DISTINCT step_id FROM nodes WHERE kind = 'kernel'"),
-    ("What each op allocated", "step", "SELECT DISTINCT step_id FROM nodes SEMI JOIN allocations USING (node_id)"),
+    ("Where the time went", "step", _STEPS.format("")),
+    ("How long the kernels took", "step", _STEPS.format("WHERE kind = 'kernel'")),
+    ("What each op allocated", "step", _STEPS.format("SEMI JOIN allocations USING (node_id)")),
     ("What the cost model says", "cost graph", "SELECT DISTINCT cost_graph_id FROM cost_nodes"),
     ("What feeds what", "graph", "FROM graphs"),
     ("What the values are", "tensor", "FROM tensor_stats WHERE content_hash IS NOT NULL"),
@@ -33,7 +39,7 @@ def findings(db: Database) -> list[Row]:
         found.append((severity, kind, path, None, f"the tensor {name!r} has {what} among its values"))
     found = [*db.sql(_PROBLEMS).fetchall(), *found]  # only now, for reading the values verifies their checksums
     if not checkpoints.alone(db):
-        found += [("note", "caveat", None, None, caveat) for caveat in traces.caveats(db)]
+        found += [("note", "caveat", None, None, caveat) for caveat in traces.caveats(db) + profiles.caveats(db)]
     return sorted(found, key=lambda row: row[0] != "damage")
 
 

@@ -13,11 +13,12 @@ _KERNELS = f"""
 
 # On a host, Python, the input pipeline and compilation often take longer than the ops.
 _RUNTIME = f"""
-    SELECT name, count(*) AS calls, sum(self_ns)::BIGINT AS self_ns
-    FROM nodes
+    SELECT if(name IN (SELECT kernel FROM nodes WHERE kind = 'kernel'), '(launching kernels)', name) AS name,
+           count(*) AS calls, sum(self_ns)::BIGINT AS self_ns
+    FROM nodes n ANTI JOIN (FROM nodes WHERE kind = 'op') holder ON holder.node_id = n.parent_id
     WHERE kind = 'runtime' AND self_ns > 0
       AND device_id IN (SELECT device_id FROM devices WHERE role = 'host' AND step_id IN {_PROFILED})
-    GROUP BY name ORDER BY 3 DESC, name LIMIT 5"""
+    GROUP BY 1 ORDER BY 3 DESC, 1 LIMIT 5"""
 
 _OUTSIDE = """
     WITH outside AS (SELECT step_id, source_id FROM steps WHERE is_outside),
@@ -26,6 +27,12 @@ _OUTSIDE = """
         SELECT sum(dur_ns) FILTER (step_id IN (SELECT step_id FROM outside)) / nullif(sum(dur_ns), 0)
         FROM ops WHERE step_id NOT IN (SELECT step_id FROM unmarked))"""
 _NOTABLE_SHARE = 0.05
+
+# An event file's trace points to the profile, which is no news where that was read too.
+WORTH_TELLING = f"""
+    NOT (kind = 'no_timings' AND source_id IN (
+        SELECT source_id FROM sources
+        WHERE format = 'events' AND run IN (SELECT run FROM steps WHERE step_id IN {_PROFILED})))"""
 
 
 def sections(db: Database) -> list[Section]:
@@ -49,6 +56,11 @@ def caveats(db: Database) -> list[str]:
         )
     if share and share >= _NOTABLE_SHARE:
         found.append(f"{share:.1%} of the ops' time lies outside every step. It is in the totals, but in no step time.")
+    if share and share > 1 / 2:
+        found.append(
+            "If a step does not wait for its results, as in JAX without block_until_ready, its time is only that of"
+            " handing the work over."
+        )
     return found
 
 

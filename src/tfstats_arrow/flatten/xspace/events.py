@@ -64,6 +64,13 @@ class Events:
         recoded = self.stats.words.encode(self.type_stats.words.words())
         return np.where(own != 0, own, self.of_type(recoded[shared]))
 
+    def integers(self, key: str) -> Maybe:
+        """Each event's integer stat, or else its type's."""
+        own, shared = self.stats.integers(key), self.type_stats.integers(key)
+        return Maybe(
+            np.where(own.known, own.values, self.of_type(shared.values)), own.known | self.of_type(shared.known)
+        )
+
     def _read_times(self, lines: Rows) -> None:
         offset, length = self.rows["offset_ps"], self.rows["duration_ps"]
         began = self.plane_stats.integers("profile_start_time")

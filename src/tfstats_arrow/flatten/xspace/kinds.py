@@ -1,16 +1,19 @@
 """Tells what each event is: its node, its op and its kind."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.flatten.arrays import Maybe, Vocabulary
+from tfstats_arrow.flatten.groups import group_ids
 from tfstats_arrow.flatten.work import PLUMBING_NAMES, PLUMBING_OPS, Kind
 from tfstats_arrow.flatten.xspace import names
 from tfstats_arrow.flatten.xspace.events import Events
 from tfstats_arrow.flatten.xspace.lines import Shows
 from tfstats_arrow.flatten.xspace.names import Node
+from tfstats_arrow.flatten.xspace.programs import Programs
 from tfstats_arrow.flatten.xspace.stats import distinct
 
 
@@ -42,7 +45,7 @@ class Nodes:
         label_of = np.zeros(len(raw_names), np.int32)
         label_of[events.raw_name] = events.label
         self._fill(rows, events.raw_name, lambda code: names.host_event(raw_names[code], labels[label_of[code]]))
-        self._fill_from_stat(rows, "hlo_op", names.instruction)
+        self._name_compiled(self._fill_from_stat(rows, "hlo_op", names.instruction))
         plumbing = self.names.has(self.name, PLUMBING_NAMES) | self.ops.has(self.op, PLUMBING_OPS)
         self.kind[(self.op != 0) & ~plumbing] = Kind.OP
 
@@ -62,7 +65,11 @@ class Nodes:
         sizes = np.array([names.copy_size(words[code]) for code in codes], np.int64)[place]
         self.kind[copies], self.size.values[copies], self.size.known[copies] = Kind.COPY, sizes, sizes >= 0
 
-        self._fill_from_stat(rows, "hlo_op", names.instruction)
+        compiled = self._fill_from_stat(rows, "hlo_op", names.instruction)
+        self._name_compiled(compiled)
+        if len(compiled):
+            self.names_its_node[self._fill_from_stat(compiled[~self.names_its_node[compiled]], "name", Node)] = True
+        rows = rows[~self.names_its_node[rows]]  # the other stats can name the call that ran the whole program
         for key in ("level 0", "annotation"):
             self.names_its_node[self._fill_from_stat(rows, key, names.annotated)] = True
         self.names_its_node[self._fill_from_stat(rows, "tf_op", names.framework_op)] = True
@@ -74,7 +81,30 @@ class Nodes:
         words = self.names.words()
         self.kernel[rows] = self.kernels.encode(words[code] for code in codes)[place]
         self._fill_from_stat(rows, "hlo_category", lambda category: Node(op=category))
+        self._name_compiled(rows[self._events.texts("tf_op")[rows] == 0])
         self._fill_from_stat(rows, "tf_op", names.framework_op)
+
+    def _name_compiled(self, rows: Vector) -> None:
+        """From the name of an XLA instruction to that of the node it was made from, or else one with its program."""
+        if not len(rows):
+            return
+        events = self._events
+        program, module = events.integers("program_id"), events.texts("hlo_module")
+        group = np.zeros(len(events), np.int64)
+        keys = group_ids(program.values[rows], module[rows], self.name[rows])
+        _, first, group[rows] = np.unique(keys, return_index=True, return_inverse=True)
+        instructions, modules = self.names.words(), events.stats.words.words()
+        sources, own = [], []
+        for row in rows[first].tolist():
+            number, name = int(program.values[row]) if program.known[row] else None, instructions[self.name[row]]
+            sources.append(self._programs.source(number, name))
+            own.append(Node(names.in_module(modules[module[row]] or self._programs.name(number), name)))
+        self._fill(rows, group, own.__getitem__)
+        self.names_its_node[self._fill(rows, group, sources.__getitem__)] = True
+
+    @cached_property
+    def _programs(self) -> Programs:
+        return Programs(self._events)
 
     def name_after(self, rows: Vector, key: str) -> None:
         """Give these rows the name of the node in one of their stats."""

@@ -1,6 +1,6 @@
 """A profile's names and stats. Both are written as ids, which each plane numbers in its own way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -80,8 +80,14 @@ class Stats:
         codes[self.owner[rows]] = self._text[rows]
         return codes
 
-    def _named(self, key: str) -> Vector:
-        return np.flatnonzero(self.keys.has(self._key, [key]))
+    def blobs(self, *keys: str) -> Iterator[tuple[int, memoryview]]:
+        """Each owner that has bytes of one of these names, with them."""
+        blobs = self._rows.text("bytes_value").dictionary
+        for row in self._named(*keys):
+            yield self.owner[row], memoryview(blobs[self._rows["bytes_value"][row]].as_buffer()).cast("B")
+
+    def _named(self, *keys: str) -> Vector:
+        return np.flatnonzero(self.keys.has(self._key, keys))
 
     def columns(self) -> dict[str, Values]:
         rows, is_bytes = self._rows, self._rows.chose("bytes_value")

@@ -23,7 +23,7 @@ class Step(NamedTuple):
     is_outside: bool = False
 
 
-def find_steps(events: Events, parent: Vector, cause: Vector) -> tuple[list[Step], Vector]:
+def find_steps(events: Events, parent: Vector, cause: Vector, is_op: Vector) -> tuple[list[Step], Vector]:
     """The steps in order of time, then one for whatever is outside them; and each event's place in that list."""
     number, group = events.stats.integers("step_num"), events.stats.integers("group_id")
     on_host = number.known & events.timed & (events.shows == Shows.THREAD)
@@ -43,7 +43,7 @@ def find_steps(events: Events, parent: Vector, cause: Vector) -> tuple[list[Step
         root = climb(np.where(cause >= 0, cause, parent), step >= 0)
         step = step[root]
         if on_host.any():
-            _place_by_time(events, markers, root, step)
+            _place_by_time(events, markers, root, cause, is_op, step)
     if (step < 0).any():
         step[step < 0] = len(steps)
         steps.append(Step(is_outside=True))
@@ -83,14 +83,21 @@ def _name_steps(events: Events, markers: Vector, number: Maybe, group: Maybe) ->
     return steps, places
 
 
-def _place_by_time(events: Events, markers: Vector, root: Vector, step: Vector) -> None:
+def _place_by_time(events: Events, markers: Vector, root: Vector, cause: Vector, is_op: Vector, step: Vector) -> None:
     """What no marker is known to have caused belongs to the step in which its first cause began."""
     rows, anywhere = np.flatnonzero(step < 0), np.zeros(len(events), np.int8)
     marker = during(events, markers, root[rows], anywhere)
-    # Unless that is a thread's main loop, which was running before a step and still is after it.
+    # Unless that outlasts a step, as a loader's loop does. Then each part counts where it began on the host.
     upcoming = np.searchsorted(events.start.values[markers], events.start.values[root[rows]])
-    outlasts = (marker < 0) & (events.end[root[rows]] >= np.append(events.end[markers], 2**63 - 1)[upcoming])
-    marker[outlasts] = during(events, markers, rows[outlasts], anywhere)
+    limit = np.where(marker >= 0, events.end[marker], np.append(events.end[markers], 2**63 - 1)[upcoming])
+    outlasts = events.end[root[rows]] > limit
+    on_host = events.shows == Shows.THREAD
+    parts = rows[outlasts]
+    if not on_host[parts].all():
+        parts = climb(cause, on_host)[parts]
+    marker[outlasts] = during(events, markers, parts, anywhere)
+    # A thread that waits in the background must not stretch the step.
+    marker[on_host[rows] & ~is_op[rows] & (events.end[rows] > events.end[marker])] = -1
     step[rows] = np.where(marker >= 0, step[marker], -1)
 
 

@@ -14,6 +14,7 @@ from tfstats_arrow.flatten.arrays import Maybe, names, spread, text, to_arrow
 from tfstats_arrow.flatten.output import Origin, Output, Values, origin_columns
 from tfstats_arrow.flatten.work import Kind, kind_column
 from tfstats_arrow.flatten.xspace.causes import find_causes, tie_launches
+from tfstats_arrow.flatten.xspace.eager import mark_eager_ops
 from tfstats_arrow.flatten.xspace.events import Events
 from tfstats_arrow.flatten.xspace.kinds import Nodes
 from tfstats_arrow.flatten.xspace.lines import Shows
@@ -28,6 +29,7 @@ from tfstats_arrow.schema.table import INT, NAME, TEXT, Table
 
 PLAN = plan_for(descriptor_of("XSpace"))
 _PART_ROWS = 1 << 17
+_RUNS_XLA = ("BlockUntilReady", "ThunkExecutor::Execute", "ThunkExecutor::Execute (wait for completion)")
 _NO_EVENTS = Problem("no_timings", "the profile has no events: nothing ran while it was recorded", severity="note")
 _TWO_DURATIONS = Problem(
     "durations_differ",
@@ -55,11 +57,12 @@ def flatten_profile(
 
     parent, covered = nest(events, (events.shows != Shows.STREAM) & (events.shows != Shows.ASYNC))
     nodes = Nodes(events, has_children=covered > 0)
-    is_op = nodes.kind == Kind.OP
-    # The runtime's events inside an op, such as ParallelFor, are that op at work.
-    covered = np.where(is_op, nest(events, is_op)[1], covered)
     cause = find_causes(events)
-    steps, step = find_steps(events, parent, cause)
+    mark_eager_ops(events, nodes, parent, cause)
+    is_op = nodes.kind == Kind.OP
+    # The runtime's events inside an op, such as ParallelFor, are that op at work, unless they run its XLA program.
+    covered = np.where(is_op, nest(events, is_op | events.named(*_RUNS_XLA))[1], covered)
+    steps, step = find_steps(events, parent, cause, is_op)
 
     launch = np.full(len(events), -1)
     allocates = events.named("MemoryAllocation").any()
