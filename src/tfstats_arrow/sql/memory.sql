@@ -1,0 +1,88 @@
+-- The memory that a step's allocations held, after each allocation and free, for each device and allocator.
+-- It leaves out what was allocated before the step, such as weights.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device.
+-- @allocator: The allocator's name.
+-- @position: Its place on this curve, from 1. Order by this, since times can be equal.
+-- @time_ns: When it happened.
+-- @node_id: The row of `nodes` that allocated the buffer, also for a free.
+-- @delta_bytes: Positive for an allocation, negative for a free.
+-- @live_bytes: What was held after it. NULL on a curve with a record that has no time.
+CREATE VIEW memory_curve AS
+SELECT step_id, run, step, tag, device, allocator, row_number() OVER curve AS position, time_ns, node_id, delta_bytes,
+       CASE WHEN first_value(time_ns) OVER curve IS NOT NULL
+            THEN try_cast(sum(delta_bytes) OVER curve AS BIGINT) END AS live_bytes
+FROM (SELECT *, row_number() OVER () AS written FROM allocation_records)
+JOIN nodes USING (node_id)
+WHERE NOT is_duplicate
+-- A trace's clock ticks in microseconds. Within one, the earlier op goes first, with its records as written.
+WINDOW curve AS (
+    PARTITION BY step_id, device, allocator ORDER BY time_ns NULLS FIRST, start_ns, written ROWS UNBOUNDED PRECEDING);
+
+-- The top of each memory curve. Aliases count once; what was allocated before the step, such as weights, is left out.
+-- A step that records no allocator has no row, and `missing_facts` says why.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device.
+-- @allocator: The allocator's name.
+-- @peak_bytes: The most that the step's allocations held at once. NULL without allocation records.
+-- @time_ns: When that was first reached.
+-- @allocated_bytes: All that the step allocated, however soon it was freed.
+-- @retained_bytes: What was never seen to be freed, such as results and new variables.
+-- @allocator_in_use_bytes: The most that the whole allocator was seen to hold, weights included. NULL if it does not say.
+CREATE VIEW memory_peaks AS
+WITH used AS (
+    SELECT step_id, device, allocator, try_cast(sum(total_bytes) AS BIGINT) AS total_bytes,
+           max(allocator_in_use_bytes) AS allocator_in_use_bytes
+    FROM allocations JOIN nodes USING (node_id) WHERE NOT is_duplicate GROUP BY ALL
+),
+curves AS (
+    SELECT step_id, device, allocator, max(live_bytes) AS peak_bytes,
+           arg_max(time_ns, (live_bytes, -position)) FILTER (live_bytes IS NOT NULL) AS time_ns,
+           try_cast(sum(greatest(delta_bytes, 0)) AS BIGINT) AS recorded_bytes,
+           try_cast(sum(delta_bytes) AS BIGINT) AS retained_bytes
+    FROM memory_curve GROUP BY ALL
+)
+SELECT u.step_id, run, step, tag, u.device, u.allocator, peak_bytes, time_ns,
+       greatest(total_bytes, recorded_bytes) AS allocated_bytes, retained_bytes, allocator_in_use_bytes
+FROM used u
+JOIN steps USING (step_id)
+LEFT JOIN curves c
+    ON c.step_id = u.step_id AND c.device IS NOT DISTINCT FROM u.device AND c.allocator IS NOT DISTINCT FROM u.allocator;
+
+-- The nodes whose allocations were live at each peak. Their `held_bytes` add up to it.
+-- A buffer stays with the node that allocated it, even when later ops reuse it in place.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device.
+-- @allocator: The allocator's name.
+-- @node_id: The row of `nodes`.
+-- @name: The node's name.
+-- @op: Its op type.
+-- @held_bytes: What it held at the peak, outputs and scratch.
+-- @peak_share: Its share of the peak.
+-- @allocated_ns: When it first allocated.
+-- @freed_ns: When the last of its memory was freed. NULL if some never was.
+CREATE VIEW memory_holders AS
+WITH marked AS (
+    SELECT step_id, allocator, node_id, time_ns, delta_bytes, max(live_bytes) OVER curve AS peak_bytes,
+           position <= arg_max(position, (live_bytes, -position)) OVER curve AS is_before
+    FROM memory_curve
+    WINDOW curve AS (PARTITION BY step_id, device, allocator)
+),
+held AS (
+    SELECT step_id, allocator, node_id, peak_bytes, try_cast(sum(delta_bytes) FILTER (is_before) AS BIGINT) AS held_bytes,
+           min(time_ns) AS allocated_ns, CASE WHEN sum(delta_bytes) <= 0 THEN max(time_ns) END AS freed_ns
+    FROM marked WHERE peak_bytes > 0 GROUP BY ALL
+)
+SELECT step_id, run, step, tag, device, allocator, node_id, name, op, held_bytes, held_bytes / peak_bytes AS peak_share,
+       allocated_ns, freed_ns
+FROM held JOIN nodes USING (step_id, node_id)
+WHERE held_bytes <> 0;
