@@ -1,0 +1,91 @@
+-- The rows of a table with `lane`, `step_id`, `start_ns` and `end_ns`, each with the latest end of those that began
+-- before it in its lane and step, and the time that it adds to theirs. `added_ns` sums to the length of their union.
+CREATE MACRO _swept(intervals) AS TABLE
+SELECT *,
+       max(end_ns) OVER (
+           PARTITION BY step_id, lane ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
+       greatest(end_ns - greatest(start_ns, reached_ns), 0) AS added_ns
+FROM query_table(intervals)
+WHERE end_ns IS NOT NULL;
+
+-- The stretches of each call in which no op of its body ran.
+CREATE VIEW _call_pieces AS
+WITH RECURSIVE calls AS (
+    SELECT node_id, step_id, start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes WHERE kind = 'op' AND self_ns < dur_ns AND NOT is_duplicate
+),
+nested AS MATERIALIZED (
+    SELECT node_id, parent_id, kind IN ('op', 'launch') AS is_op, start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes WHERE parent_id IS NOT NULL AND step_id IN (SELECT step_id FROM calls)
+),
+-- In a profile, the runtime's own events can lie between an op and those inside it.
+below AS (
+    SELECT node_id AS lane, node_id, false AS is_op, start_ns, end_ns FROM calls
+    UNION ALL
+    SELECT lane, n.node_id, n.is_op, n.start_ns, n.end_ns FROM below b JOIN nested n ON n.parent_id = b.node_id
+    WHERE NOT b.is_op
+),
+bodies AS (
+    SELECT lane, step_id, c.start_ns AS call_ns, least(b.start_ns, c.end_ns) AS start_ns, b.end_ns
+    FROM below b JOIN calls c ON c.node_id = lane WHERE is_op
+    UNION ALL
+    SELECT node_id, step_id, start_ns, end_ns, end_ns FROM calls
+)
+SELECT lane AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns FROM _swept(bodies) WHERE from_ns < to_ns;
+
+-- When each row of `ops` spent its `dur_ns`: in each of its kernels, or else on the host, outside the body of a call.
+CREATE VIEW _work AS
+WITH pieces AS (
+    SELECT launch_id AS id, start_ns AS from_ns, start_ns + dur_ns AS to_ns
+    FROM nodes WHERE kind = 'kernel' AND launch_id IS NOT NULL
+    UNION ALL
+    FROM _call_pieces
+)
+SELECT node_id, step_id, run, device, name, op, scope, device_ns IS NOT NULL AS is_kernel,
+       if(id IS NULL, o.start_ns, from_ns) AS start_ns, if(id IS NULL, o.start_ns + dur_ns, to_ns) AS end_ns
+FROM ops o LEFT JOIN pieces ON id = node_id;
+
+-- What an op mostly does: wait for `input`, take part in a `collective`, or `compute`.
+CREATE MACRO _activity(op_type) AS
+CASE WHEN regexp_matches(op_type, '^((MultiDevice)?IteratorGetNext|QueueDequeue|ReaderRead|\w*Unstage|InfeedDequeue|infeed)')
+     THEN 'input'
+     WHEN regexp_matches(op_type, '^(Collective(Reduce|Bcast|Gather|AllToAll|Permute)|_?[Nn]ccl|Horovod(All|Broadcast|Reduce)'
+         || '|CrossReplicaSum|RecvBuf$|all-(reduce|gather|to-all)|reduce-scatter|collective-permute)')
+     THEN 'collective'
+     ELSE 'compute' END;
+
+-- `_work` with its activity. An eager loop's wait for input is no op, so a profile's own event stands in for it.
+CREATE VIEW _activities AS
+WITH sorts AS (
+    SELECT sort, _activity(sort) AS activity
+    FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE kind <> 'runtime')
+)
+SELECT node_id, step_id, device, is_kernel, start_ns, end_ns, coalesce(activity, 'compute') AS activity
+FROM _work LEFT JOIN sorts ON sort = coalesce(op, name)
+UNION ALL
+SELECT node_id, step_id, device, false, start_ns, start_ns + dur_ns, 'input'
+FROM nodes WHERE kind = 'runtime' AND name LIKE 'IteratorGetNext%Op::DoCompute';
+
+-- Each device of each step, with a key `lane`, its task of a cluster as `worker`, and when that task's part of the
+-- step began and ended. Tasks have clocks of their own, so no time here is measured from one to another.
+CREATE VIEW _lanes AS
+WITH tracks AS (
+    SELECT device_id, device, min(node_id) AS lane, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns,
+           bool_or(kind = 'kernel') AS has_kernels, bool_or(kind IN ('launch', 'copy')) AS has_launches,
+           bool_or(kind = 'op' AND NOT is_duplicate) AS has_ops
+    FROM nodes GROUP BY ALL
+),
+placed AS (
+    SELECT step_id, t.device, min(lane) AS lane, min(job) AS job, min(host) AS host, min(type) AS type,
+           min(split_part(d.device, '/', 1)) FILTER (job <> 'localhost' OR task > 0 OR replica > 0) AS worker,
+           bool_or(has_kernels) AS has_kernels, bool_or(has_ops) AND NOT bool_or(has_launches) AS is_host,
+           min(first_ns) AS first_ns, max(last_ns) AS last_ns
+    FROM tracks t JOIN devices d USING (device_id) GROUP BY step_id, t.device
+)
+SELECT lane, step_id, run, step, tag, is_outside, device, type, job, host, worker, has_kernels, is_host,
+       -- Over a day is no length, but two clocks in one task.
+       CASE WHEN dur_ns IS NOT NULL OR max(last_ns) OVER task - min(first_ns) OVER task < 86400e9
+            THEN min(first_ns) OVER task END AS begin_ns,
+       max(last_ns) OVER task - begin_ns AS span_ns
+FROM placed JOIN steps USING (step_id)
+WINDOW task AS (PARTITION BY step_id, worker);
