@@ -7,6 +7,7 @@ from typing import Literal
 import duckdb
 
 from tfstats_arrow.checkpoints.opened import Opened
+from tfstats_arrow.errors import Error
 
 Verdict = Literal["worse", "unknown", "removed", "added", "changed", "better", "same"]  # in the order shown
 
@@ -17,6 +18,25 @@ class Side:
 
     sql: Callable[..., duckdb.DuckDBPyRelation]
     opened: Mapping[int, Opened]  # the checkpoints whose values are at hand
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What counts as a regression between two traces. `diff` explains each."""
+
+    warmup: int = 1
+    alpha: float = 0.01
+    min_effect: float = 0.01
+    min_change: float = 0.03
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.warmup, int) or self.warmup < 0:
+            raise Error(f"warmup must be a number of steps, 0 or more, not {self.warmup!r}")
+        if not 0 < self.alpha < 1:
+            raise Error(f"alpha must lie between 0 and 1, not {self.alpha!r}")
+        for name in ("min_effect", "min_change"):
+            if not getattr(self, name) >= 0:
+                raise Error(f"{name} must be a fraction, 0 or more, such as 0.05, not {getattr(self, name)!r}")
 
 
 @dataclass(frozen=True)
@@ -35,4 +55,6 @@ class Change:
     moved: bool = False
     reshaped: bool = False
     detail: str | None = None
+    p_value: float | None = None
+    run: str | None = None
     weight: float = 0.0  # orders the rows of one verdict, greatest first; not a column

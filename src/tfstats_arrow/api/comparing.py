@@ -2,14 +2,28 @@
 
 import pyarrow as pa
 
-from tfstats_arrow.analysis.changes import Side
+from tfstats_arrow.analysis.changes import Side, Thresholds
 from tfstats_arrow.analysis.diff import compare
 from tfstats_arrow.api.reading import read
 from tfstats_arrow.containers.sources import Inputs
 from tfstats_arrow.database import Database
 
 
-def diff(base: Database | Inputs, new: Database | Inputs) -> pa.Table:
-    """Compare two checkpoints, given as databases or as `read` takes them. The largest regression is first."""
-    sides = (side if isinstance(side, Database) else read(side) for side in (base, new))
-    return compare(*(Side(db.sql, db._opened) for db in sides))
+def diff(
+    base: Database | Inputs,
+    new: Database | Inputs,
+    *,
+    warmup: int = Thresholds.warmup,
+    alpha: float = Thresholds.alpha,
+    min_effect: float = Thresholds.min_effect,
+    min_change: float = Thresholds.min_change,
+) -> pa.Table:
+    """Compare two runs or two checkpoints, given as databases or as `read` takes them. The largest regression is first.
+
+    The first `warmup` steps of a run are left out. A time or a peak is worse if its median has grown by `min_change`
+    of itself and by `min_effect` of the total, and a rank test says so at the level `alpha`, which is corrected for
+    the number of nodes.
+    """
+    thresholds = Thresholds(warmup, alpha, min_effect, min_change)
+    one, other = (side if isinstance(side, Database) else read(side) for side in (base, new))
+    return compare(Side(one.sql, one._opened), Side(other.sql, other._opened), thresholds)

@@ -42,17 +42,27 @@ def check(paths: tuple[str, ...], form: str, kind: str | None) -> int:
 @click.command()
 @click.argument("base")
 @click.argument("new")
+@click.option("--warmup", type=int, metavar="STEPS", help="Leave out this many first steps of a run. Default: 1.")
+@click.option("--alpha", type=float, metavar="P", help="The chance of a false alarm among all nodes. Default: 0.01.")
+@click.option("--min-effect", type=float, metavar="SHARE", help="The least change, of the total. Default: 0.01.")
+@click.option(
+    "--min-change", type=float, metavar="SHARE", help="The least change, of the figure itself. Default: 0.03."
+)
 @options.format_option
 @options.strict_option
-def diff(base: str, new: str, form: str, strict: bool) -> int:
-    """Compare two checkpoints: the tensors added, removed, reshaped and changed, and by how much.
+def diff(base: str, new: str, form: str, strict: bool, **thresholds: Any) -> int:
+    """Compare two runs, or two checkpoints.
 
-    The table leaves out what is the same; csv and json have every row. Exits with status 1 if a
-    tensor is worse: it has gained NaNs or infinities.
+    For runs: the time of each node and of a step, peak memory, and nodes added, removed, moved or
+    reshaped. For checkpoints: the tensors added, removed, reshaped and changed, and by how much.
+
+    The table leaves out what is the same; csv and json have every row. Exits with status 1 if
+    anything is worse: slower, larger at its peak, or a tensor that has gained NaNs or infinities.
     """
     from tfstats_arrow.present.changes import on_screen
 
-    changes = tfs.diff(options.read((base,), strict=strict), options.read((new,), strict=strict))
+    given = {name: value for name, value in thresholds.items() if value is not None}
+    changes = tfs.diff(options.read((base,), strict=strict), options.read((new,), strict=strict), **given)
     rows = changes.to_pylist()
     verdicts = Counter(row["verdict"] for row in rows)
     if form == "table":
@@ -60,6 +70,10 @@ def diff(base: str, new: str, form: str, strict: bool) -> int:
     else:
         write_rows(changes.column_names, [list(row.values()) for row in rows], form, sys.stdout)
     print(", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()) + ".", file=sys.stderr)
+    for doubt in dict.fromkeys(
+        row["detail"] for row in rows if (row["subject"], row["verdict"]) == ("step", "unknown")
+    ):
+        print(f"warning: not judged: {doubt}", file=sys.stderr)
     return FOUND * ("worse" in verdicts)
 
 

@@ -15,7 +15,10 @@ WITH RECURSIVE calls AS (
     FROM nodes WHERE kind = 'op' AND self_ns < dur_ns AND NOT is_duplicate
 ),
 nested AS MATERIALIZED (
-    SELECT node_id, parent_id, kind IN ('op', 'launch') AS is_op, start_ns, start_ns + dur_ns AS end_ns
+    SELECT node_id, parent_id, start_ns, start_ns + dur_ns AS end_ns,
+           -- As in `self_ns`, a call's XLA program is its body.
+           kind IN ('op', 'launch') OR name IN (
+               'BlockUntilReady', 'ThunkExecutor::Execute', 'ThunkExecutor::Execute (wait for completion)') AS is_op
     FROM nodes WHERE parent_id IS NOT NULL AND step_id IN (SELECT step_id FROM calls)
 ),
 -- In a profile, the runtime's own events can lie between an op and those inside it.
