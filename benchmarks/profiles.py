@@ -2,25 +2,32 @@
 
 import argparse
 import subprocess
+import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import tfstats_arrow as tfs
-from benchmarks.harness import race, report
+from benchmarks.harness import report
 
 SEED = Path(__file__).resolve().parent.parent / "data/profiles/keras.xplane.pb"
 # Each repetition needs its own, or it would be tied to the others.
 IDS = {"_p", "_c", "id", "step_num", "group_id", "correlation_id"}
-# XProf stays in one process, so that neither side is timed on its imports.
-PEER = """
-import sys
-from xprof.convert.events_db.python.pywrap_events_db_c_api import xspace_to_parquet
-print(flush=True)
+# Each side stays in a process of its own, so that its peak memory is its own and neither is timed on its imports.
+WORKER = """
+import pathlib, re, sys, time
+{imports}
 for line in sys.stdin:
-    xspace_to_parquet(input_path=sys.argv[1], output_path=line.strip())
-    print(flush=True)
+    wall, cpu = time.perf_counter(), time.process_time()
+    convert(sys.argv[1], line.strip())
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    status = pathlib.Path("/proc/self/status")  # ru_maxrss would count the parent's memory at the fork
+    print(wall, cpu, re.search("VmHWM:(.*)kB", status.read_text())[1] if status.exists() else "nan", flush=True)
+"""
+OURS = "from tfstats_arrow import export as convert"
+XPROF = """
+from xprof.convert.events_db.python.pywrap_events_db_c_api import xspace_to_parquet
+def convert(file, destination): xspace_to_parquet(input_path=file, output_path=destination)
 """
 
 
@@ -45,6 +52,14 @@ def lengthen(seed: Path, events: int) -> tuple[bytes, int]:
     return space.SerializeToString(), repeats * count
 
 
+def convert(worker: subprocess.Popen, destination: Path) -> list[float]:
+    """Wall and CPU seconds, and the process's peak memory in KiB."""
+    print(destination, file=worker.stdin, flush=True)
+    if not (line := worker.stdout.readline()):
+        raise SystemExit(f"{worker.args[0]} failed")
+    return [float(word) for word in line.split()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only check that the benchmark runs")
@@ -56,27 +71,21 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         file = folder / "host.xplane.pb"
         file.write_bytes(data)
-        contenders = {"tfstats": lambda: tfs.export(file, tempfile.mkdtemp(dir=folder))}
-        if options.xprof_python:
-            command = [options.xprof_python, "-c", PEER, str(file)]
-            peer = stack.enter_context(
-                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            )
-
-            def wait() -> None:
-                if not peer.stdout.readline():
-                    raise SystemExit("XProf failed")
-
-            def convert() -> None:
-                print(Path(tempfile.mkdtemp(dir=folder)) / "events.parquet", file=peer.stdin, flush=True)
-                wait()
-
-            wait()
-            contenders["XProf"] = convert
-        ((rows,),) = contenders["tfstats"]().sql("SELECT count(*) FROM nodes").fetchall()
-        assert rows == events
-        seconds = race(contenders, 1 if options.tiny else 3, clock=time.perf_counter)
-        report(f"XSpace to Parquet, wall time: {events:,} events, {len(data) / 1e6:.0f} MB", seconds, {"XProf": 5})
+        workers = {}
+        for name, python, imports in (("tfstats", sys.executable, OURS), ("XProf", options.xprof_python, XPROF)):
+            if python:
+                command = [python, "-c", WORKER.format(imports=imports), str(file)]
+                worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+                workers[name] = stack.enter_context(worker)
+        first, *rounds = (
+            {name: convert(worker, folder / f"{name}{number}") for name, worker in workers.items()}
+            for number in range(2 if options.tiny else 6)
+        )
+        assert tfs.read(folder / "tfstats0").sql("SELECT count(*) FROM nodes").fetchall() == [(events,)]
+    for column, clock in enumerate(("wall", "CPU")):
+        seconds = {name: [each[name][column] for each in rounds] for name in workers}
+        report(f"XSpace to Parquet, {clock} time: {events:,} events, {len(data) / 1e6:.0f} MB", seconds, {"XProf": 5})
+    print("Peak RSS of one conversion:", ", ".join(f"{name} {first[name][2] / 1024:,.0f} MiB" for name in workers))
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ def nest(events: Events, among: Vector) -> tuple[Vector, Vector]:
     Only the events of the mask `among` are looked at.
     """
     rows = np.flatnonzero(among & events.timed)
-    line, start = events.line[rows], events.rows["offset_ps"][rows]
-    end = start + events.rows["duration_ps"][rows]
+    taken = slice(None) if len(rows) == len(events) else rows
+    line, start = events.line[taken], events.rows["offset_ps"][taken]
+    end = start + events.rows["duration_ps"][taken]
     in_order = (start[1:] > start[:-1]) | ((start[1:] == start[:-1]) & (end[1:] <= end[:-1])) | (line[1:] != line[:-1])
     if not in_order.all():
         order = np.lexsort((-end, start, line))
@@ -40,7 +41,7 @@ def _holders(line: Vector, start: Vector, end: Vector) -> Vector:
     limits = np.iinfo(np.int64)
     reach = np.append(np.where(end > start, end, limits.min), limits.max)  # an instant holds nothing
     holder = np.arange(-1, len(line) - 1)
-    for first, last in pairwise([*np.flatnonzero(np.diff(line, prepend=-1)).tolist(), len(line)]):
+    for first, last in pairwise(np.flatnonzero(np.r_[True, line[1:] != line[:-1], len(line) > 0]).tolist()):
         furthest = np.maximum.accumulate(reach[first : last - 1])
         holder[first:last][np.append(True, furthest < end[first + 1 : last])] = -1
     # What a candidate has ruled out for itself is ruled out for us, so each round doubles the stride.

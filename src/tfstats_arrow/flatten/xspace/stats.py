@@ -22,8 +22,15 @@ def resolve(entries: Rows, ids: Vector, bounds: Vector) -> Vector:
     for plane, (begin, end) in enumerate(pairwise(bounds.tolist())):
         if begin < end:
             own = kept[first[plane] : first[plane + 1]]
-            places = pc.index_in(to_arrow(ids[begin:end]), to_arrow(entries["key"][own]))
-            found[begin:end] = np.append(own, -1)[places.fill_null(-1).to_numpy()]
+            keys, wanted = entries["key"][own], ids[begin:end]
+            largest = int(wanted.view(np.uint64).max())
+            if largest < len(keys) + len(wanted):  # as writers number them, and thrice as fast as hashing
+                table, used = np.full(largest + 1, -1, np.int32), (keys >= 0) & (keys <= largest)
+                table[keys[used]] = own[used]
+                table.take(wanted, out=found[begin:end], mode="clip")
+            else:
+                places = pc.index_in(to_arrow(wanted), to_arrow(keys))
+                found[begin:end] = np.append(own, -1)[places.fill_null(-1).to_numpy()]
     return found
 
 
@@ -54,8 +61,11 @@ class Stats:
             if ((entry < 0) & (ids != 0)).any():
                 complain(_UNDEFINED)
             # Keys and values share one map. Each vocabulary takes only what it uses.
-            codes, place = distinct(np.append(metadata["value.name"], 0)[entry])
-            return words.encode(names[code] for code in codes)[place]
+            name, used = np.append(metadata["value.name"], 0), np.zeros(len(metadata) + 1, bool)
+            used[entry] = True
+            codes = np.zeros(len(name), np.int32)
+            codes[used] = words.encode(names[code] for code in name[used].tolist())
+            return codes.take(entry)
 
         self._key = named(rows["metadata_id"], bounds, self.keys)
         self._text = coded(rows, "str_value", self.words)
@@ -71,7 +81,8 @@ class Stats:
         values, known = np.zeros(len(self._rows.counts), np.int64), np.zeros(len(self._rows.counts), bool)
         rows = self._named(key)
         rows = rows[self._int.known[rows]]
-        values[self.owner[rows]], known[self.owner[rows]] = self._int.values[rows], True
+        owners = self.owner[rows]
+        values[owners], known[owners] = self._int.values[rows], True
         return Maybe(values, known)
 
     def texts(self, key: str) -> Vector:

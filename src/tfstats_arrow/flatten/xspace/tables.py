@@ -1,11 +1,11 @@
 """One XSpace to its rows in every table."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
@@ -21,7 +21,7 @@ from tfstats_arrow.flatten.xspace.lines import Shows
 from tfstats_arrow.flatten.xspace.memory import add_memory_tables
 from tfstats_arrow.flatten.xspace.nesting import climb, nest
 from tfstats_arrow.flatten.xspace.shapes import add_inputs
-from tfstats_arrow.flatten.xspace.steps import find_steps, spans
+from tfstats_arrow.flatten.xspace.steps import Step, find_steps, spans
 from tfstats_arrow.messages.pool import descriptor_of
 from tfstats_arrow.schema.profiles import NODE_STATS, PLANE_STATS
 from tfstats_arrow.schema.steps import DEVICES, NODES, STEPS, THREADS
@@ -75,19 +75,16 @@ def flatten_profile(
     add_inputs(events, is_op | ((nodes.kind == Kind.KERNEL) & (launch < 0)), node_ids, out)
     _compare_clocks(events, nodes)
 
-    origins = [
-        replace(origin, step_id=out.new_id("step_id"), step=number, tag=tag, is_outside=is_outside)
-        for number, tag, is_outside in steps
-    ]
+    facts = _step_columns(steps, origin, out)
     start, dur = spans(events, step, len(steps))
-    out.add(STEPS, **origin_columns(STEPS, origins, np.arange(len(steps))), start_ns=start, dur_ns=dur)
+    out.add(STEPS, **facts, start_ns=start, dur_ns=dur)
     thread_ids = planes.entries("lines")["id"]
     _add_in_parts(
         out,
         NODES,
         node_id=node_ids,
-        device_id=_add_devices(events, thread_ids, step, origins, host, qualified, out),
-        **origin_columns(NODES, origins, step),
+        device_id=_add_devices(events, thread_ids, step, facts, host, qualified, out),
+        **_inherit(NODES, facts, step),
         device=names(nodes.device, pa.array([qualified(device) for device in nodes.devices.words()], TEXT)),
         name=nodes.names.column(nodes.name),
         op=nodes.ops.column(nodes.op),
@@ -105,6 +102,23 @@ def flatten_profile(
         label=events.labels.column(events.label),
         event_type_id=event_type,
     )
+
+
+def _step_columns(steps: list[Step], origin: Origin, out: Output) -> dict[str, pa.Array]:
+    numbers, tags, outside = zip(*steps, strict=True)
+    rows = np.arange(len(steps))
+    return origin_columns(STEPS, [origin], np.zeros_like(rows)) | {
+        "step_id": to_arrow(out.new_ids("step_id", len(steps))),
+        "step": pa.array(numbers, INT),
+        "tag": spread(tags, rows, NAME),
+        "is_outside": pa.array(outside),
+    }
+
+
+def _inherit(table: Table, facts: dict[str, pa.Array], step: Vector) -> dict[str, pa.Array]:
+    """Those columns of `steps` that `table` repeats."""
+    rows = pa.array(step)
+    return {name: pc.take(column, rows, boundscheck=False) for name, column in facts.items() if name in table.columns}
 
 
 def _add_in_parts(out: Output, table: Table, node_id: Vector, **columns: Values) -> None:
@@ -150,7 +164,7 @@ def _add_devices(
     events: Events,
     thread_ids: Vector,
     step: Vector,
-    origins: list[Origin],
+    facts: dict[str, pa.Array],
     host: str | None,
     qualified: Callable[[str], str],
     out: Output,
@@ -166,7 +180,7 @@ def _add_devices(
     out.add(
         DEVICES,
         device_id=device_ids,
-        **origin_columns(DEVICES, origins, step),
+        **_inherit(DEVICES, facts, step),
         track=spread([f"{each.plane}/{each.name}" for each in lines], line, NAME),
         role=spread([each.role for each in lines], line, NAME),
         host=spread([host], np.zeros_like(line), NAME),
@@ -177,7 +191,7 @@ def _add_devices(
     out.add(
         THREADS,
         device_id=device_ids,
-        **origin_columns(THREADS, origins, step),
+        **_inherit(THREADS, facts, step),
         thread_id=thread_ids[line],
         name=spread([each.name for each in lines], line, NAME),
     )
