@@ -89,7 +89,7 @@ def _reshapes(old: Node, new: Node) -> list[str]:
 
 
 def _peaks(old: dict[str, list[int]], new: dict[str, list[int]], thresholds: Thresholds) -> Iterator[Change]:
-    total = sum(map(median, old.values()))
+    total = sum(median(peaks) for peaks in old.values())
     thresholds = replace(thresholds, alpha=thresholds.alpha / max(len(old.keys() & new.keys()), 1))
     for name in old | new:
         before, after = old.get(name, []), new.get(name, [])

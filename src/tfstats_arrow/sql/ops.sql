@@ -26,7 +26,9 @@ SELECT
     coalesce(k.device, n.device) AS device,
     n.name,
     coalesce(n.op, k.op) AS op,
-    CASE WHEN n.name IS DISTINCT FROM n.kernel THEN nullif(regexp_extract(n.name, '(?s)^(.*)/', 1), '') END AS scope,
+    -- A regular expression here would cost more than all the rest.
+    CASE WHEN n.name IS DISTINCT FROM n.kernel AND contains(n.name[2:], '/')
+         THEN left(n.name, -1 - length(split_part(n.name, '/', -1))) END AS scope,
     n.parent_id, n.start_ns,
     CASE WHEN n.kind <> 'kernel' THEN n.self_ns END AS host_ns,
     CASE WHEN n.kind = 'kernel' THEN n.dur_ns ELSE k.ns END AS device_ns,
