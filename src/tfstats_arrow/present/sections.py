@@ -8,8 +8,9 @@ from typing import Any
 from tfstats_arrow.database import Database
 from tfstats_arrow.errors import printable
 from tfstats_arrow.present.rows import Row, aligned
-from tfstats_arrow.present.units import readable
+from tfstats_arrow.present.units import duration, readable, size
 
+FINDING_COLUMNS = ("run", "kind", "finding", "query", "stake_share", "stake_ns", "stake_bytes")
 _MAX_CELL_CHARS = 76
 _LINE_CHARS = 116
 
@@ -38,7 +39,10 @@ def screen(sections: Sequence[Section]) -> Iterator[str]:
         yield from [""] * bool(number)
         yield printable(part.title)
         shown = part.rows[: part.limit]
-        lines = _bullets(shown) if part.columns == ["note"] else _table(part.columns, shown)
+        if part.columns == FINDING_COLUMNS:
+            lines = _findings(shown)
+        else:
+            lines = _bullets(shown) if part.columns == ["note"] else _table(part.columns, shown)
         yield from (f"  {line}" for line in lines)
         if more := len(part.rows) - len(shown):
             yield f"  ... and {more:,} more"
@@ -47,6 +51,15 @@ def screen(sections: Sequence[Section]) -> Iterator[str]:
 def _bullets(rows: Sequence[Row]) -> list[str]:
     wrapper = textwrap.TextWrapper(_LINE_CHARS, "- ", "  ", break_long_words=False, break_on_hyphens=False)
     return [line for (sentence,) in rows for line in wrapper.wrap(printable(sentence))]
+
+
+def _findings(rows: Sequence[Row]) -> list[str]:
+    """A query is never wrapped, so that it can be copied."""
+    lines = []
+    for run, _, text, query, share, ns, held in rows:
+        stake = size(held) if ns is None else f"{duration(ns)}, {share:.0%}"
+        lines += [*_bullets([[f"{run} ({stake}): {text}"]]), f"    {query}"]
+    return lines
 
 
 def _table(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:

@@ -1,8 +1,11 @@
 """What is in a database, and what matters in it, on one screen."""
 
+from dataclasses import astuple
+
 from tfstats_arrow.database import Database
 from tfstats_arrow.present import checkpoints, graphs, profiles, traces
-from tfstats_arrow.present.sections import Section, notes
+from tfstats_arrow.present.findings import findings
+from tfstats_arrow.present.sections import FINDING_COLUMNS, Section, notes
 from tfstats_arrow.present.units import counted
 
 _PROBLEMS = """
@@ -25,4 +28,5 @@ def summarise(db: Database) -> list[Section]:
         *of_checkpoints,
         notes("Damage (see the table `problems`)", found["damage"], limit=4),
         notes("What these files cannot tell, and other notes", found["note"], limit=6),
+        Section("Findings, by what is at stake", FINDING_COLUMNS, list(map(astuple, findings(db))), limit=3),
     ]
