@@ -27,7 +27,7 @@ from tfstats_arrow.messages.pool import parse
 
 _SLICE, _TENSOR = 2, 3  # SavedTensorSlices.data and SavedSlice.data
 _FIXED_WIDTH = ("float_val", "double_val", "scomplex_val", "dcomplex_val")
-_PIECE_BYTES, _INT64_VAL_TAG = 1 << 16, 0x52
+_PIECE_BYTES, _INT64_VAL = 1 << 16, 10
 # The fields that only one type uses.
 _DTYPE_OF_FIELD = {
     "float_val": "DT_FLOAT", "double_val": "DT_DOUBLE", "int64_val": "DT_INT64", "bool_val": "DT_BOOL",
@@ -133,8 +133,7 @@ def _varints(packed: memoryview) -> Iterator[Array]:
         size = len(packed)
         if size > _PIECE_BYTES:
             size = next((end for end in range(_PIECE_BYTES - 9, _PIECE_BYTES) if packed[end - 1] < 128), _PIECE_BYTES)
-        header = bytes([_INT64_VAL_TAG, size & 127 | 128, size >> 7 & 127 | 128, size >> 14])
-        yield np.asarray(parse("TensorProto", header + packed[:size]).int64_val, np.int64)
+        yield np.asarray(parse("TensorProto", wire.enclosed(_INT64_VAL, packed[:size])).int64_val, np.int64)
         packed = packed[size:]
 
 

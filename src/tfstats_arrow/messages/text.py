@@ -9,6 +9,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import EncodeError
 
 from tfstats_arrow.errors import MalformedError, Problem
+from tfstats_arrow.messages.fast_text import parse_quickly
 from tfstats_arrow.messages.pool import ANY_POOL, UNDECLARED, public_names
 
 STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
@@ -23,9 +24,10 @@ _MAX_CAUSE_CHARS = 200
 
 
 def as_text(data: bytes | memoryview, errors: str = "strict") -> str:
-    """Decode UTF-8, or the UTF-16 that a PowerShell redirect writes."""
+    """Decode UTF-8, or the UTF-16 that a PowerShell redirect writes. Any line end ends a comment."""
     wide = bytes(data[:2]) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return str(data, "utf-16" if wide else "utf-8-sig", errors)
+    text = str(data, "utf-16" if wide else "utf-8-sig", errors)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def to_binary(data: bytes | memoryview, message_name: str, encoding: str) -> tuple[bytes, Problem | None]:
@@ -46,7 +48,7 @@ def to_binary(data: bytes | memoryview, message_name: str, encoding: str) -> tup
                 raise
             if UNDECLARED not in str(error):  # no table holds that content
                 problem = Problem("unknown_fields", f"fields were skipped, the first being: {_cause(error)}")
-        return message.SerializeToString(), problem
+        return message.SerializeToString(deterministic=True), problem
     except UnicodeDecodeError as error:
         raise MalformedError(f"the text is not {error.encoding.upper()}", error.start) from None
     except (RecursionError, EncodeError):
@@ -59,6 +61,7 @@ def _cause(error: Exception) -> str:
     cause = str(error).partition("\n")[0]
     # The text parser gives "line:column : 'the whole line': cause", and a line can be the whole file.
     cause = re.sub(r"^(\d+):(\d+) : (?:'.*?': (?=[A-Z]))?", r"line \1, column \2: ", cause)
+    cause = re.sub(r"Failed to parse (\w+) field: ", r"\1: ", cause).rstrip(".")
     half = _MAX_CAUSE_CHARS // 2
     return cause if len(cause) <= _MAX_CAUSE_CHARS else f"{cause[:half]} ... {cause[-half:]}"
 
@@ -69,7 +72,8 @@ def _parse_text(text: str, message: Any, *, lenient: bool) -> None:
 
     if "host_persistent_" in text or "host_temp_" in text:
         text = _RETIRED_TEXT.sub(rename, text)
-    text_format.Parse(text, message, allow_unknown_field=lenient, descriptor_pool=ANY_POOL)
+    if lenient or not parse_quickly(text, message):
+        text_format.Parse(text, message, allow_unknown_field=lenient, descriptor_pool=ANY_POOL)
 
 
 def _parse_json(text: str, message: Any, *, lenient: bool) -> None:

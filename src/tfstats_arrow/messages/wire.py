@@ -20,6 +20,15 @@ def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     raise MalformedError("the data ends inside a number" if len(data) - at < 10 else "a number is too long", at)
 
 
+def varint(value: int) -> bytes:
+    value &= 2**64 - 1
+    octets = []
+    while value > 0x7F:
+        octets.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*octets, value])
+
+
 def signed(value: int) -> int:
     return value - 2**64 if value >> 63 else value
 
@@ -71,9 +80,5 @@ def merged(pieces: Sequence[memoryview]) -> memoryview:
 
 
 def enclosed(number: int, data: memoryview) -> memoryview:
-    """A message that has `data` in this field, whose number is under 16."""
-    header, size = bytearray([number << 3 | DELIMITED]), len(data)
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return memoryview(b"".join([header, bytes([size]), data]))
+    """A message that has `data` in this field."""
+    return memoryview(b"".join([varint(number << 3 | DELIMITED), varint(len(data)), data]))

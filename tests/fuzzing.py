@@ -1,0 +1,281 @@
+"""Mutates our own files, and feeds them to our own parsers. test_fuzz.py is a short run; for a longer one:
+
+PYTHONPATH=. python tests/fuzzing.py TARGET COUNT [SEED]
+"""
+
+import gzip
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from random import Random
+from unittest import mock
+
+from google.protobuf import json_format, text_format
+from support import DATA, ROOT, record, trace_event
+from wire_strategies import tagged, varint
+
+import tfstats_arrow as tfs
+from benchmarks.checkpoint_writer import checksum, write_table
+from tfstats_arrow.checkpoints import v2
+from tfstats_arrow.containers import table_file, tfrecord
+from tfstats_arrow.containers.stored import File, Reader
+from tfstats_arrow.containers.window import open_window
+from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.errors import MalformedError, Problem
+from tfstats_arrow.flatten import graphs
+from tfstats_arrow.messages import wire
+from tfstats_arrow.messages.fast_text import grammar, parse_quickly
+from tfstats_arrow.messages.pool import descriptor_of
+from tfstats_arrow.schema import TABLES
+
+NUMBERS = [0, 1, 2, 7, 19, 64, 127, 128, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, 2**63, 2**64 - 1, -2]
+BINARY_PIECES = [*map(varint, NUMBERS), b"\0" * 4, b"\xff" * 11, b"\x0b", b"\x0c", b"\x0b" * 101, "é字😀".encode()]
+TEXT_PIECES = [
+    *(str(sign * number).encode() for number in NUMBERS for sign in (1, -1)),
+    *rb"""{ } < > [ ] : , ; " ' # \ \\ \" \0 \377 \400 \x4 \u0041 \n 0 00 0x - + . e E f _ nan inf true 1e39""".split(),
+    *(b"\n", b" ", b"\t", b"\r", b"\0", "é".encode(), "字".encode(), "\u2028".encode()),
+]
+BINARY_SEEDS = {
+    "StepStats": "traces/*.run_metadata.pb",
+    "CostGraphDef": "traces/*.run_metadata.pb",
+    "GraphDef": "graphs/*.graph_def.pb",
+    "XSpace": "profiles/jax.xplane.pb",
+}
+# The types that the recorded files lack.
+RARE_TEXT = {
+    "StructuredValue": "tuple_value { values { int64_value: -5 } values { float64_value: 1.5e-3 } }",
+    "GraphDebugInfo": 'files: "a\\n" frames_by_id { key: 77 value { line: 3 } }',
+}
+
+
+def mutated(random, seed, pieces):
+    data = bytearray(seed)
+    for _ in range(random.choice([1, 1, 1, 2, 4])):
+        at, other = random.randint(0, len(data)), random.randint(0, len(data))
+        match random.randrange(8):
+            case 0 | 1:
+                data[at : at + 1] = random.randbytes(1)
+            case 2:
+                piece = random.choice(pieces)
+                data[at : at + len(piece)] = piece
+            case 3:
+                data[at:at] = random.choice(pieces)
+            case 4:
+                data[at:at] = data[other : other + random.randint(1, 64)]
+            case 5:
+                del data[at : at + random.choice([1, 1, 8, len(data)])]
+            case _:
+                if word := re.compile(rb"(?<=: )\S+|(?<=\x08).").search(data, at):
+                    data[word.start() : word.end()] = b"".join(random.choices(pieces, k=random.choice([1, 1, 2])))
+    return bytes(data)
+
+
+def reshaped(random, message):
+    """Change a field somewhere inside, and keep the lengths around it right, so that the change gets far."""
+    try:
+        fields = [(n, kind, message[start:end]) for n, kind, start, end in wire.fields(memoryview(message))]
+    except MalformedError:
+        fields = []
+    if not fields:
+        return mutated(random, message, BINARY_PIECES)
+    number, kind, value = fields[at := random.randrange(len(fields))]
+    if random.random() < 0.1:
+        fields[at : at + 1] = [(random.choice([number, random.randint(1, 18)]), kind, value)] * random.choice([0, 1, 2])
+    elif kind == wire.DELIMITED:
+        fields[at] = number, kind, reshaped(random, value)
+    else:
+        fields[at] = number, kind, random.randbytes(len(value)) if kind else varint(random.choice(NUMBERS))
+    return b"".join(tagged(*field) for field in fields)
+
+
+@cache
+def seeds(name):
+    """Small messages of a type: a few rows or nodes at a time."""
+    found = []
+    for path in sorted(DATA.glob(BINARY_SEEDS[name])):
+        part = {"StepStats": "step_stats", "CostGraphDef": "cost_graph"}.get(name)
+        whole = getattr(tfs.messages, "RunMetadata" if part else name).FromString(path.read_bytes())
+        message = getattr(whole, part) if part else whole
+        if name == "StepStats":
+            for track in message.dev_stats:
+                for at in range(0, len(track.node_stats), 4):
+                    rows = {"device": track.device, "node_stats": track.node_stats[at : at + 4]}
+                    found.append(type(message)(dev_stats=[rows]))
+        elif name == "XSpace":
+            found += [type(message)(planes=[plane]) for plane in message.planes]
+        else:
+            found += [type(message)(node=message.node[at : at + 3]) for at in range(0, len(message.node), 3)]
+            if name == "GraphDef":
+                found += [type(message)(library={"function": [function]}) for function in message.library.function]
+    return [(one.SerializeToString(deterministic=True), text_format.MessageToString(one).encode()) for one in found]
+
+
+def some_binary(random):
+    name = random.choice(list(BINARY_SEEDS))
+    data = random.choice(seeds(name))[0]
+    for _ in range(random.randint(1, 3)):
+        data = reshaped(random, data) if random.random() < 0.85 else mutated(random, data, BINARY_PIECES)
+    return name, data
+
+
+def some_text(random):
+    name = random.choice([*BINARY_SEEDS, *RARE_TEXT])
+    seed = RARE_TEXT[name].encode() if name in RARE_TEXT else random.choice(seeds(name))[1]
+    return name, mutated(random, seed, TEXT_PIECES)
+
+
+def canonical(message):
+    return message.SerializeToString(deterministic=True)
+
+
+def check_text(name, text):
+    """Whether the fast path took the text. If it did, the runtime has to agree."""
+    kind = getattr(tfs.messages, name)
+    taken = parse_quickly(text, ours := kind())
+    assert canonical(ours) == (canonical(text_format.Parse(text, kind())) if taken else b""), text
+    return taken
+
+
+def tables_or_an_error(source, **options):
+    """Whether it gave tables."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", tfs.InputWarning)
+        try:
+            db = tfs.read(source, **options)
+        except tfs.Error:
+            return False
+        for name in TABLES:
+            getattr(db, name).validate(full=True)
+        for name in db.tensors["name"].to_pylist() + db.graph_nodes["graph_node_id"].to_pylist():
+            with suppress(tfs.Error):
+                db.tensor(name, max_bytes=1 << 20)
+    return True
+
+
+def text(random):
+    name, data = some_text(random)
+    return check_text(name, data.decode(errors="replace"))
+
+
+def messages(random):
+    """Through to the tables, in every encoding."""
+    name, data = some_binary(random)
+    if (form := random.random()) < 0.1:
+        data = mutated(random, random.choice(seeds(name))[1], TEXT_PIECES)
+    elif form < 0.2:
+        message = getattr(tfs.messages, name).FromString(random.choice(seeds(name))[0])
+        data = mutated(random, json_format.MessageToJson(message, sort_keys=True).encode(), TEXT_PIECES)
+    return tables_or_an_error(data, kind=random.choice([name, name, None]))
+
+
+def records(random):
+    """Every byte is in a record or a skipped range, no record is made up, and none that is whole is lost."""
+    payloads = [random.randbytes(random.choice([1, 9, 100, 100, 70_000])) for _ in range(6)]
+    sound = [record(payload, checksum) for payload in payloads]
+    data = b"".join(mutated(random, one, BINARY_PIECES) if random.random() < 0.2 else one for one in sound)
+    at, found = 0, []
+    with open_window(gzip.compress(data, 1) if random.random() < 0.1 else data) as window:
+        for item in tfrecord.records(window):
+            offset, length = (item.offset, item.length) if isinstance(item, Problem) else (item[0], len(item[1]) + 16)
+            assert (offset, length > 0) == (at, True)
+            found += [] if isinstance(item, Problem) else [bytes(item[1])]
+            at += length
+    assert at == len(data)
+    assert found == [payload for payload, one in zip(payloads, sound, strict=True) if one in data]
+    return found == payloads
+
+
+def events(random):
+    """Damage under a checksum that holds."""
+    graph = tfs.messages.GraphDef.FromString(random.choice(seeds("GraphDef"))[0])
+    stats = tfs.messages.StepStats.FromString(random.choice(seeds("StepStats"))[0])
+    trace = canonical(tfs.messages.RunMetadata(step_stats=stats, function_graphs=[{"partition_graphs": [graph]}]))
+    value = {"metadata": {"plugin_data": {"plugin_name": "graph_run_metadata"}}, "tensor": {"string_val": [trace]}}
+    contents = [{"summary": {"value": [value]}}, {"tagged_run_metadata": {"tag": "t", "run_metadata": trace}}]
+    contents += [{"meta_graph_def": canonical(tfs.messages.MetaGraphDef(graph_def=graph))}]
+    event = canonical(tfs.messages.Event(wall_time=1.5, step=3, **random.choice(contents)))
+    return tables_or_an_error(record(reshaped(random, event), checksum) + trace_event(0) * random.randint(0, 1))
+
+
+def checkpoints(random):
+    """With the checksums off, so that damage reaches the parsers behind them."""
+    folders = ["v1_dtypes", "v1_sharded", "v1_snappy", "awkward_v1", "v2_all_dtypes", "v2_sharded", "iterator"]
+    paths = sorted((DATA / "checkpoints" / random.choice(folders)).glob("*ckpt*"))
+    victim = random.choice(paths)
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths:
+            Path(folder, path.name).write_bytes(data := path.read_bytes())
+            if path is victim and ".data-" not in path.name and random.random() < 0.6:
+                entries = list(_entries(data))
+                key, value = entries[at := random.choice([0, random.randrange(len(entries))])]
+                entries[at] = key, reshaped(random, value)
+                write_table(Path(folder, path.name), entries)
+            elif path is victim:
+                Path(folder, path.name).write_bytes(mutated(random, data, BINARY_PIECES))
+        with mock.patch.object(table_file, "masked_crc", lambda _: mock.ANY), mock.patch.object(v2, "_verify"):
+            return tables_or_an_error(folder)
+
+
+def _entries(data):
+    with Reader() as reader:
+        table = table_file.TableFile(File("", data), reader)
+        yield from ((key, bytes(value)) for block in table.blocks for key, value in table.read(block, reader).items())
+
+
+def core(random, count, folder, flags=()):
+    """The C++ core under ASan and UBSan, which end it at the first fault."""
+    plans = [graphs.PLAN if name == "GraphDef" else plan_for(descriptor_of(name)) for name in BINARY_SEEDS]
+    texts = [*BINARY_SEEDS, *RARE_TEXT]
+    tables = {
+        "Decoder::Plan> kPlans": [[(s.parent, s.number, s.type, s.repeated, s.oneof) for s in p] for p in plans],
+        "std::pair<TextMessages, TextEnums>> kGrammars": [grammar(descriptor_of(name)) for name in texts],
+    }
+    (folder / "tables.inc").write_text("".join(f"const std::vector<{n} = {_cpp(t)};\n" for n, t in tables.items()))
+    checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS", *flags]
+    sources = [f"-I{ROOT}/src/tfstats_arrow/decode/core", f"-I{folder}", ROOT / "tests/sanitized_core.cpp"]
+    subprocess.run(["c++", "-std=c++17", *checks, *sources, "-o", folder / "core"], check=True)
+    # Leak detection needs ptrace, which a container may refuse.
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
+    with subprocess.Popen([folder / "core"], **options) as process:
+        for number in range(count):
+            name, data = (some_text if number % 2 else some_binary)(random)
+            process.stdin.write(struct.pack("=II", texts.index(name) + number % 2 * len(plans), len(data)) + data)
+        counts = process.communicate()[0].split()
+    assert process.returncode == 0
+    return Counter(dict(zip((True, False), map(int, counts), strict=True)))
+
+
+def _cpp(value):
+    if isinstance(value, str | int):
+        return f'"{value}"' if isinstance(value, str) else str(int(value))
+    return "{" + ", ".join(map(_cpp, value.items() if isinstance(value, dict) else value)) + "}"
+
+
+TARGETS = {target.__name__: target for target in (text, messages, records, events, checkpoints)}
+
+
+def run(target, count, seed=0):
+    """Counts the inputs that were accepted, and that were not. A failure names the seed that repeats it."""
+    if target == "core":
+        with tempfile.TemporaryDirectory() as folder:
+            return core(Random(seed), count, Path(folder))
+    outcomes = Counter()
+    for number in range(seed, seed + count):
+        try:
+            outcomes[TARGETS[target](Random(number))] += 1
+        except Exception as error:
+            error.add_note(f"To repeat it: tests/fuzzing.py {target} 1 {number}")
+            raise
+    return outcomes
+
+
+if __name__ == "__main__":
+    print(run(sys.argv[1], *map(int, sys.argv[2:])))

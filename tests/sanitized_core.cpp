@@ -1,0 +1,52 @@
+// Feeds the C++ core from standard input, for fuzzing.py to run under ASan and UBSan.
+// An input is the index of its type, its size, and its bytes. Prints how many were accepted and refused.
+#include <cstdio>
+#include <memory>
+
+#include "decoder.hpp"
+#include "text.hpp"
+
+using namespace tfstats;
+
+#include "tables.inc"  // kPlans and kGrammars, written by fuzzing.py
+
+// As module.cpp does, into blocks of the exact size.
+static void drain(Decoder& decoder) {
+  const auto copy = [](Column& column, size_t rows) {
+    if (column.touched() && rows) column.drain(std::make_unique<char[]>(rows * column.width()).get(), rows);
+  };
+  for (Slot& slot : decoder.slots) {
+    copy(slot.values, slot.table->rows);
+    copy(slot.counts, slot.parent->table->rows);
+    slot.dictionary.clear();
+  }
+  for (Slot& slot : decoder.slots) slot.rows = 0;
+}
+
+int main() {
+  std::vector<std::unique_ptr<Decoder>> decoders;
+  for (const auto& plan : kPlans) decoders.push_back(std::make_unique<Decoder>(plan));
+  size_t accepted = 0, refused = 0;
+  for (uint32_t header[2]; std::fread(header, sizeof header, 1, stdin);) {
+    const auto [type, size] = header;
+    const auto data = std::make_unique<Byte[]>(size);
+    if (std::fread(data.get(), 1, size, stdin) != size) return 1;
+    const Reader input{data.get(), data.get() + size};
+    try {
+      if (type < decoders.size()) {
+        decoders[type]->append(input);
+        if (accepted % 5 == 0) drain(*decoders[type]);
+      } else {
+        const auto& [messages, enums] = kGrammars.at(type - decoders.size());
+        Transcoder::to_wire(input.rest(), messages, enums);
+      }
+      ++accepted;
+    } catch (const Malformed& fault) {
+      if (fault.at < input.at || fault.at > input.end) return 1;
+      ++refused;
+    } catch (const Unusual&) {
+      ++refused;
+    }
+  }
+  std::printf("%zu %zu\n", accepted, refused);
+}
