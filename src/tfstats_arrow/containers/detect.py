@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tfstats_arrow.containers import tfrecord, timeline
+from tfstats_arrow.containers import foreign, mangling, tfrecord, timeline
 from tfstats_arrow.containers.fit import fit
 from tfstats_arrow.containers.kinds import EVENTS, MESSAGE_KINDS, TIMELINE, Kind
 from tfstats_arrow.errors import Problem
@@ -34,6 +34,8 @@ class Detected:
 
 def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detected | None:
     """`head` is the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find."""
+    if mangling.line_ends_changed(head):
+        return None
     starts_with_record = tfrecord.payload_length(head) is not None
     if kind is EVENTS or (not kind and starts_with_record and _holds_event(head)):
         return Detected(EVENTS, "binary")
@@ -52,13 +54,13 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
     fits = {candidate: fit(descriptor_of(candidate.message), head) for candidate in MESSAGE_KINDS}
     if plausible := [candidate for candidate, found in fits.items() if found.plausible]:
         best = max(plausible, key=lambda k: (fits[k].score, bool(re.search(k.name_hint, file_name.lower()))))
-        return Detected(best, "binary")
+        return None if fits[best].misfits and mangling.recoded(head) else Detected(best, "binary")
 
     # An event file whose first record is damaged.
     start = tfrecord.first_header(head)
-    if start is None:
-        return Detected(EVENTS, "binary") if EVENTS.name_hint in file_name and b"\0" in bytes(head) else None
     named = EVENTS.name_hint in file_name
+    if start is None:
+        return Detected(EVENTS, "binary") if named and b"\0" in bytes(head) and not foreign.recognise(head) else None
     return Detected(EVENTS, "binary") if named or (start < 256 and _holds_event(head[start:])) else None
 
 

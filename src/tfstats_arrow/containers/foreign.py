@@ -2,15 +2,15 @@
 
 import re
 
-from tfstats_arrow.containers import tfrecord
+from tfstats_arrow.containers import mangling, tfrecord
 from tfstats_arrow.messages.text import as_text
 
 _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 _EXPORT = "for its graph and weights, write a SavedModel with model.export()"
+_PRINTED_BYTES = re.compile(r"\s*b['\"](\\[nxt]|.\\)", re.DOTALL)
 _SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
     rb"\x0a%b\x08%b\x12%b\x0a" % ((_VARINT,) * 3): "a tfprof profile; read the RunMetadata it was made from",
-    rb"\s*b['\"](\\[nxt]|.\\)": "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; save message.SerializeToString() instead",
     rb"\0\0%b[\x08\x0a]" % _VARINT: "a checkpoint; `summary` and `tensors` read it, unless it is gzipped",
     rb"PAR1": "a Parquet file; name the folder that `tfstats export` wrote",
@@ -38,9 +38,14 @@ def recognise(head: memoryview) -> str | None:
     """What the file is, if it has a signature."""
     if not head:
         return "empty"
+    if _PRINTED_BYTES.match(as_text(head[:64], "replace")):
+        return "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'"
+    if changed := mangling.line_ends_changed(head):
+        return changed
     if tfrecord.payload_length(head) is not None:
         return "a TFRecord file of something other than events"
-    return next((what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+    known = (what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
+    return next(known, None) or mangling.recoded(head)
 
 
 def describe(head: memoryview) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tfstats_arrow.containers import mangling
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.tfrecord import masked_crc
 from tfstats_arrow.errors import MalformedError
@@ -19,7 +20,7 @@ _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES, _TRAILER_BYTES, _ENTRY_HEADER_BYTES = 48, 5, 30
 _PLAIN, _SNAPPY = 0, 1
 _RESTART_INTERVAL = 16
-_MAX_EAGER_BYTES = 1 << 22
+_MAX_EAGER_BYTES, _SAMPLE_BYTES = 1 << 22, 1 << 16
 # The empty key, and the start of a list of tensors (V1) or of a header (V2).
 _OPENING = re.compile(rb"\0\0%b(\x0a%b[\x0a\x12]|\x08%b[\x10\x1a])" % ((rb"[\x80-\xff]{0,4}[\x01-\x7f]",) * 3))
 
@@ -49,6 +50,9 @@ class TableFile:
         try:
             self.blocks = self._indexed_blocks(reader)
         except MalformedError as error:
+            head = reader.read(file, 0, _SAMPLE_BYTES)
+            if what := mangling.line_ends_changed(head) or mangling.recoded(head):
+                raise MalformedError(f"the file is {what}") from None
             self.blocks = list(self._walked_blocks(reader))
             self.damage.append(error)
 
