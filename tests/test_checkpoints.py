@@ -247,6 +247,7 @@ def test_roles_in_tf1_names(tmp_path):
         "dense/kernel/scale": ("weight", "dense/kernel"),
         "Momentum": ("weight", None),
         "beta1_power": ("other", None),
+        "seed_generator/seed_generator_state": ("other", "seed_generator"),
     }
     db = tfs.read(write_v2(tmp_path / "c", dict.fromkeys(expected, np.ones(2)) | {"global_step": np.array(1)}))
     found = {name: tuple(rest) for name, *rest in rows(db, "SELECT name, role, scope FROM tensors")}

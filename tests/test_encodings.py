@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import shutil
 import warnings
 
 import pytest
@@ -26,6 +27,12 @@ FORMS = {
     "one line": lambda m: to_text(m, as_one_line=True).encode(),
     "angle brackets": lambda m: to_text(m, pointy_brackets=True).encode(),
     "comments and CRLF": lambda m: f"# op: it's a trace\n\n{to_text(m)}".replace("\n", "\r\n").encode(),
+    "comments and CR": lambda m: f"# a\n{to_text(m)}".replace("}\n", "} # end\n").replace("\n", "\r").encode(),
+    "enums as numbers": lambda m: to_text(m).replace("DT_FLOAT\n", "1\n").encode(),
+    "PowerShell redirect": lambda m: to_text(m).replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16, big-endian": lambda m: f"\ufeff{to_text(m)}".encode("utf-16-be"),
+    "JSON with a mark and CRLF": lambda m: to_json(m).replace("\n", "\r\n").encode("utf-8-sig"),
+    "JSON on one line": lambda m: to_json(m, indent=None).encode(),
     "byte-order mark": lambda m: to_text(m).encode("utf-8-sig"),
     "UTF-16": lambda m: to_text(m).encode("utf-16"),
     "JSON": lambda m: to_json(m).encode(),
@@ -52,6 +59,59 @@ def test_every_form_gives_the_same_tables_without_an_extension(tmp_path, form, m
     assert value(db, "SELECT format FROM sources") == kind
     for name in tables:
         assert getattr(db, name).to_pylist() == getattr(expected, name).to_pylist() != []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_graph(form):
+    graph = tfs.messages.GraphDef.FromString((DATA / "graphs/functions.graph_def.pb").read_bytes())
+    db, expected = tfs.read(FORMS[form](graph)), tfs.read(graph)
+    for query in ("FROM graph_nodes", "FROM graph_edges", "FROM graph_attrs ORDER BY graph_node_id, key"):
+        assert rows(db, query) == rows(expected, query) != []
+
+
+@pytest.mark.parametrize("name", ["with space", 'it\'s "quoted"', "[0]", "run{1}*?", "é 字", "100%s"])
+def test_any_path(tmp_path, name):
+    trace = write(tmp_path / name / f"{name}.pbtxt", FORMS["text"](TRACE))
+    shutil.copytree(DATA / "checkpoints/v2_sharded", trace.parent, dirs_exist_ok=True)
+    for path in (trace, trace.parent):
+        assert rows(tfs.read(path), "SELECT run, count(*) FROM nodes GROUP BY run") == [(name, 31)]
+    for path in (trace.parent, trace.parent / "checkpoint", trace.parent / "model.ckpt"):
+        assert rows(tfs.read(path), "SELECT DISTINCT run, content_hash IS NULL FROM tensor_stats") == [(name, False)]
+
+
+@pytest.mark.parametrize(
+    ("mangle", "cause"),
+    [
+        (lambda data: data.replace(b"\n", b"\r\n"), "written in text mode"),
+        (lambda data: data.decode("latin-1").encode(), "saved as text, by decoding"),
+        (lambda data: data.decode(errors="replace").encode(), "saved as text, by decoding"),
+        (lambda data: data.decode("cp437").replace("\n", "\r\n").encode("utf-16"), "PowerShell redirect"),
+        (lambda data: repr(data).encode(), "printed Python bytes"),
+        (lambda data: repr(data).encode("utf-16"), "printed Python bytes"),
+    ],
+)
+@pytest.mark.parametrize(
+    "pattern",
+    ["traces/mlp_tf2.*.pb", "logs/cnn_baseline/*", "profiles/keras.xplane.pb", "checkpoints/v[12]_*dtypes/model*[tx]"],
+)
+def test_binary_that_was_taken_for_text(tmp_path, pattern, mangle, cause):
+    paths = list(DATA.glob(pattern))
+    assert paths
+    for path in paths:
+        with pytest.raises(tfs.Error, match=f"{cause}.*'wb'"):
+            tfs.read(write(tmp_path / path.name, mangle(path.read_bytes())))
+
+
+def test_a_sound_message_that_is_valid_unicode():
+    data = tfs.messages.GraphDef(node=[{"name": name, "op": "NoOp"} for name in "éèê"]).SerializeToString()
+    assert "é" in data.decode()
+    assert tfs.read(data).graph_nodes["name"].to_pylist() == list("éèê")
+
+
+def test_a_query_plan_is_drawn_in_lines(tfstats):
+    out = tfstats("sql", "EXPLAIN FROM ops", DATA / "traces/mlp_tf2.run_metadata.pb").out
+    assert "\\n" not in out
+    assert len(out.splitlines()) > 10
 
 
 def test_the_name_does_not_give_the_kind(tmp_path):
@@ -109,6 +169,7 @@ def test_unknown_fields_are_reported():
         (b'dev_stats {\n  device: "/cpu:0"\n  node_stats {', "line 3, column"),
         (b"dev_stats {\n  device: 5 }", "line 2, column 11"),
         (b'{"devStats": [{"device": "/cpu:0"', "line 1 column 34"),
+        (b'{"devStats": [{"nodeStats": [{"threadId": "x"}]}]}', "devStats: nodeStats: threadId: invalid"),
         (b'{"devStats": [], "devStats": []}', "repeated"),
         (b'dev_stats { device: "caf\xe9" }', "at byte 24.*not UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),

@@ -281,7 +281,25 @@ def test_summary_of_a_model(tfstats):
     lines = [
         line.split() for line in tfstats("summary", DATA / "graphs/saved_model_tf2/saved_model.pb").out.splitlines()
     ]
-    assert ["serving_default", "input", "x", "serving_default_x:0", "float32", "[-1,", "64]"] in lines
+    assert ["serving_default", "input", "x", "serving_default_x:0", "float32", "[?,", "64]"] in lines
     assert ["serving_default_x", "float32", "[?,", "64]"] in lines
     assert ["StatefulPartitionedCall"] * 2 in lines
     assert ["(all)", "variable", "2", "8,704", "34.0", "KiB"] in lines  # 64 x 128 and 128 x 4
+
+
+def test_a_frozen_models_shapes_are_not_parameters_nor_its_handles_inputs(tfstats, tmp_path):
+    def const(name, dtype, size):
+        tensor = f"dtype: {dtype} tensor_shape {{ dim {{ size: {size} }} }}"
+        return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }} }}'
+
+    handle = 'node { name: "handle" op: "Placeholder" attr { key: "dtype" value { type: DT_RESOURCE } } }'
+    nodes = const("w", "DT_FLOAT", 10), const("q", "DT_QUINT8", 20), const("shape", "DT_INT32", 4), handle
+    out = tfstats("summary", write(tmp_path / "frozen", *nodes)).out
+    assert ["(all)", "constant", "2", "30", "60", "B"] in [line.split() for line in out.splitlines()]
+    assert "Likely inputs" not in out
+
+
+@pytest.mark.parametrize("name", ["", "saved_model.pb"])
+def test_decode_a_saved_model_beside_its_variables(tfstats, name):
+    model = parse("SavedModel", tfstats("decode", DATA / "graphs/saved_model_tf2" / name).out)
+    assert len(model.meta_graphs[0].graph_def.node) == 11

@@ -18,7 +18,7 @@ _ATTRIBUTE, _SLOT, _VALUE = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/", "/.ATTRIBUTES/
 _OPTIMISERS = "Adam[A-Za-z]*|Nadam|Adagrad(DA)?|ProximalAdagrad|Adadelta|Adafactor|Momentum|RMS[Pp]rop|Ftrl|SGD|LAMB"
 _SLOT_NAME = re.compile(rf"({_OPTIMISERS}|ExponentialMovingAverage|adam_[mv])(_[0-9]+)?")
 _IN_OPTIMISER = re.compile(rf"(^|/)({_OPTIMISERS})(_[0-9]+)?/")
-_BOOKKEEPING = re.compile(r"(^|/)(beta[12]_power(_[0-9]+)?|keras_api/metrics/.*)$")
+_BOOKKEEPING = re.compile(r"(^|/)(beta[12]_power(_[0-9]+)?|keras_api/metrics/.*|seed_generator_state)$")
 
 
 class Meaning(NamedTuple):
@@ -52,7 +52,8 @@ def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
         if in_optimiser:
             role = "slot" if tensor.shape else "other"
         else:
-            role = "weight" if _could_be_weight(tensor) and not _BOOKKEEPING.search(_plain(name)) else "other"
+            is_bookkeeping = _BOOKKEEPING.search(_plain(name)) or _BOOKKEEPING.search(label(name))
+            role = "weight" if _could_be_weight(tensor) and not is_bookkeeping else "other"
         return Meaning(label(name), _scope(label(name)), role)
 
     found = {name: meaning(tensor) for name, tensor in tensors.items()}

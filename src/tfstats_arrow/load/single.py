@@ -19,6 +19,8 @@ from tfstats_arrow.messages.pool import parse
 def messages_of(path: str, *, kind: str | None, strict: bool) -> Iterator[tuple[Message, Embedded | None]]:
     """The file's message; or each trace and graph of an event file, with the event that held it."""
     sources = find(path).sources
+    models = [source for source in sources if source.path.endswith(("saved_model.pb", "saved_model.pbtxt"))]
+    sources = models if len(models) == 1 else sources  # a SavedModel comes with its variables
     if len(sources) != 1:
         raise Error(f"name one file; this holds {len(sources)}", path)
     origin, problems = Origin(0, sources[0].path, ""), Problems(strict=strict)

@@ -51,11 +51,9 @@ def sections(db: Database) -> list[Section]:
     not_finite = section(db, "Tensors with NaNs or infinities", _NOT_FINITE)
     if not_finite.rows:
         return [*found, not_finite]
-    read = db.sql("SELECT count(content_hash), count(*) FROM tensor_stats").fetchall()[0]
-    return [
-        *found,
-        notes("Values", ["No NaN or infinity in the {:,} of {:,} tensors that are readable.".format(*read)]),
-    ]
+    read, listed = db.sql("SELECT count(content_hash), count(*) FROM tensor_stats").fetchall()[0]
+    which = "any tensor" if read == listed else f"the {read:,} of {listed:,} tensors that can be read"
+    return [*found, notes("Values", [f"No NaN or infinity in {which}." if read else "No tensor can be read."])]
 
 
 def alone(db: Database) -> bool:

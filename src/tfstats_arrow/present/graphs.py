@@ -16,13 +16,14 @@ _MATCHED = """
 # Each of these is about the nodes `own` of one graph.
 _MODEL = {
     "Signatures": """
-        SELECT DISTINCT signature, direction, key, tensor, dtype, shape::VARCHAR AS shape FROM graph_signatures
-        WHERE graph_id IN (SELECT graph_id FROM own) AND NOT starts_with(signature, '__') ORDER BY ALL""",
+        SELECT DISTINCT signature, direction, key, tensor, dtype, replace(shape::VARCHAR, '-1', '?') AS shape
+        FROM graph_signatures WHERE graph_id IN (SELECT graph_id FROM own) AND NOT starts_with(signature, '__')
+        ORDER BY ALL""",
     "Likely inputs": """
         SELECT name, min(dtype) AS dtype, min(text) FILTER (key = 'shape') AS shape
         FROM own LEFT JOIN graph_attrs USING (graph_node_id)
         WHERE op IN ('Placeholder', 'PlaceholderV2', 'PlaceholderWithDefault', '_Arg') AND NOT housekeeping
-        GROUP BY graph_node_id, name ORDER BY graph_node_id""",
+        GROUP BY graph_node_id, name HAVING min(dtype) IS DISTINCT FROM 'resource' ORDER BY graph_node_id""",
     "Likely outputs": """
         SELECT name, op FROM own ANTI JOIN graph_edges ON src_id = graph_node_id
         WHERE NOT housekeeping AND NOT regexp_matches(name, '(^|/)(gradients|report_uninitialized\\w*)(_\\d+)?/|/read$')
@@ -40,7 +41,8 @@ _MODEL = {
         WITH held AS (FROM graph_parameters SEMI JOIN own USING (graph_node_id)),
         weights AS (
             FROM held WHERE kind = 'variable'
-                OR (NOT EXISTS (FROM held WHERE kind = 'variable') AND dtype <> 'string' AND len(shape) > 0))
+                OR (NOT EXISTS (FROM held WHERE kind = 'variable') AND len(shape) > 0
+                    AND dtype NOT IN ('string', 'bool', 'int32', 'int64')))  -- those are shapes, axes and masks
         SELECT if(grouping(top) = 1, '(all)', top) AS scope, min(kind) AS kind, count(*) AS tensors,
                try_cast(sum(num_elements) AS BIGINT) AS elements, try_cast(sum(size_bytes) AS BIGINT) AS size_bytes
         FROM (SELECT *, split_part(name, '/', 1) AS top FROM weights)

@@ -19,6 +19,8 @@ def write_rows(columns: Sequence[str], rows: Iterable[Row], form: str, out: Text
         _write_json(columns, rows, out)
     elif form == "csv":
         _write_csv(columns, rows, out)
+    elif list(columns) == ["explain_key", "explain_value"]:  # a plan, drawn in lines
+        out.writelines(f"{printable(line)}\n" for _, plan in rows for line in str(plan).splitlines())
     else:
         listed = list(rows)
         numeric = [any(_is_number(row[index]) for row in listed) for index in range(len(columns))]
