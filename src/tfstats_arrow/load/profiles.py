@@ -1,13 +1,15 @@
 """XSpace."""
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
+from tfstats_arrow import decode
 from tfstats_arrow.containers.hosts import host_of, hosts_in
+from tfstats_arrow.decode.columns import Rows
 from tfstats_arrow.flatten.output import Origin, Output
 from tfstats_arrow.flatten.xspace.lines import device_of
 from tfstats_arrow.flatten.xspace.tables import PLAN, flatten_profile
-from tfstats_arrow.load.batch import Batch
+from tfstats_arrow.load.batch import UNKNOWN_FIELDS
 
 
 class Profiles:
@@ -25,6 +27,11 @@ class Profiles:
         def qualified(device: str) -> str:
             return f"{host}/{device}" if device.partition(":")[0] in shared else device
 
-        batch = Batch(PLAN, partial(flatten_profile, host=host, qualified=qualified), self._out)
-        batch.append(data, origin)
-        batch.flush()
+        flatten_profile(self._decode(data, origin), origin, self._out, host=host, qualified=qualified)
+
+    def _decode(self, data: memoryview, origin: Origin) -> Rows:
+        """A profile is one large message, so the decoder's scratch memory is given back at once."""
+        decoder = decode.best_decoder()(PLAN)
+        if decoder.append(data):
+            self._out.report(origin, UNKNOWN_FIELDS)
+        return decoder.drain()

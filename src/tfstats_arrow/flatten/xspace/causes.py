@@ -34,10 +34,13 @@ def latest(events: Events, candidates: Vector, keys: Vector, rows: Vector, wante
     return np.where(known, candidates[first], -1)
 
 
-def during(events: Events, spans: Vector, rows: Vector, key: Vector) -> Vector:
-    """For each of `rows`, the one of `spans` with the same key in which it begins, or -1."""
-    span = latest(events, spans, key[spans], rows, key[rows])
+def during(events: Events, spans: Vector, rows: Vector, key: Vector | None = None) -> Vector:
+    """For each of `rows`, the one of `spans` in which it begins, or -1. Without a key to share, they are in order."""
     start = events.start.values[rows]
+    if key is None:
+        span = spans[np.searchsorted(events.start.values[spans], start, "right") - 1]
+    else:
+        span = latest(events, spans, key[spans], rows, key[rows])
     inside = events.start.known[rows] & (events.start.values[span] <= start) & (start < events.end[span])
     return np.where(inside, span, -1)
 
@@ -47,8 +50,9 @@ def find_causes(events: Events) -> Vector:
     cause, stats = np.full(len(events), -1), events.stats
 
     def link(produces: Vector, keys: Vector, consumes: Vector, wanted: Vector) -> None:
-        producers, rows = np.flatnonzero(produces), np.flatnonzero(consumes & (cause < 0))
-        cause[rows] = latest(events, producers, keys[producers], rows, wanted[rows])
+        if consumes.any():
+            producers, rows = np.flatnonzero(produces), np.flatnonzero(consumes & (cause < 0))
+            cause[rows] = latest(events, producers, keys[producers], rows, wanted[rows])
 
     on_host = events.shows == Shows.THREAD
     correlation = stats.integers("correlation_id")

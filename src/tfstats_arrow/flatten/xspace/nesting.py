@@ -31,7 +31,7 @@ def nest(events: Events, among: Vector) -> tuple[Vector, Vector]:
     held_by, begins, ends = holder[children], start[children], end[children]
     begins[1:] = np.where(held_by[1:] == held_by[:-1], np.maximum(begins[1:], ends[:-1]), begins[1:])
     parent, covered = np.full(len(events), -1), np.zeros(len(events), np.int64)
-    parent[rows] = np.append(rows, -1)[holder]
+    parent[rows] = np.append(rows, -1).take(holder)
     np.add.at(covered, rows[held_by], (ends - begins) // 1000)
     return parent, covered
 
@@ -60,9 +60,8 @@ def _holders(line: Vector, start: Vector, end: Vector) -> Vector:
 def climb(up: Vector, stop: Vector) -> Vector:
     """Follow `up` from each row to the first one that is in the mask `stop`, or has -1."""
     top = np.where(stop | (up < 0), np.arange(len(up)), up)
+    rows = np.flatnonzero(top.take(top) != top)
     for _ in range(len(up).bit_length()):  # enough for any chain, and a cycle ends here too
-        higher = top[top]
-        if np.array_equal(higher, top):
-            break
-        top = higher
+        top[rows] = higher = top.take(top.take(rows))
+        rows = rows[top.take(higher) != higher]
     return top

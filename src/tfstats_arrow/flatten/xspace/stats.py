@@ -36,7 +36,7 @@ def resolve(entries: Rows, ids: Vector, bounds: Vector) -> Vector:
 
 def coded(rows: Rows, field: str, words: Vocabulary) -> Vector:
     """A string field, as codes of `words`."""
-    codes: Vector = words.encode(rows.text(field).dictionary.to_pylist())[rows[field]]
+    codes: Vector = words.encode(rows.text(field).dictionary.to_pylist()).take(rows[field])
     return codes
 
 
@@ -72,9 +72,7 @@ class Stats:
         references = np.flatnonzero(rows.chose("ref_value"))
         self._text[references] = named(rows["ref_value"][references], np.searchsorted(references, bounds), self.words)
         signed = rows.chose("int64_value")
-        self._int = Maybe(
-            np.where(signed, rows["int64_value"], rows["uint64_value"]), signed | rows.chose("uint64_value")
-        )
+        self._int = Maybe(rows["int64_value"] | rows["uint64_value"], signed | rows.chose("uint64_value"))
 
     def integers(self, key: str) -> Maybe:
         """For each owner, its integer of this name."""

@@ -85,17 +85,18 @@ def _name_steps(events: Events, markers: Vector, number: Maybe, group: Maybe) ->
 
 def _place_by_time(events: Events, markers: Vector, root: Vector, cause: Vector, is_op: Vector, step: Vector) -> None:
     """What no marker is known to have caused belongs to the step in which its first cause began."""
-    rows, anywhere = np.flatnonzero(step < 0), np.zeros(len(events), np.int8)
-    marker = during(events, markers, root[rows], anywhere)
+    rows = np.flatnonzero(step < 0)
+    root = root[rows]
+    marker = during(events, markers, root)
     # Unless that outlasts a step, as a loader's loop does. Then each part counts where it began on the host.
-    upcoming = np.searchsorted(events.start.values[markers], events.start.values[root[rows]])
+    upcoming = np.searchsorted(events.start.values[markers], events.start.values[root])
     limit = np.where(marker >= 0, events.end[marker], np.append(events.end[markers], 2**63 - 1)[upcoming])
-    outlasts = events.end[root[rows]] > limit
+    outlasts = events.end[root] > limit
     on_host = events.shows == Shows.THREAD
     parts = rows[outlasts]
     if not on_host[parts].all():
         parts = climb(cause, on_host)[parts]
-    marker[outlasts] = during(events, markers, parts, anywhere)
+    marker[outlasts] = during(events, markers, parts)
     # A thread that waits in the background must not stretch the step.
     marker[on_host[rows] & ~is_op[rows] & (events.end[rows] > events.end[marker])] = -1
     step[rows] = np.where(marker >= 0, step[marker], -1)

@@ -1,6 +1,6 @@
 """One XSpace to its rows in every table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -39,10 +39,9 @@ _TWO_DURATIONS = Problem(
 
 
 def flatten_profile(
-    space: Rows, origins: Sequence[Origin], out: Output, *, host: str | None, qualified: Callable[[str], str]
+    space: Rows, origin: Origin, out: Output, *, host: str | None, qualified: Callable[[str], str]
 ) -> None:
     """`space` is one message. `qualified` puts the host in front of a device that needs it."""
-    (origin,) = origins
     for message in space.entries("errors").text().to_pylist():
         out.report(origin, Problem("profiler_error", f"the profiler reported: {message}"))
     for message in space.entries("warnings").text().to_pylist():
