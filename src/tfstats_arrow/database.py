@@ -73,6 +73,46 @@ class Database:
         connection: duckdb.DuckDBPyConnection = self._connections.own
         return connection
 
+    def critical_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
+        """For each step, or those chosen, the chain of inputs that ended it, in order of time.
+
+        A step's `dur_ns` and `wait_ns` add up to its duration. Raises Error if no step tells what feeds what.
+        """
+        from tfstats_arrow.analysis.paths.steps import schedules
+
+        return pa.concat_tables(schedule.path() for schedule in schedules(self.sql, run, step, step_id))
+
+    def slack(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
+        """For each execution, how much later it could have ended without delaying its step."""
+        from tfstats_arrow.analysis.paths.steps import schedules
+
+        return pa.concat_tables(schedule.slack() for schedule in schedules(self.sql, run, step, step_id))
+
+    def what_if(
+        self,
+        op: str | None = None,
+        *,
+        name: str | None = None,
+        speedup: float = 2,
+        run: str | None = None,
+        step: int | None = None,
+        step_id: int | None = None,
+    ) -> pa.Table:
+        """What each step would take if an op type, or the nodes that match the glob `name`, were faster.
+
+        With neither, tries the five op types with the most time on the path. `replayed_ns` keeps the
+        recorded waits, and `best_ns` has none.
+        """
+        from tfstats_arrow.analysis.paths.steps import schedules, what_if
+
+        return what_if(schedules(self.sql, run, step, step_id), op, name, speedup)
+
+    def cost_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
+        """For each cost graph, the chain of nodes with the greatest cost. A loop counts once."""
+        from tfstats_arrow.analysis.paths.costs import cost_path
+
+        return cost_path(self.sql, run, step, step_id)
+
     def tensor(
         self,
         name: str | int,

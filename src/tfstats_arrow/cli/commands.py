@@ -65,6 +65,48 @@ def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
         write_rows(result.columns, result.iter_rows(), form, sys.stdout)
 
 
+@tfstats.command("critical-path")
+@options.paths_argument
+@click.option("--step", type=int, help="Only the steps with this number.")
+@click.option("--step-id", type=int, help="Only this row of `steps`.")
+@click.option(
+    "--show", type=click.Choice(["path", "slack", "what-if", "costs"]),
+    help="The path (default), each node's slack, the step with faster ops, or the cost graph's longest path.",
+)  # fmt: skip
+@click.option("--op", metavar="TYPE", help="What if ops of this type were faster?")
+@click.option("--name", metavar="GLOB", help="What if the nodes with these names were?")
+@click.option("--speedup", type=float, metavar="FACTOR", help="How many times as fast; by default 2.")
+@options.format_option
+@options.reading_options
+def critical_path(
+    paths: tuple[str, ...], step: int | None, step_id: int | None, show: str | None, form: str, **rest: Any
+) -> None:
+    """Show the chain of ops that decided how long a step took, and what would shorten it.
+
+    The table shows the main rows of each run's median step; csv and json have every row of every step.
+    """
+    from tfstats_arrow.present.paths import on_screen
+    from tfstats_arrow.present.sections import screen
+
+    faster = {key: value for key in ("op", "name", "speedup") if (value := rest.pop(key)) is not None}
+    show = show or ("what-if" if faster else "path")
+    if faster and show != "what-if":
+        raise click.UsageError("--op, --name and --speedup go with --show what-if.")
+    db = options.read(paths, **rest)
+    answers: dict[str, Any] = {
+        "path": db.critical_path,
+        "slack": db.slack,
+        "what-if": db.what_if,
+        "costs": db.cost_path,
+    }
+    table = answers[show](step=step, step_id=step_id, **faster)
+    if form == "table":
+        print(*screen(on_screen(db, show, table, faster.get("speedup", 2))), sep="\n")
+    else:
+        rows = (row for batch in table.to_batches(10_000) for row in zip(*batch.to_pydict().values(), strict=True))
+        write_rows(table.column_names, rows, form, sys.stdout)
+
+
 @tfstats.command()
 @click.argument("name", required=False)
 @options.format_option

@@ -1,26 +1,16 @@
--- Each row of `ops` with its node in a graph of the same run.
--- A node named `Relu` may have run as `_FusedMatMul`, so the step's own partition graph comes first.
--- @node_id: The row of `ops`.
--- @step_id: The row of `steps`.
--- @run: The run.
--- @device: The device that did the work.
--- @name: The node's name.
--- @op: The op type that ran.
--- @dur_ns: Its time, as in `ops`.
--- @graph_node_id: The row of `graph_nodes`. NULL if no graph of the run has this name.
--- @graph_role: The role of that node's graph.
--- @graph_op: The op type there.
--- @is_ambiguous: Whether other nodes matched as well; then this is the last one.
-CREATE VIEW op_graph_nodes AS
+CREATE VIEW _calls AS SELECT node_id, op FROM nodes WHERE kind IN ('op', 'launch') AND self_ns < dur_ns;
+
+-- `chosen` names a table with some of the rows of `ops`.
+CREATE MACRO _in_graphs(chosen) AS TABLE
 WITH step_graphs AS (
     SELECT step_id, list_sort(list(DISTINCT graph_id))::VARCHAR AS graph_set FROM graph_links GROUP BY step_id
 ),
 executed AS (
-    SELECT o.*, graph_set, caller.node_id IS NOT NULL AS in_call, caller.op AS caller
-    FROM ops o
+    SELECT o.node_id, step_id, run, device, name, o.op, dur_ns, graph_set,
+           caller.node_id IS NOT NULL AS in_call, caller.op AS caller
+    FROM query_table(chosen) o
     LEFT JOIN step_graphs USING (step_id)
-    LEFT JOIN (SELECT node_id, op FROM nodes WHERE kind IN ('op', 'launch') AND self_ns < dur_ns) caller
-        ON caller.node_id = o.parent_id
+    LEFT JOIN _calls caller ON caller.node_id = o.parent_id
 ),
 candidates AS (
     SELECT e.*, g.graph_node_id, role, g.op AS graph_op
@@ -49,6 +39,21 @@ LEFT JOIN best b
     AND b.graph_set IS NOT DISTINCT FROM e.graph_set AND b.device IS NOT DISTINCT FROM e.device
     AND b.caller IS NOT DISTINCT FROM e.caller;
 
+-- Each row of `ops` with its node in a graph of the same run.
+-- A node named `Relu` may have run as `_FusedMatMul`, so the step's own partition graph comes first.
+-- @node_id: The row of `ops`.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @device: The device that did the work.
+-- @name: The node's name.
+-- @op: The op type that ran.
+-- @dur_ns: Its time, as in `ops`.
+-- @graph_node_id: The row of `graph_nodes`. NULL if no graph of the run has this name.
+-- @graph_role: The role of that node's graph.
+-- @graph_op: The op type there.
+-- @is_ambiguous: Whether other nodes matched as well; then this is the last one.
+CREATE VIEW op_graph_nodes AS WITH every_op AS NOT MATERIALIZED (FROM ops) FROM _in_graphs('every_op');
+
 -- Each row of `ops` with its node in the step's cost graph, or else in the run's last one that has it.
 -- @node_id: The row of `ops`.
 -- @step_id: The row of `steps`.
@@ -66,9 +71,10 @@ of_run AS (SELECT run, name, max(cost_node_id) AS id FROM cost_nodes GROUP BY AL
 SELECT o.node_id, o.step_id, o.run, o.device, o.name, o.op, o.dur_ns, cost_node_id, compute_cost_ns,
        c.step_id IS NOT DISTINCT FROM o.step_id AS is_same_step
 FROM ops o
+LEFT JOIN _calls caller ON caller.node_id = o.parent_id
 LEFT JOIN of_step s ON s.step_id = o.step_id AND s.name = o.name
 LEFT JOIN of_run r ON r.run = o.run AND r.name = o.name
-LEFT JOIN cost_nodes c ON cost_node_id = CASE WHEN o.parent_id IS NULL THEN coalesce(s.id, r.id) END;
+LEFT JOIN cost_nodes c ON cost_node_id = CASE WHEN caller.node_id IS NULL THEN coalesce(s.id, r.id) END;
 
 -- For each run, the share of `ops` that found its graph node and its cost node.
 -- @run: The run.
@@ -107,8 +113,8 @@ WITH together AS (
 ends AS (
     SELECT graph_node_id, graph_id, run, device, op LIKE '%Send' AS sends,
            min(string_value) FILTER (key = 'tensor_name') AS tensor_name,
-           min(string_value) FILTER (key = 'send_device') AS send_device,
-           min(string_value) FILTER (key = 'recv_device') AS recv_device,
+           coalesce(min(string_value) FILTER (key = 'send_device'), '') AS send_device,
+           coalesce(min(string_value) FILTER (key = 'recv_device'), '') AS recv_device,
            min(dtype) FILTER (key IN ('T', 'tensor_type')) AS dtype
     FROM graph_nodes JOIN graph_attrs USING (graph_node_id)
     WHERE op IN ('_Send', '_HostSend', '_Recv', '_HostRecv')

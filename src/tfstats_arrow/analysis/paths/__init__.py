@@ -1,0 +1,1 @@
+"""Longest paths: through the steps that ran, and through cost graphs."""

@@ -1,0 +1,89 @@
+"""Longest paths in one pass over the edges. A recursive query would take a pass for each level."""
+
+import numpy as np
+
+from tfstats_arrow.decode.columns import Vector
+
+
+class Dag:
+    """Vertices are numbers from 0. `when` roughly orders them; a cycle loses the edge back to where it began."""
+
+    def __init__(self, when: Vector, src: Vector, dst: Vector) -> None:
+        order = np.argsort(when, kind="stable")
+        place = _inverse(order)
+        if (place[src] >= place[dst]).any():
+            place = _inverse(_depth_first(order, src, dst))
+        kept = np.flatnonzero(place[src] < place[dst])
+        kept = kept[np.argsort(place[dst[kept]], kind="stable")]
+        self.src, self.dst, self._place = src[kept], dst[kept], place
+
+    def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
+        """When each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
+        return _relax(weight if least is None else least, self.src, self.dst, weight)
+
+    def backward(self, weight: Vector) -> Vector:
+        """The longest way onward from each vertex, without its own weight."""
+        return _relax(weight, self.dst[::-1], self.src[::-1], weight) - weight
+
+    def ready(self, finish: Vector) -> Vector:
+        """When each vertex has all its inputs."""
+        return greatest(self.dst, finish[self.src], len(finish))
+
+    def paths(self, finish: Vector, group: Vector) -> Vector:
+        """Group by group, the chain of last inputs that leads to the last vertex."""
+        order = _inverse(self._place)
+        decides = finish[self.src] == self.ready(finish)[self.dst]
+        last_input = np.full(len(finish), -1)
+        np.maximum.at(last_input, self.dst[decides], self._place[self.src[decides]])
+        before = np.append(order, -1)[last_input].tolist()
+        ends = np.flatnonzero(finish == greatest(group, finish, group.max(initial=0) + 1)[group])
+        ends = ends[np.lexsort((-self._place[ends], -group[ends]))]
+        chain = []
+        for vertex in ends[np.diff(group[ends], prepend=-1) != 0].tolist():
+            while vertex >= 0:
+                chain.append(vertex)
+                vertex = before[vertex]
+        return np.array(chain[::-1], np.int64)
+
+
+def greatest(group: Vector, values: Vector, count: int) -> Vector:
+    """For each of `count` groups, its greatest value, and at least 0."""
+    found = np.zeros(count, np.int64)
+    np.maximum.at(found, group, values)
+    return found
+
+
+def _inverse(order: Vector) -> Vector:
+    inverse = np.empty(len(order), np.int64)
+    inverse[order] = np.arange(len(order))
+    return inverse
+
+
+def _relax(least: Vector, src: Vector, dst: Vector, weight: Vector) -> Vector:
+    reached = least.tolist()
+    for earlier, later, more in zip(src.tolist(), dst.tolist(), weight[dst].tolist(), strict=True):
+        if (time := reached[earlier] + more) > reached[later]:
+            reached[later] = time
+    return np.array(reached, np.int64)
+
+
+def _depth_first(roots: Vector, src: Vector, dst: Vector) -> Vector:
+    """An order in which only edges that close a cycle point backward."""
+    bounds = np.cumsum(np.bincount(src, minlength=len(roots)))
+    successors = dst[np.argsort(src, kind="stable")].tolist()
+    unseen, limit = [0, *bounds.tolist()], bounds.tolist()
+    visited, finished = bytearray(len(roots)), []
+    for root in roots.tolist():
+        if visited[root]:
+            continue
+        visited[root], stack = True, [root]
+        while stack:
+            vertex = stack[-1]
+            if (edge := unseen[vertex]) == limit[vertex]:
+                finished.append(stack.pop())
+            else:
+                unseen[vertex] = edge + 1
+                if not visited[successor := successors[edge]]:
+                    visited[successor] = True
+                    stack.append(successor)
+    return np.array(finished[::-1], np.int64)
