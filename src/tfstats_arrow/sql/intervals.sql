@@ -16,9 +16,9 @@ WITH RECURSIVE calls AS (
 ),
 nested AS MATERIALIZED (
     SELECT node_id, parent_id, start_ns, start_ns + dur_ns AS end_ns,
-           -- As in `self_ns`, a call's XLA program is its body.
+           -- As in `self_ns`, a body's source and a call's XLA program are not the call's own work.
            kind IN ('op', 'launch') OR name IN (
-               'BlockUntilReady', 'ThunkExecutor::Execute', 'ThunkExecutor::Execute (wait for completion)') AS is_op
+               '_SOURCE', 'BlockUntilReady', 'ThunkExecutor::Execute', 'ThunkExecutor::Execute (wait for completion)') AS is_op
     FROM nodes WHERE parent_id IS NOT NULL AND step_id IN (SELECT step_id FROM calls)
 ),
 -- In a profile, the runtime's own events can lie between an op and those inside it.

@@ -1,0 +1,80 @@
+"""The findings that end a summary. Times are in microseconds."""
+
+import json
+
+import pytest
+from answers import STREAM, log_of, run_of, three_workers
+from support import CPU, DATA, EPOCH_US, op, row, rows, step, write
+
+import tfstats_arrow as tfs
+from tfstats_arrow.present.findings import findings
+
+EVEN = {f"n{number}": 100 for number in range(10)}
+KERNEL = row("k:MatMul", 800, 200)
+GIB = [
+    {
+        "allocator_name": "cpu",
+        "total_bytes": 2**30,
+        "allocation_records": [{"alloc_micros": EPOCH_US, "alloc_bytes": 2**30}],
+    }
+]
+# The steps, the microseconds at stake, the evidence, and what the first row of the query must show.
+CASES = {
+    "hot_node": ([EVEN | {"hot": 3000}], 3000, "hot (MatMul), takes 75%", "hot"),
+    "input": (
+        [step((CPU, [op("next", "IteratorGetNext", 0, 800)]), (STREAM, [KERNEL]))],
+        800,
+        "GPU:0 waits for input for 80%",
+        "input",
+    ),
+    "transfers": (
+        [step((STREAM, [row("MEMCPYHtoD", 0, 800), KERNEL]))],
+        800,
+        "overlap no computation for 80%",
+        "transfer",
+    ),
+    "idle": ([step((CPU, [op("a", "Add")]), (STREAM, [KERNEL]))], 800, "GPU:0 is idle", "host"),
+    "slow_steps": (
+        [EVEN] * 5 + [EVEN | {"n3": 700}],
+        600,
+        "Step 5 takes 1.60 ms against the usual 1.00 ms; n3 adds 600 us",
+        "n3",
+    ),
+    "drift": ([EVEN | {"n3": 100 + 20 * n} for n in range(12)], 1320, "n3 gains 20.0 us a step", "n3"),
+    "straggler": ([three_workers()], 400, "worker:2 lags: it works 1.40 ms a step, against 1.00 ms", "worker:2"),
+    "memory": (
+        [step((CPU, [op("big", "Fill", memory=GIB)]))],
+        None,
+        "big, holds 100% of a step's peak of 1.00 GiB",
+        "big",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_a_finding_has_its_stake_its_evidence_and_a_query_that_shows_it(kind):
+    steps, us, evidence, shown = CASES[kind]
+    db = run_of(steps)
+    (finding,) = findings(db)
+    assert (finding.kind, finding.stake_ns, finding.stake_bytes) == (
+        (kind, 1000 * us, None) if us else (kind, None, 2**30)
+    )
+    assert evidence in finding.text
+    assert shown in rows(db, finding.query)[0]
+
+
+def test_silence_where_nothing_stands_out(tfstats):
+    assert findings(run_of([dict.fromkeys(EVEN, 250)] + [EVEN] * 19)) == [], "a warm-up is no news"
+    assert "Findings" not in tfstats("summary", DATA / "traces/mlp_tf2.run_metadata.pb").out
+
+
+def test_the_summary_ends_with_them_ranked_and_names_stay_text(tfstats, tmp_path):
+    odd = "it's {run}\x1b"
+    for run, kind in (("a", "memory"), ("b", "slow_steps"), (odd, "hot_node")):
+        write(tmp_path / run / "log", log_of(CASES[kind][0]))
+    found = [row for row in json.loads(tfstats("summary", tmp_path, "--format", "json").out) if row["finding"]]
+    assert [(row["run"], row["kind"]) for row in found] == [(odd, "hot_node"), ("b", "slow_steps"), ("a", "memory")]
+    lines = tfstats("summary", tmp_path).out.splitlines()
+    assert lines[-7] == "Findings, by what is at stake"
+    assert "".join(lines).isprintable()
+    assert {row[0] for row in rows(tfs.read(tmp_path), lines[-5])} == {odd}
