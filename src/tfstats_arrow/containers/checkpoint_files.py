@@ -2,13 +2,13 @@
 
 import re
 from contextlib import suppress
-from pathlib import Path
 
 from google.protobuf import text_format
 
 from tfstats_arrow import messages
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import is_table_file
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import Error, MalformedError
 
 _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
@@ -18,7 +18,7 @@ _STATE_START = re.compile(rb"\s*(all_)?model_checkpoint_paths?\s*:")
 _MAX_STATE_BYTES = 1 << 24
 
 
-def sources_of(file: Path, *, named: bool) -> list[Path]:
+def sources_of(file: Place, *, named: bool) -> list[Place]:
     """The files to read on account of this one. For most, that is the file itself.
 
     The state file stands for the latest checkpoint, and a SavedModel brings its variables, but only if named.
@@ -34,7 +34,7 @@ def sources_of(file: Path, *, named: bool) -> list[Path]:
     return [(named and file.is_file() and _latest(file)) or file]
 
 
-def leader_of(prefix: Path) -> Path | None:
+def leader_of(prefix: Place) -> Place | None:
     """The file that leads the checkpoint of this prefix, which need not be a file itself."""
     with suppress(OSError, ValueError):
         stem = prefix_of(prefix.name)
@@ -47,7 +47,7 @@ def leader_of(prefix: Path) -> Path | None:
     return None
 
 
-def is_leader(content: Path | bytes) -> bool:
+def is_leader(content: Place | bytes) -> bool:
     """An index that is ruined beyond recognition is still known by the data beside it."""
     if is_table_file(content):
         return True
@@ -71,7 +71,7 @@ def shard_names(name: str) -> list[str]:
     return [f"{match[1]}-{number:05}-of-{match[3]}" for number in range(int(match[3]))]
 
 
-def _latest(state: Path) -> Path | None:
+def _latest(state: Place) -> Place | None:
     """If this is a state file, the leader of the checkpoint that it names."""
     file = File(str(state), state)
     try:

@@ -1,7 +1,8 @@
 """The traces and graphs inside a TensorBoard event file."""
 
+import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
@@ -30,14 +31,17 @@ class Embedded:
 
 
 class EventReader:
-    def __init__(self, window: Window) -> None:
-        self._window = window
-        self._trace_tags: set[str] = set()
+    def __init__(self, window: Window, trace_tags: Iterable[str] = (), stop: float = math.inf) -> None:
+        self._window, self._stop = window, stop
+        self.trace_tags = set(trace_tags)
+        self.open_end: int | None = None  # where damage begins that runs to the end: its writer may not be done
         self.sound_events = 0
 
     def __iter__(self) -> Iterator[Embedded | Problem]:
-        for record in records(self._window):
+        for record in records(self._window, self._stop):
             if isinstance(record, Problem):
+                if not self._window.peek(1):
+                    self.open_end = record.offset
                 yield record
                 continue
             offset, payload = record
@@ -75,7 +79,7 @@ class EventReader:
         for value in messages.Summary.FromString(bytes(summary)).value:
             # TensorFlow 1 writes the plugin's name only with a tag's first value.
             plugin = value.metadata.plugin_data.plugin_name
-            if plugin in _TRACE_PLUGINS or (not plugin and value.tag in self._trace_tags):
-                self._trace_tags.add(value.tag)
+            if plugin in _TRACE_PLUGINS or (not plugin and value.tag in self.trace_tags):
+                self.trace_tags.add(value.tag)
                 for blob in value.tensor.string_val:
                     yield "run_metadata", memoryview(blob), value.tag

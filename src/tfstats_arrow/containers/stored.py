@@ -2,9 +2,9 @@
 
 import io
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import MalformedError
 
 _MAX_OPEN = 16
@@ -13,7 +13,7 @@ _MAX_OPEN = 16
 @dataclass(frozen=True, eq=False)
 class File:
     path: str  # for people
-    content: Path | bytes
+    content: Place | bytes
 
     def size(self) -> int:
         try:

@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
 from tfstats_arrow.containers import mangling
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.tfrecord import masked_crc
 from tfstats_arrow.errors import MalformedError
@@ -32,7 +32,7 @@ class Block:
     size: int
 
 
-def is_table_file(content: Path | bytes) -> bool:
+def is_table_file(content: Place | bytes) -> bool:
     """Either end will do, so that a damaged file is known for what it was."""
     file = File("", content)
     with suppress(MalformedError), Reader() as reader:

@@ -1,5 +1,6 @@
 """TFRecord framing: length, its checksum, payload, its checksum."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -38,9 +39,9 @@ def first_header(data: memoryview) -> int | None:
     return next((start for start in starts if payload_length(data[start:]) is not None), None)
 
 
-def records(window: Window) -> Iterator[tuple[int, memoryview] | Problem]:
-    """Yield each sound record's offset and payload, and a Problem for each range that is skipped."""
-    while header := window.peek(HEADER.size):
+def records(window: Window, stop: float = math.inf) -> Iterator[tuple[int, memoryview] | Problem]:
+    """Yield the offset and payload of each sound record that begins before `stop`, and a Problem for each gap."""
+    while window.offset < stop and (header := window.peek(HEADER.size)):
         offset, length = window.offset, payload_length(header)
         if length is None:
             cut = len(header) < HEADER.size
@@ -61,16 +62,16 @@ def records(window: Window) -> Iterator[tuple[int, memoryview] | Problem]:
                 window.advance(size)
         # A writer that crashed and came back leaves good records inside the length of its last one.
         if window.offset == offset:
-            _seek_header(window)
+            window.advance(1)
+            seek_header(window)
         message = f"{cause}; skipped bytes {offset} to {window.offset}"
         yield Problem("truncated" if cut else "corrupt", message, offset, window.offset - offset)
     if window.failure:
         yield Problem("corrupt", f"{window.failure}; nothing after this point could be read", window.offset)
 
 
-def _seek_header(window: Window) -> None:
+def seek_header(window: Window) -> None:
     """Move to the next valid header, or to the end."""
-    window.advance(1)
     while block := window.peek(_SCAN_BYTES):
         if (start := first_header(block)) is not None:
             window.advance(start)

@@ -5,15 +5,17 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import xxhash
 
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.messages.wire import MAX_MESSAGE_BYTES
 
 _READ_AHEAD = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 
 
 class UnreadableError(Exception):
@@ -24,7 +26,7 @@ class UnreadableError(Exception):
 
 
 class Window:
-    """Reads forwards only. What `peek` returns is valid until the next `peek`."""
+    """Reads forwards. What `peek` returns is valid until the next `peek`."""
 
     def __init__(self, stored: io.BufferedReader) -> None:
         self._stored = stored
@@ -50,6 +52,23 @@ class Window:
         """Pass bytes that were peeked at."""
         self._start += size
         self.offset += size
+
+    def seek(self, offset: int) -> None:
+        """Not for a gzipped file."""
+        self._stored.seek(offset)
+        self._start, self._end, self._exhausted, self.offset = 0, 0, False, offset
+
+    def fingerprint(self, end: int) -> str:
+        """A hash of the first and the last stored bytes before `end`."""
+        digest, resume_at = xxhash.xxh3_64(), self._stored.tell()
+        try:
+            for start in (max(0, end - _SAMPLE_BYTES), 0):
+                self._stored.seek(start)
+                digest.update(self._stored.read(min(end, _SAMPLE_BYTES)))
+            self._stored.seek(resume_at)
+        except OSError as error:
+            raise UnreadableError(error) from None
+        return digest.hexdigest()
 
     def locate(self, view: memoryview) -> int | None:
         """Where in the file a part of the last `peek` is. None for other bytes, or if the file is gzipped."""
@@ -88,7 +107,7 @@ class Window:
 
 
 @contextmanager
-def open_window(content: Path | bytes) -> Iterator[Window]:
+def open_window(content: Place | bytes) -> Iterator[Window]:
     with ExitStack() as stack:
         try:
             stored: Any = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb", buffering=0)

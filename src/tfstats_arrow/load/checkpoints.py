@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tfstats_arrow.checkpoints.listing import list_checkpoint
@@ -15,6 +14,7 @@ from tfstats_arrow.checkpoints.reading import named
 from tfstats_arrow.checkpoints.stats import statistics
 from tfstats_arrow.checkpoints.v1 import list_message
 from tfstats_arrow.containers.stored import File, Reader
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin, Output
 from tfstats_arrow.flatten.tensors import dtype_name
@@ -29,7 +29,7 @@ class Checkpoints:
         self._out, self._strict = out, strict
         self.opened: dict[int, Opened] = {}  # by checkpoint_id
 
-    def add_files(self, leader: Path | bytes, origin: Origin) -> bool:
+    def add_files(self, leader: Place | bytes, origin: Origin) -> bool:
         """Tells whether anything could be listed."""
         try:
             checkpoint = list_checkpoint(File(origin.path, leader))

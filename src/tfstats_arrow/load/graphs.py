@@ -1,6 +1,6 @@
 """Graphs, from files of their own and from inside traces. Each distinct one is stored once for its source."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,9 +45,8 @@ class Graphs:
         self._decoder = decode.best_decoder()(PLAN)
         self._waiting: deque[Callable[[], None]] = deque()
         self._links: list[tuple[int, _Link]] = []
-        self._signed: set[tuple[int, bytes]] = set()
         self._in_functions: tuple[Origin | None, set[int]] = None, set()
-        self.known: dict[tuple[int, str], int] = {}  # by source and content, the graph_id
+        self.known: dict[int, dict[str, int]] = defaultdict(dict)  # by source and content, the graph_id
         self.constants: list[Constants] = []
 
     def add_graph_def(self, data: memoryview, origin: Origin) -> None:
@@ -135,8 +134,10 @@ class Graphs:
         info = meta.meta_info_def
         link.cells.update(meta_tags=list(info.tags), tensorflow_version=info.tensorflow_version or None)
         graph_id = self._store(wire.merged(parts[_META_GRAPH]), link, alone=alone)
-        if (key := (graph_id, meta.SerializeToString(deterministic=True))) not in self._signed and meta.signature_def:
-            self._signed.add(key)
+        known = self.known[link.origin.source_id]
+        key = f"{graph_id}:{xxhash.xxh3_128_hexdigest(meta.SerializeToString(deterministic=True))}"
+        if meta.signature_def and key not in known:
+            known[key] = graph_id
             self._out.add_records(GRAPH_SIGNATURES, [{"graph_id": graph_id, **row} for row in signature_rows(meta)])
 
     def _store(self, data: memoryview, link: _Link, *, alone: bool = False, whole: bool = True) -> int:
@@ -152,10 +153,10 @@ class Graphs:
     def _graph_id(self, data: memoryview, link: _Link) -> int:
         # The same graph has other bytes in each step, since maps are written in any order.
         canonical = parse("GraphDef", data).SerializeToString(deterministic=True)
-        key = link.origin.source_id, xxhash.xxh3_128_hexdigest(canonical)
-        if key not in self.known:
-            self.known[key] = self._flatten(memoryview(canonical), link, whole=True)
-        return self.known[key]
+        known, key = self.known[link.origin.source_id], xxhash.xxh3_128_hexdigest(canonical)
+        if key not in known:
+            known[key] = self._flatten(memoryview(canonical), link, whole=True)
+        return known[key]
 
     def _flatten(self, data: memoryview, link: _Link, *, whole: bool) -> int:
         had_unknown = self._decoder.append(data)

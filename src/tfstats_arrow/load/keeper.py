@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import google_crc32c
 
 from tfstats_arrow.containers.window import Window
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import MalformedError
 
 HELD_BYTES = 32 << 20
@@ -16,7 +16,7 @@ class Keeper:
     """Copies the first few megabytes. Of the rest it notes only the place, where a file can be read again."""
 
     def __init__(self) -> None:
-        self.reading: tuple[Path | bytes, Window] | None = None
+        self.reading: tuple[Place | bytes, Window] | None = None
         self._held = 0
 
     def keep(self, data: memoryview) -> Callable[[], memoryview]:
@@ -29,7 +29,7 @@ class Keeper:
         return lambda: copy
 
 
-def _read_again(path: Path, offset: int, size: int, checksum: int) -> memoryview:
+def _read_again(path: Place, offset: int, size: int, checksum: int) -> memoryview:
     try:
         with path.open("rb") as file:
             file.seek(offset)

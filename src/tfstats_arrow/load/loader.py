@@ -1,8 +1,9 @@
 """Reads sources one after another, and streams their rows to a sink."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import pyarrow as pa
@@ -28,6 +29,17 @@ from tfstats_arrow.schema.table import Table
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
 # A file in a folder that is named like ours is not passed over in silence.
 _OUR_NAMES = re.compile(r"tfevents|run_?meta|step_?stats|(?<!fingerprint)(?<!keras_metadata)\.pb|\.meta$")
+NOTHING_READ = "found no file of a kind that tfstats reads"
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in an event file, with all that has to be known to read on from it."""
+
+    source_id: int
+    offset: int = 0
+    trace_tags: list[str] = field(default_factory=list)
+    graphs: dict[str, int] = field(default_factory=dict)
 
 
 class Loader:
@@ -44,7 +56,7 @@ class Loader:
         """A `lazy` loader puts work off and holds on to values, so its memory grows with the input."""
         self.problems = Problems(strict=strict)
         self.out = Output(sink, self.problems.add, first_id)
-        self._read_anything = False
+        self.readable: set[int] = set()  # the sources that gave anything
         self._kind = kind and kind_named(kind).name
         self._progress = progress or (lambda done, total: None)
         self._done = self._total = 0
@@ -73,14 +85,52 @@ class Loader:
         for source in sources:
             try:
                 with open_window(source.content) as window:
-                    self._keeper.reading = source.content, window
-                    self._load(source, window)
+                    self.add(source, window)
             except UnreadableError as error:
-                self._refuse(source, Problem("unreadable", str(error)))
+                self.refuse(source, Problem("unreadable", str(error)))
             self._done += source.size
             self._progress(self._done, self._total)
-        if must_read and not self._read_anything:
-            raise self.problems.first() or Error("found no file of a kind that tfstats reads", must_read)
+        if must_read and not self.readable:
+            raise self.problems.first() or Error(NOTHING_READ, must_read)
+        self.finish()
+
+    def add(self, source: Source, window: Window, stop: float = math.inf) -> Cursor | None:
+        """An event file that can be resumed is read up to `stop`, and gives the cursor for that."""
+        self._keeper.reading = source.content, window
+        head, name = window.peek(HEAD_BYTES), PurePath(source.path).name
+        forced = source.kind or self._kind
+        detected = detect(head, name, KINDS[forced] if forced else None) if head or source.kind else None
+        if (not detected or detected.kind is CHECKPOINT) and is_leader(source.content):
+            origin = self._register(source, Detected(CHECKPOINT, "binary"))
+            if self.checkpoints.add_files(source.content, origin):
+                self.readable.add(origin.source_id)
+        elif not detected:
+            problem = Problem("unrecognised", window.failure or foreign.describe(head))
+            if source.named or _OUR_NAMES.search(name):
+                lost = EVENTS.name_hint in name or window.failure or not head
+                self.refuse(source, problem if lost else replace(problem, severity="note"))
+        elif detected.kind is EVENTS:
+            start = Cursor(self._register(source, detected).source_id)
+            cursor = self._load_events(source, window, start, math.inf if window.gzipped else stop)
+            return None if window.gzipped else cursor
+        else:
+            self._load_message(window, detected, self._register(source, detected))
+        return None
+
+    def resume(self, source: Source, window: Window, start: Cursor, stop: float) -> Cursor:
+        """Go on with an event file."""
+        self._sources.append((source, Origin(start.source_id, source.path, source.run), Detected(EVENTS, "binary")))
+        window.seek(start.offset)
+        return self._load_events(source, window, start, stop)
+
+    def refuse(self, source: Source, problem: Problem) -> None:
+        """A file that was named outright has to be of a kind that we read."""
+        if source.named:
+            raise Error(problem.message, source.path)
+        known = self._sources and self._sources[-1][0] is source
+        self.out.report(self._sources[-1][1] if known else self._register(source, None), problem)
+
+    def finish(self) -> None:
         self._keeper.reading = None
         self._traces.flush()
         self.graphs.flush()
@@ -92,25 +142,10 @@ class Loader:
         self.out.catch_up(table)
         self.problems.flush(self.out)
 
-    def _load(self, source: Source, window: Window) -> None:
-        head, name = window.peek(HEAD_BYTES), PurePath(source.path).name
-        forced = source.kind or self._kind
-        detected = detect(head, name, KINDS[forced] if forced else None) if head or source.kind else None
-        if (not detected or detected.kind is CHECKPOINT) and is_leader(source.content):
-            origin = self._register(source, Detected(CHECKPOINT, "binary"))
-            self._read_anything |= self.checkpoints.add_files(source.content, origin)
-        elif not detected:
-            problem = Problem("unrecognised", window.failure or foreign.describe(head))
-            if source.named or _OUR_NAMES.search(name):
-                lost = EVENTS.name_hint in name or window.failure or not head
-                self._refuse(source, problem if lost else replace(problem, severity="note"))
-        elif detected.kind is EVENTS:
-            self._load_events(window, self._register(source, detected))
-        else:
-            self._load_message(window, detected, self._register(source, detected))
-
-    def _load_events(self, window: Window, origin: Origin) -> None:
-        events = EventReader(window)
+    def _load_events(self, source: Source, window: Window, start: Cursor, stop: float) -> Cursor:
+        origin = Origin(start.source_id, source.path, source.run)
+        graphs = self.graphs.known[start.source_id] = dict(start.graphs)
+        events = EventReader(window, start.trace_tags, stop)
         for item in events:
             if isinstance(item, Problem):
                 self.out.report(origin, item)
@@ -124,7 +159,10 @@ class Loader:
                     message = f"a {KINDS[item.kind].message} was skipped: {error.cause}"
                     self.out.report(inner, Problem("malformed", message, length=len(item.data)))
             self._progress(self._done + window.stored_offset, self._total)
-        self._read_anything |= events.sound_events > 0
+        if events.sound_events:
+            self.readable.add(origin.source_id)
+        offset = window.offset if events.open_end is None else events.open_end
+        return Cursor(start.source_id, offset, sorted(events.trace_tags), graphs)
 
     def _load_message(self, window: Window, detected: Detected, origin: Origin) -> None:
         try:
@@ -135,17 +173,10 @@ class Loader:
                 if dropped:
                     self.out.report(origin, dropped)
             self._readers[detected.kind.name](data, origin)
-            self._read_anything = True
+            self.readable.add(origin.source_id)
         except MalformedError as error:
             message = f"not a whole {detected.kind.message} ({detected.encoding}): {error.cause}"
             self.out.report(origin, Problem("malformed", message, error.offset))
-
-    def _refuse(self, source: Source, problem: Problem) -> None:
-        """A file that was named outright has to be of a kind that we read."""
-        if source.named:
-            raise Error(problem.message, source.path)
-        known = self._sources and self._sources[-1][0] is source
-        self.out.report(self._sources[-1][1] if known else self._register(source, None), problem)
 
     def _register(self, source: Source, detected: Detected | None) -> Origin:
         origin = Origin(self.out.new_id("source_id"), source.path, source.run)

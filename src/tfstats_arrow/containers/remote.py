@@ -1,0 +1,171 @@
+"""A file or folder in object storage, with the methods of Path that we use."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import parse_qsl, quote, urlencode
+
+from tfstats_arrow.errors import Error
+
+_URL = re.compile(r"(s3|gs|gcs)://([^/]*@)?([\w.-]+)(/.*?)?(?:\?(\w+=.*))?", re.DOTALL)
+_S3_VARIABLES = {
+    "endpoint_override": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+}
+_LEAST_FETCH, _MOST_FETCH = 1 << 19, 1 << 24
+
+
+class Stat(NamedTuple):
+    st_size: int
+    st_mtime_ns: int
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Its text leaves out the credentials and options of the URL, since that text is shown and stored."""
+
+    scheme: str
+    key: PurePosixPath  # begins with the bucket
+    access: str = field(repr=False, compare=False)  # the bucket's URL, for pyarrow
+    listed: Stat | str | None = field(default=None, compare=False)  # what a listing said: a file's Stat, or "folder"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.key}"
+
+    def __truediv__(self, name: str) -> "Remote":
+        return self._at(self.key / name)
+
+    @property
+    def filesystem(self) -> Any:
+        return _filesystem(self.access, os.getpid())  # a client does not survive a fork
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (f"{self.scheme}:", *self.key.parts)
+
+    @property
+    def parent(self) -> "Remote":
+        return self._at(self.key.parent) if len(self.key.parts) > 1 else self
+
+    def with_name(self, name: str) -> "Remote":
+        return self.parent / name
+
+    def as_uri(self) -> str:
+        return f"{self.scheme}://{quote(str(self.key))}"
+
+    def exists(self) -> bool:
+        return self._look() is not None
+
+    def is_file(self) -> bool:
+        return isinstance(self._look(), Stat)
+
+    def is_dir(self) -> bool:
+        return self._look() == "folder"
+
+    def stat(self) -> Stat:
+        if not isinstance(found := self._look(), Stat):
+            raise FileNotFoundError(2, "No such object", str(self))
+        return found
+
+    def iterdir(self, *, recursive: bool = False) -> Iterator["Remote"]:
+        from pyarrow.fs import FileSelector
+
+        for info in self.filesystem.get_file_info(FileSelector(str(self.key), True, recursive)):
+            yield self._at(PurePosixPath(info.path), _described(info))
+
+    def open(self, mode: str = "rb", buffering: int = -1) -> Any:
+        if mode != "rb":
+            return self.filesystem.open_output_stream(str(self.key), compression=None)
+        raw = _ReadAhead(self.filesystem.open_input_file(str(self.key)))
+        return io.BufferedReader(raw) if buffering else raw
+
+    def read_bytes(self) -> bytes:
+        with self.filesystem.open_input_file(str(self.key)) as file:
+            return bytes(file.read())
+
+    def unlink(self) -> None:
+        self.filesystem.delete_file(str(self.key))
+
+    def _at(self, key: PurePosixPath, listed: Stat | str | None = None) -> "Remote":
+        return Remote(self.scheme, key, self.access, listed)
+
+    def _look(self) -> Stat | str | None:
+        if self.key.parts[0] == "/":  # a local path was joined on
+            return None
+        return self.listed or _described(self.filesystem.get_file_info(str(self.key)))
+
+
+Place: TypeAlias = Path | Remote
+
+
+def remote_of(name: str) -> Remote | None:
+    """None if `name` is a local path."""
+    if not (scheme := re.match(r"\w\w+://", name)):
+        return None
+    if not (match := _URL.fullmatch(name)):
+        # The rest of it may hold a password.
+        raise Error("only URLs like s3://bucket/path and gs://bucket/path are supported", f"{scheme[0]}...")
+    written, credentials, bucket, path, query = match.groups("")
+    options = dict(parse_qsl(query))
+    if written == "s3":  # unless it is told these, pyarrow asks Amazon where the bucket is
+        for option, variables in _S3_VARIABLES.items():
+            if value := next(filter(None, map(os.environ.get, variables)), None):
+                options.setdefault(option, value)
+    access = f"{written}://{credentials}{bucket}?{urlencode(options)}".rstrip("?")
+    return Remote("s3" if written == "s3" else "gs", PurePosixPath(bucket + path), access)
+
+
+@cache
+def _filesystem(access: str, process: int) -> Any:
+    from pyarrow.fs import FileSystem
+
+    try:
+        return FileSystem.from_uri(access)[0]
+    except (ValueError, NotImplementedError) as error:
+        raise OSError(str(error).replace(access, "the URL")) from None
+
+
+def _described(info: Any) -> Stat | str | None:
+    if info.is_file:
+        return Stat(info.size, info.mtime_ns or 0)
+    return "folder" if info.type.name == "Directory" else None
+
+
+class _ReadAhead(io.RawIOBase):
+    """Each read of the store is a request, so fetch more at a time for as long as the reads follow each other."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._size = file, file.size()
+        self._block, self._block_start, self._at = memoryview(b""), 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + int((0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        if self._at >= self._size:
+            return 0
+        within = self._at - self._block_start
+        if not 0 <= within < len(self._block):
+            ahead = min(2 * within, _MOST_FETCH) if within == len(self._block) else 0
+            self._block = memoryview(self._file.read_at(max(ahead, _LEAST_FETCH), self._at))
+            self._block_start, within = self._at, 0
+        part = self._block[within : within + len(buffer)]
+        memoryview(buffer).cast("B")[: len(part)] = part
+        self._at += len(part)
+        return len(part)
