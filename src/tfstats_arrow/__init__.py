@@ -10,17 +10,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tfstats_arrow.errors import Error, InputWarning
+from tfstats_arrow.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfstats_arrow import messages
     from tfstats_arrow.api.comparing import diff
-    from tfstats_arrow.api.exporting import export
+    from tfstats_arrow.api.exporting import compact, export
     from tfstats_arrow.api.reading import read
     from tfstats_arrow.database import Database
 
-__all__ = ["Database", "Error", "InputWarning", "diff", "export", "messages", "read"]
-__version__ = "0.1.0"
-_HOMES = {"Database": "database", "diff": "api.comparing", "export": "api.exporting", "read": "api.reading"}
+__all__ = ["Database", "Error", "InputWarning", "compact", "diff", "export", "messages", "read"]
+_HOMES = {
+    "Database": "database",
+    "compact": "api.exporting",
+    "diff": "api.comparing",
+    "export": "api.exporting",
+    "read": "api.reading",
+}
 
 
 def __getattr__(name: str) -> Any:

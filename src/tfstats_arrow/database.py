@@ -152,12 +152,16 @@ class Database:
         return choose(rows, self._opened, step=step, run=run, checkpoint_id=checkpoint_id).to_npz(destination, names)
 
     def to_parquet(self, destination: str | os.PathLike[str]) -> None:
-        """Write every table as a dataset, into a new or empty folder."""
+        """Write every table to a dataset, new or not. A source that it already has is replaced."""
         from tfstats_arrow.dataset.copying import copy_stores
+        from tfstats_arrow.dataset.storage import place_of
+        from tfstats_arrow.dataset.writer import open_writer
 
         if self._memory:
             self._memory.catch_up()
-        copy_stores(self._stores, destination)
+        with open_writer(place_of(destination)) as writer:
+            copy_stores(self._stores, writer)
+            writer.commit()
 
     def _batches(self, table: Table) -> Iterator[pa.Table]:
         return (rows for store in self._stores for rows in store.batches(table))

@@ -1,40 +1,68 @@
 """From inputs to a dataset."""
 
 import os
+import time
+from concurrent.futures import Executor
 
-from tfstats_arrow.api.reading import open_datasets, read
-from tfstats_arrow.containers.sources import Inputs, find
+from tfstats_arrow.api.reading import open_datasets
+from tfstats_arrow.containers.kinds import kind_named
+from tfstats_arrow.containers.sources import Inputs, find, uri_of
 from tfstats_arrow.database import Database
-from tfstats_arrow.load.loader import Loader, Progress
-from tfstats_arrow.schema import TABLES
+from tfstats_arrow.dataset import compaction
+from tfstats_arrow.dataset.storage import place_of
+from tfstats_arrow.dataset.writer import open_writer
+from tfstats_arrow.errors import Error
+from tfstats_arrow.ingest.job import Job, Tally
+from tfstats_arrow.ingest.plan import name_runs
+from tfstats_arrow.load.loader import Progress
 
 
 def export(
     inputs: Inputs,
     destination: str | os.PathLike[str],
     *,
+    executor: Executor | None = None,
+    workers: int | None = None,
     kind: str | None = None,
     run: str | None = None,
     strict: bool = False,
     progress: Progress | None = None,
 ) -> Database:
-    """Stream `inputs` into a dataset, in a new or empty folder, and open it. The options are `read`'s."""
-    from tfstats_arrow.dataset.writer import Sink, write_dataset
+    """Stream what is new in `inputs` into a dataset, in a folder or at an s3:// or gs:// URL, and open it.
 
+    The work runs on `executor`, or else on `workers` of this machine's cores: by default, all.
+    The other options are `read`'s.
+    """
+    add_to_dataset(inputs, destination, executor, workers, kind, run, strict, progress)
+    return Database(None, open_datasets([place_of(destination)]))
+
+
+def add_to_dataset(
+    inputs: Inputs,
+    destination: str | os.PathLike[str],
+    executor: Executor | None,
+    workers: int | None,
+    kind: str | None,
+    run: str | None,
+    strict: bool,
+    progress: Progress | None,
+) -> Tally:
+    if workers is not None and (executor or workers < 1):
+        raise Error("give an executor, or a number of workers that is at least 1")
+    folder, kind, listed_at_ns = place_of(destination), kind and kind_named(kind).name, time.time_ns()
     found = find(inputs, run=run)
-    datasets = open_datasets(found.datasets)
+    datasets = open_datasets([dataset for dataset in found.datasets if uri_of(dataset) != uri_of(folder)])
+    with open_writer(folder) as writer:
+        job = Job(writer, listed_at_ns, kind, strict, progress)
+        if datasets:
+            job.copy(datasets)
+        name_runs(found.sources, writer.ledger, given=run is not None)
+        job.run(found.sources, executor, workers, must_read=None if datasets else found.described)
+    job.problems.warn(stacklevel=3)
+    return job.tally
 
-    def fill(sink: Sink) -> int:
-        for dataset in datasets:
-            for name, table in TABLES.items():
-                for rows in dataset.batches(table):
-                    sink(name, rows)
-        first_id = datasets[-1].id_limit if datasets else 0
-        loader = Loader(sink, kind=kind, strict=strict, progress=progress, first_id=first_id)
-        loader.load(found.sources, must_read=None if datasets else found.described)
-        loader.catch_up()
-        loader.problems.warn(stacklevel=5)
-        return loader.out.id_limit
 
-    write_dataset(destination, fill)
-    return read(destination)
+def compact(dataset: str | os.PathLike[str]) -> Database:
+    """Merge a dataset's small files, as safely as an export writes them, and open it."""
+    compaction.compact(place_of(dataset))
+    return Database(None, open_datasets([place_of(dataset)]))

@@ -1,8 +1,8 @@
 """From inputs to a Database."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.containers.sources import Inputs, find
 from tfstats_arrow.database import Database
 from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore
@@ -17,7 +17,7 @@ def read(
     strict: bool = False,
     progress: Progress | None = None,
 ) -> Database:
-    """Read files, folders, globs, datasets, bytes or TensorFlow's messages; one, several or a list.
+    """Read files, folders, globs, URLs, datasets, bytes or TensorFlow's messages; one, several or a list.
 
     Damage is skipped with an InputWarning and a row in `problems`; with `strict`, it raises Error.
     Error is also raised if a file named outright is of no known kind, or if nothing was readable.
@@ -37,7 +37,7 @@ def read(
     return Database(memory, datasets)
 
 
-def open_datasets(folders: Sequence[Path]) -> list[DatasetStore]:
+def open_datasets(folders: Sequence[Place]) -> list[DatasetStore]:
     datasets: list[DatasetStore] = []
     for folder in folders:
         datasets.append(DatasetStore(folder, datasets[-1].id_limit if datasets else 0))

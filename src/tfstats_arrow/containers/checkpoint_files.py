@@ -6,9 +6,9 @@ from contextlib import suppress
 from google.protobuf import text_format
 
 from tfstats_arrow import messages
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import is_table_file
-from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import Error, MalformedError
 
 _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)

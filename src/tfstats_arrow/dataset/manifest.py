@@ -1,36 +1,63 @@
-"""The record that makes a folder a dataset. It is written last, and lists every data file."""
+"""The record that makes a folder a dataset. It lists every file, and a commit replaces it in one step."""
 
 import json
 import re
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, field
 
-from tfstats_arrow.containers.sources import DATASET_MARKER
+from tfstats_arrow.containers.listing import DATASET_MARKER, shown
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import Error
 
 FORMAT_VERSION = 1
+# Ids are given out in slots of this many, so that tasks need not ask each other.
+SLOT_IDS = 1 << 32
+OUR_FILES = re.compile(r"part-[0-9]+-[0-9a-f]{12}\.parquet|_ledger-[0-9a-f]{12}\.json")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A Parquet file, in its table's folder."""
+
+    name: str
+    rows: int
+    size: int
+    columns: int  # columns are only ever added, so their number tells which ones it has
+    first_slot: int
+    last_slot: int
 
 
 @dataclass(frozen=True)
 class Manifest:
-    id_limit: int  # above every id in the dataset
-    files: dict[str, list[str]]  # by table, the names of the files in its folder
+    slots: int = 0  # how many have been given out
+    ledger: str | None = None
+    parts: dict[str, list[Part]] = field(default_factory=dict)  # by table
 
-    def write(self, folder: Path) -> None:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
-        (folder / DATASET_MARKER).write_text(json.dumps(content, indent=1), encoding="utf-8")
+    def encoded(self) -> bytes:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}).encode()
+
+    def files(self) -> set[tuple[str, ...]]:
+        """Their paths within the dataset."""
+        listed: set[tuple[str, ...]] = {(table, part.name) for table, parts in self.parts.items() for part in parts}
+        return listed | {(self.ledger,)} if self.ledger else listed
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Place) -> Manifest:
     path = folder / DATASET_MARKER
     try:
         content = json.loads(path.read_bytes())
         if (version := content["format_version"]) != FORMAT_VERSION:
             cause = f"the dataset has format version {version}, and this release reads {FORMAT_VERSION}"
-            raise Error(f"{cause}; upgrade tfstats-arrow", str(folder))
-        manifest = Manifest(int(content["id_limit"]), content["files"])
-        if not all(re.fullmatch(r"[\w-]+\.parquet", name) for names in manifest.files.values() for name in names):
+            raise Error(f"{cause}; upgrade tfstats-arrow", shown(folder))
+        parts = {table: [_part(**part) for part in parts] for table, parts in content["parts"].items()}
+        manifest = Manifest(int(content["slots"]), content["ledger"], parts)
+        if not all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files()):
             raise ValueError("it names a file outside the dataset")
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise Error(f"the dataset's record is damaged ({error})", str(path)) from None
+    except OSError as error:
+        raise Error(f"cannot be read: {error.strerror or error}", shown(path)) from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise Error(f"the dataset's record is damaged ({error})", shown(path)) from None
     return manifest
+
+
+def _part(name: str, **numbers: int) -> Part:
+    return Part(name, **{key: int(number) for key, number in numbers.items()})

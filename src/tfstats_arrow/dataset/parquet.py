@@ -1,24 +1,33 @@
-"""How a table's rows are laid out in a Parquet file."""
+"""How a table's rows are laid out in Parquet files, and read back."""
 
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfstats_arrow.containers.listing import shown
+from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.dataset.manifest import Part
+from tfstats_arrow.dataset.storage import token
+from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, NAME, Table
 
 ROW_GROUP_ROWS = 1 << 17
 _RISING = ("start_ns", "scheduled_ns", "time_ns", "wall_time_ns")
-_FILTERED = ("run", "step", "step_id", "source_id", "node_id")
+_FILTERED = ("run", "step", "step_id", "source_id", "node_id", "graph_id", "checkpoint_id")
 
 
-class TableFile:
-    """Appends rows to one file, in row groups of a good size."""
+class PartWriter:
+    """Appends rows to a new file, in row groups of a good size. Each attempt has a name of its own."""
 
-    def __init__(self, table: Table, path: Path) -> None:
+    def __init__(self, table: Table, folder: Place, first_slot: int, last_slot: int, stack: ExitStack) -> None:
+        """`stack` closes the file if `finish` is never reached."""
+        self._table, self._slots = table, (first_slot, last_slot)
+        self._name = f"part-{first_slot:07}-{token()}.parquet"
         columns = [(name, kind) for name, (kind, _) in table.columns.items()]
         rising = [name for name, kind in columns if kind == INT and (name.endswith("_id") or name in _RISING)]
-        self._file = path.open("xb")
+        self._file = stack.enter_context((folder / self._name).open("wb"))
         self._writer = pq.ParquetWriter(
             self._file,
             table.schema,
@@ -27,21 +36,60 @@ class TableFile:
             use_dictionary=[name for name, kind in columns if kind == NAME],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in table.columns if name in _FILTERED],
+            write_page_checksum=True,
         )
+        stack.enter_context(self._writer)
         self._pending: list[pa.Table] = []
+        self._rows = self._written = 0
 
     def append(self, rows: pa.Table) -> None:
         self._pending.append(rows)
-        if sum(map(len, self._pending)) >= ROW_GROUP_ROWS:
+        self._rows += len(rows)
+        if self._rows - self._written >= ROW_GROUP_ROWS:
             self._flush()
 
-    def close(self) -> None:
-        with self._file, self._writer:
-            self._flush()
+    def finish(self) -> Part:
+        self._flush()
+        self._writer.close()
+        size = self._file.tell()
+        self._file.close()
+        return Part(self._name, self._rows, size, len(self._table.columns), *self._slots)
 
     def _flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if pending:
+        if self._rows > self._written:
             # A second dictionary in one row group would turn dictionary encoding off.
-            rows = pa.concat_tables(pending).unify_dictionaries()
+            rows = pa.concat_tables(self._pending).unify_dictionaries()
             self._writer.write_table(rows, row_group_size=2 * ROW_GROUP_ROWS)
+        self._pending, self._written = [], self._rows
+
+
+def write_part(table: Table, folder: Place, first_slot: int, last_slot: int, batches: Iterable[pa.Table]) -> Part:
+    with ExitStack() as stack:
+        writer = PartWriter(table, folder, first_slot, last_slot, stack)
+        for rows in batches:
+            writer.append(rows)
+        return writer.finish()
+
+
+def read_part(table: Table, path: Place, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A row group at a time. A column that was added since the file was written is NULL."""
+    schema = pa.schema([table.schema.field(name) for name in columns or table.columns])
+    try:
+        with path.open("rb") as stored, pq.ParquetFile(stored, page_checksum_verification=True) as file:
+            present = [name for name in schema.names if name in file.schema_arrow.names]
+            for group in range(file.num_row_groups):
+                rows = file.read_row_group(group, present, use_threads=False)
+                arrays = [
+                    rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type) for f in schema
+                ]
+                yield pa.Table.from_arrays(arrays, schema=schema)
+    except FileNotFoundError:
+        raise missing(path) from None
+    except (OSError, pa.ArrowException) as error:
+        raise Error(f"this file of the dataset is damaged ({error})", shown(path)) from None
+
+
+def missing(path: Place) -> Error:
+    return Error(
+        "this file of the dataset is missing; if an export has replaced it, read the dataset again", shown(path)
+    )

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,10 +11,15 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfstats_arrow.dataset.manifest import read_manifest
+from tfstats_arrow.containers.listing import shown
+from tfstats_arrow.containers.remote import Place, Remote
+from tfstats_arrow.dataset.ledger import LEDGER_TABLES
+from tfstats_arrow.dataset.manifest import SLOT_IDS, read_manifest
+from tfstats_arrow.dataset.parquet import missing, read_part
 from tfstats_arrow.errors import Error
 from tfstats_arrow.load.loader import Loader
-from tfstats_arrow.schema.table import Table
+from tfstats_arrow.schema import TABLES
+from tfstats_arrow.schema.table import NAME, TEXT, Table
 
 
 class Store(Protocol):
@@ -48,52 +53,74 @@ class MemoryStore:
 
 
 class DatasetStore:
-    """Reads nothing but its manifest until asked. Its ids are raised by `first_id`."""
+    """A dataset as it was when it was opened. Its ids are raised by `first_id`."""
 
-    def __init__(self, folder: Path, first_id: int) -> None:
+    def __init__(self, folder: Place, first_id: int) -> None:
         self.folder, self._first_id = folder, first_id
-        self._manifest = read_manifest(folder)
-        self.id_limit = first_id + self._manifest.id_limit
-        for name, files in self._manifest.files.items():
-            for file in files:
-                if not (folder / name / file).is_file():
-                    raise Error("this file of the dataset is missing", str(folder / name / file))
-
-    def _files(self, table: Table) -> list[Path]:
-        return [self.folder / table.name / file for file in self._manifest.files.get(table.name, [])]
+        while True:
+            self._manifest = read_manifest(folder)
+            try:
+                self._check_files()
+                # Each commit writes these anew, so they cannot wait.
+                self._held = {name: list(self._stored(TABLES[name])) for name in LEDGER_TABLES}
+                break
+            except Error:
+                if read_manifest(folder) == self._manifest:
+                    raise
+        self.id_limit = first_id + self._manifest.slots * SLOT_IDS
 
     def batches(self, table: Table) -> Iterator[pa.Table]:
-        import pyarrow.parquet as pq
+        stored = self._held[table.name] if table.name in self._held else self._stored(table)
+        return (shifted(rows, table, self._first_id) for rows in stored)
 
-        for path in self._files(table):
-            try:
-                with pq.ParquetFile(path) as file:
-                    for group in range(file.num_row_groups):
-                        yield self._conformed(file.read_row_group(group), table)
-            except (OSError, pa.ArrowException) as error:
-                raise Error(f"this file of the dataset is damaged ({error})", str(path)) from None
-
-    def _conformed(self, rows: pa.Table, table: Table) -> pa.Table:
-        """A column that was added since the file was written is NULL."""
-        columns = [
-            rows[field.name].cast(field.type) if field.name in rows.column_names else pa.nulls(len(rows), field.type)
-            for field in table.schema
-        ]
-        for index, name in enumerate(table.columns):
-            if name in table.keys and self._first_id:
-                columns[index] = pc.add(columns[index], self._first_id)
-        return pa.Table.from_arrays(columns, schema=table.schema)
-
-    def select(self, table: Table, empty: str) -> str:
-        """SQL for the same rows. `empty` selects no rows, with today's columns."""
-        # DuckDB takes any path for a glob.
-        patterns = [re.sub(r"[\[*?]", r"[\g<0>]", str(path)) for path in self._files(table)]
-        if not patterns:
-            return empty
-        listed = ", ".join(str(duckdb.ConstantExpression(pattern)) for pattern in patterns)
-        scan = f"FROM read_parquet([{listed}], hive_partitioning = false)"
+    def select(self, table: Table, empty: str, register: Callable[[object], str]) -> str:
+        """SQL for the same rows. `empty` selects none, with today's columns; `register` names Arrow data."""
+        generations = defaultdict(list)  # DuckDB would take the columns of all the files from the first
+        for part in self._manifest.parts.get(table.name, []):
+            if part.rows:
+                generations[part.columns].append(self.folder / table.name / part.name)
+        scans = [empty]
+        for paths in generations.values():
+            if table.name in self._held:
+                scans.append(f"FROM {register(pa.concat_tables(self._held[table.name]))}")
+            elif isinstance(self.folder, Remote):
+                scans.append(f"FROM {register(_remote_scan(table, self.folder, paths))}")
+            else:
+                # DuckDB takes any path for a glob.
+                patterns = (duckdb.ConstantExpression(re.sub(r"[\[*?]", r"[\g<0>]", str(path))) for path in paths)
+                scans.append(f"FROM read_parquet([{', '.join(map(str, patterns))}], hive_partitioning = false)")
         columns = (
             f'"{name}" + {self._first_id} AS "{name}"' if name in table.keys and self._first_id else f'"{name}"'
             for name in table.columns
         )
-        return f"SELECT {', '.join(columns)} FROM ({empty} UNION ALL BY NAME {scan})"
+        return f"SELECT {', '.join(columns)} FROM ({' UNION ALL BY NAME '.join(scans)})"
+
+    def _stored(self, table: Table) -> Iterator[pa.Table]:
+        for part in self._manifest.parts.get(table.name, []):
+            if part.rows:
+                yield from read_part(table, self.folder / table.name / part.name)
+
+    def _check_files(self) -> None:
+        if isinstance(self.folder, Path):  # in object storage it would take a request for each
+            for name, parts in self._manifest.parts.items():
+                for part in parts:
+                    if not (path := self.folder / name / part.name).is_file():
+                        raise missing(path)
+                    if path.stat().st_size != part.size:
+                        raise Error(f"this file of the dataset is damaged: it had {part.size} bytes", shown(path))
+
+
+def shifted(rows: pa.Table, table: Table, first_id: int) -> pa.Table:
+    if not first_id:
+        return rows
+    columns = [pc.add(rows[name], first_id) if name in table.keys else rows[name] for name in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
+
+
+def _remote_scan(table: Table, folder: Remote, paths: list[Place]) -> object:
+    from pyarrow import dataset
+
+    # Arrow skips row groups by their statistics only for plain text.
+    schema = pa.schema([(name, TEXT if kind == NAME else kind) for name, (kind, _) in table.columns.items()])
+    keys = [f"{folder.key}/{table.name}/{path.name}" for path in paths]
+    return dataset.FileSystemDataset.from_paths(keys, schema, dataset.ParquetFileFormat(), folder.filesystem)

@@ -1,81 +1,143 @@
-"""Writes a new dataset: all of it or nothing, and never over anything."""
+"""Changes a dataset, a commit at a time.
 
-import os
-import shutil
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from pathlib import Path
+New files are written in a staging folder. A commit moves them into place, replaces the manifest, and
+only then deletes what that no longer lists. So at every moment the manifest's files are all there.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 
 import pyarrow as pa
 
-from tfstats_arrow.containers.sources import DATASET_MARKER
-from tfstats_arrow.dataset.manifest import Manifest
-from tfstats_arrow.dataset.parquet import TableFile
+from tfstats_arrow.containers.listing import DATASET_MARKER, shown
+from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.dataset import storage
+from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Entry, encode_ledger, ledger_rows, read_ledger
+from tfstats_arrow.dataset.lock import LOCK, StillHeld, exclusive
+from tfstats_arrow.dataset.manifest import OUR_FILES, Manifest, Part, read_manifest
+from tfstats_arrow.dataset.parquet import write_part
+from tfstats_arrow.dataset.removal import without
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema import TABLES
 
-Sink = Callable[[str, pa.Table], None]
-_STAGING = "_staging"
-_FILE_NAME = "part-0.parquet"
-_MAX_QUEUED = 32
+_STAGING = "_tfstats-staging-"
 
 
-def write_dataset(destination: str | os.PathLike[str], fill: Callable[[Sink], int]) -> None:
-    """`fill` passes every row to the sink, and returns a number above every id."""
-    folder = Path(destination).expanduser()
-    try:
-        with ExitStack() as undo:
-            staging = _claim(folder, undo)
-            id_limit = _write_tables(staging, fill)
-            Manifest(id_limit, {name: [_FILE_NAME] for name in TABLES}).write(staging)
-            for name in TABLES:
-                undo.callback(shutil.rmtree, (staging / name).rename(folder / name), ignore_errors=True)
-            (staging / DATASET_MARKER).rename(folder / DATASET_MARKER)
-            undo.pop_all()
-        staging.rmdir()
-    except OSError as error:
-        raise Error(f"cannot write the dataset: {error.strerror or error}", str(folder)) from None
+class Writer:
+    def __init__(self, folder: Place, still_held: StillHeld) -> None:
+        self.folder, self._still_held = folder, still_held
+        if not (folder / DATASET_MARKER).is_file():
+            self._replace_manifest(Manifest())  # from here on, the folder is known as ours
+        self._committed = read_manifest(folder)
+        for name, parts in self._committed.parts.items():
+            if name not in TABLES or any(part.columns > len(TABLES[name].columns) for part in parts):
+                cause = f"a newer release has added to the table {name}; upgrade tfstats-arrow to change this dataset"
+                raise Error(cause, shown(folder))
+        self.ledger = read_ledger(folder / self._committed.ledger) if self._committed.ledger else {}
+        self.parts = {name: [part for part in self._committed.parts.get(name, []) if part.rows] for name in TABLES}
+        self._slots = self._committed.slots
+        self._replaced: list[Entry] = []
+
+    @cached_property
+    def staging(self) -> Place:
+        folder = self.folder / f"{_STAGING}{storage.token()}"
+        storage.make_folder(folder)
+        return folder
+
+    def take_slots(self, count: int) -> int:
+        """The first of `count` unused slots."""
+        self._slots += count
+        return self._slots - count
+
+    def add(self, staged: Mapping[str, Part]) -> None:
+        for name, part in staged.items():
+            self.parts[name].append(part)
+
+    def put(self, uri: str, entry: Entry) -> None:
+        """The rows that this source had go in the next commit."""
+        if (old := self.ledger.pop(uri, None)) and old.source:
+            self._replaced.append(old)
+        self.ledger[uri] = entry
+
+    def commit(self) -> None:
+        placed = self._committed.files() | Manifest(parts=self.parts).files()
+        self._move(placed - self._committed.files())
+        if self._replaced:
+            data = {name: parts for name, parts in self.parts.items() if name not in LEDGER_TABLES}
+            self.parts, self._replaced = without(self._replaced, data, self.folder, self.staging), []
+        for name, rows in ledger_rows(self.ledger).items():
+            self.parts[name] = [self._whole_table(name, rows)] if rows else []
+        # A plain read of a table needs a file, even if it has no rows.
+        listed = {name: list(parts) or [self._empty_table(name)] for name, parts in self.parts.items()}
+        manifest = Manifest(self._slots, f"_ledger-{storage.token()}.json", listed)
+        storage.write_file(self.staging / str(manifest.ledger), encode_ledger(self.ledger))
+        self._move(manifest.files() - placed)
+        if not self._still_held():
+            raise Error("this export stalled, and another has taken over the dataset", shown(self.folder))
+        self._replace_manifest(manifest)
+        self._committed = manifest
+        for path in placed - manifest.files():
+            with suppress(FileNotFoundError):
+                (self.folder / "/".join(path)).unlink()
+
+    def _move(self, paths: set[tuple[str, ...]]) -> None:
+        storage.publish([(self.staging / path[-1], self.folder / "/".join(path)) for path in sorted(paths)])
+
+    def _whole_table(self, name: str, rows: list[dict[str, object]]) -> Part:
+        return write_part(TABLES[name], self.staging, 0, 0, [pa.Table.from_pylist(rows, TABLES[name].schema)])
+
+    def _empty_table(self, name: str) -> Part:
+        reusable = (part for part in self._committed.parts.get(name, []) if not part.rows)
+        return next(reusable, None) or self._whole_table(name, [])
+
+    def _replace_manifest(self, manifest: Manifest) -> None:
+        storage.write_file(self.staging / DATASET_MARKER, manifest.encoded())
+        self._move({(DATASET_MARKER,)})
+
+    def sweep(self, *, last: bool = False) -> None:
+        """Delete our files that the stored manifest does not list; at the last, that too if it lists none."""
+        if not self._still_held():
+            return
+        manifest = read_manifest(self.folder)
+        listed = manifest.files()
+        vars(self).pop("staging", None)
+        for child in list(self.folder.iterdir()):
+            if child.name.startswith(_STAGING):
+                storage.remove_folder(child)
+            in_table = child.name in TABLES and child.is_dir()
+            for file in list(child.iterdir()) if in_table else [child]:
+                if OUR_FILES.fullmatch(file.name) and file.parts[-1 - in_table :] not in listed:
+                    file.unlink()
+            if last and in_table and not listed:
+                storage.remove_if_empty(child)
+        if last and not listed:
+            (self.folder / DATASET_MARKER).unlink()
 
 
-def _claim(folder: Path, undo: ExitStack) -> Path:
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        undo.callback(_remove_if_empty, folder)
-    staging = folder / _STAGING
-    if staging.exists():
-        raise Error("another export is writing here, or was killed; if it was, delete the folder", str(folder))
-    if not folder.is_dir() or any(folder.iterdir()):
-        what = "a dataset" if (folder / DATASET_MARKER).exists() else "something"
-        raise Error(f"there is already {what} here, and it is left as it is; name a new or empty folder", str(folder))
-    staging.mkdir()  # of two exports that race, this fails for one
-    undo.callback(shutil.rmtree, staging, ignore_errors=True)
-    return staging
+@contextmanager
+def open_writer(folder: Place) -> Iterator[Writer]:
+    """Leaves only what was committed. If that is nothing, it leaves no dataset."""
+    with storage.writing(folder), ExitStack() as stack:
+        if not folder.exists():
+            storage.make_folder(folder)
+            stack.callback(storage.remove_if_empty, folder)
+        elif not _is_ours(folder):
+            cause = "there is already something here, and it is left as it is; name a dataset, or a new or empty folder"
+            raise Error(cause, shown(folder))
+        writer = Writer(folder, stack.enter_context(exclusive(folder)))
+        writer.sweep()
+        try:
+            yield writer
+        except BaseException:
+            with suppress(OSError, Error):  # the first cause is the one to tell
+                writer.sweep(last=True)
+            raise
+        writer.sweep(last=True)
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
-
-
-def _write_tables(staging: Path, fill: Callable[[Sink], int]) -> int:
-    """Parquet takes longer than decoding, so a thread writes beside it."""
-    queued: deque[Future[None]] = deque()
-    with ExitStack() as stack:
-        files = {}
-        for name, table in TABLES.items():
-            (staging / name).mkdir()
-            files[name] = TableFile(table, staging / name / _FILE_NAME)
-            stack.callback(files[name].close)
-        thread = stack.enter_context(ThreadPoolExecutor(1))
-
-        def sink(name: str, rows: pa.Table) -> None:
-            queued.append(thread.submit(files[name].append, rows))
-            if len(queued) > _MAX_QUEUED:
-                queued.popleft().result()
-
-        id_limit = fill(sink)
-        for write in queued:
-            write.result()
-    return id_limit
+def _is_ours(folder: Place) -> bool:
+    if not folder.is_dir():
+        return False
+    empty = all(child.name.startswith((LOCK, _STAGING)) for child in folder.iterdir())
+    return empty or (folder / DATASET_MARKER).is_file()

@@ -13,8 +13,8 @@ from tfstats_arrow.checkpoints.opened import Opened
 from tfstats_arrow.checkpoints.reading import named
 from tfstats_arrow.checkpoints.stats import statistics
 from tfstats_arrow.checkpoints.v1 import list_message
-from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.flatten.output import Origin, Output
 from tfstats_arrow.flatten.tensors import dtype_name

@@ -5,8 +5,8 @@ from functools import partial
 
 import google_crc32c
 
-from tfstats_arrow.containers.window import Window
 from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.containers.window import Window
 from tfstats_arrow.errors import MalformedError
 
 HELD_BYTES = 32 << 20

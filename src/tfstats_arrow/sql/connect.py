@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count
 
 import duckdb
 import pyarrow as pa
@@ -47,15 +48,21 @@ def connect(
     in_memory: Callable[[Table], Iterator[pa.Table]] | None, datasets: Sequence[DatasetStore]
 ) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config=_SETTINGS)
+    names = (f"_scan_{number}" for number in count())
+
+    def register(data: object, name: str | None = None) -> str:
+        """Unlike a registered table, a view is seen by every cursor."""
+        name = name or next(names)
+        connection.from_arrow(data).create_view(name)
+        return name
+
     for name, table in TABLES.items():
         nulls = ", ".join(f'NULL::{sql_type(kind)} AS "{column}"' for column, (kind, _) in table.columns.items())
         empty = f"SELECT {nulls} WHERE false"
-        selects = [dataset.select(table, empty) for dataset in datasets]
+        selects = [dataset.select(table, empty, register) for dataset in datasets]
         if in_memory:
-            # Unlike a registered table, a view is seen by every cursor.
-            scan = connection.from_arrow(_Scan(table.schema, partial(in_memory, table)))
-            scan.create_view(f"_{name}" if datasets else name)
-            selects.append(f"FROM _{name}")
+            scan = _Scan(table.schema, partial(in_memory, table))
+            selects.append(f"FROM {register(scan, None if datasets else name)}")
         if datasets or not in_memory:
             connection.execute(f"CREATE VIEW {name} AS {' UNION ALL '.join(selects or [empty])}")
     return connection

@@ -1,0 +1,26 @@
+"""The runs of a dataset, and the folders that they stand for."""
+
+from collections import defaultdict
+
+from tfstats_arrow.dataset.ledger import Ledger
+from tfstats_arrow.errors import Error
+
+
+class Runs:
+    def __init__(self, ledger: Ledger) -> None:
+        self.of_folder: dict[str | None, str] = {}
+        self._folders: dict[str, set[str]] = defaultdict(set)
+        for entry in ledger.values():
+            if entry.source and entry.folder:
+                self.of_folder[entry.folder] = entry.source["run"]
+                self._folders[entry.source["run"]].add(entry.folder)
+
+    def clashes(self, run: str, folder: str | None) -> bool:
+        return bool(folder and self._folders.get(run)) and folder not in self._folders[run]
+
+    def refuse_clash(self, run: str, folder: str | None, path: str) -> None:
+        if self.clashes(run, folder):
+            cause = f"the dataset already has a run {run!r}, from {min(self._folders[run])}"
+            raise Error(
+                f"{cause}; export these files with --run (run=), to give them a name or to share that one", path
+            )
