@@ -6,7 +6,7 @@ from contextlib import suppress
 from google.protobuf import text_format
 
 from tfstats_arrow import messages
-from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import is_table_file
 from tfstats_arrow.errors import Error, MalformedError
@@ -26,7 +26,7 @@ def sources_of(file: Place, *, named: bool) -> list[Place]:
     if match := _DATA_SHARD.fullmatch(file.name):
         return [file.with_name(f"{match[1]}.index")]
     if _V1_SHARD.fullmatch(file.name) and is_table_file(file):
-        shards = map(file.with_name, shard_names(file.name))
+        shards: list[Place] = [file.with_name(name) for name in shard_names(file.name)]
         return [next((shard for shard in shards if shard.is_file() and is_table_file(shard)), file)]
     if named and file.name in ("saved_model.pb", "saved_model.pbtxt"):
         index = file.parent / "variables" / "variables.index"
@@ -40,7 +40,7 @@ def leader_of(prefix: Place) -> Place | None:
         stem = prefix_of(prefix.name)
         if (index := prefix.with_name(f"{stem}.index")).is_file():
             return index
-        for file in sorted(prefix.parent.iterdir(), key=lambda file: file.name):
+        for file in children(prefix.parent):
             match = _V1_SHARD.fullmatch(file.name)
             if match and match[1] == stem and is_table_file(file):
                 return file

@@ -107,6 +107,11 @@ class Remote:
 Place: TypeAlias = Path | Remote
 
 
+def children(folder: Place) -> list[Place]:
+    found: list[Place] = [*folder.iterdir()]
+    return sorted(found, key=lambda child: child.name)
+
+
 def remote_of(name: str) -> Remote | None:
     """None if `name` is a local path."""
     if not (scheme := re.match(r"\w\w+://", name)):

@@ -79,9 +79,7 @@ def read_part(table: Table, path: Place, columns: Sequence[str] | None = None) -
             present = [name for name in schema.names if name in file.schema_arrow.names]
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group, present, use_threads=False)
-                arrays = [
-                    rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type) for f in schema
-                ]
+                arrays = [rows[f.name] if f.name in present else pa.nulls(len(rows), f.type) for f in schema]
                 yield pa.Table.from_arrays(arrays, schema=schema)
     except FileNotFoundError:
         raise missing(path) from None
@@ -90,6 +88,4 @@ def read_part(table: Table, path: Place, columns: Sequence[str] | None = None) -
 
 
 def missing(path: Place) -> Error:
-    return Error(
-        "this file of the dataset is missing; if an export has replaced it, read the dataset again", shown(path)
-    )
+    return Error("this file of the dataset is missing; if it was replaced, read the dataset again", shown(path))

@@ -21,6 +21,4 @@ class Runs:
     def refuse_clash(self, run: str, folder: str | None, path: str) -> None:
         if self.clashes(run, folder):
             cause = f"the dataset already has a run {run!r}, from {min(self._folders[run])}"
-            raise Error(
-                f"{cause}; export these files with --run (run=), to give them a name or to share that one", path
-            )
+            raise Error(f"{cause}; export with --run (run=), to give these files a name or to share that one", path)

@@ -11,7 +11,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from tfstats_arrow.containers.listing import DATASET_MARKER, shown
-from tfstats_arrow.containers.remote import Place
+from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.dataset import storage
 from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Entry, encode_ledger, ledger_rows, read_ledger
 from tfstats_arrow.dataset.lock import LOCK, StillHeld, exclusive
@@ -102,11 +102,11 @@ class Writer:
         manifest = read_manifest(self.folder)
         listed = manifest.files()
         vars(self).pop("staging", None)
-        for child in list(self.folder.iterdir()):
+        for child in children(self.folder):
             if child.name.startswith(_STAGING):
                 storage.remove_folder(child)
             in_table = child.name in TABLES and child.is_dir()
-            for file in list(child.iterdir()) if in_table else [child]:
+            for file in children(child) if in_table else [child]:
                 if OUR_FILES.fullmatch(file.name) and file.parts[-1 - in_table :] not in listed:
                     file.unlink()
             if last and in_table and not listed:
