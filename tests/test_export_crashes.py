@@ -28,7 +28,8 @@ for fatal in itertools.count():
         changes = itertools.count()
 
         def watch(name, arguments):
-            changing = name in ("os.rename", "os.remove", "os.mkdir", "os.rmdir") or name == "open" and arguments[1] in ("w", "a")
+            creating = name == "open" and arguments[1] in ("w", "a")
+            changing = creating or name in ("os.rename", "os.remove", "os.mkdir", "os.rmdir")
             if changing and next(changes) == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -122,9 +123,7 @@ def test_no_room_to_write(logs, tmp_path, limit):
     before = content(tfs.export(logs, tmp_path / "out"))
     for number in range(100):
         write(logs / f"many/{number}", trace_event(number))
-    script = (
-        f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit},) * 2); import tfstats_arrow.__main__"
-    )
+    script = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit},) * 2); import tfstats_arrow.cli as c; c.main()"
     done = subprocess.run([sys.executable, "-c", script, "export", logs, "-o", tmp_path / "out"], capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (
         2,

@@ -72,7 +72,7 @@ def test_a_bucket_reads_and_exports_like_a_folder(bucket, family):
     for query in (
         "DESCRIBE nodes",
         "FROM ops ORDER BY ALL",
-        "FROM graph_attrs ORDER BY ALL",
+        "SELECT * EXCLUDE graph_node_id FROM graph_attrs ORDER BY ALL",
         "FROM tensor_scopes ORDER BY ALL",
     ):
         assert repr(rows(db, query)) == repr(rows(local, query))

@@ -1,11 +1,14 @@
 """From inputs to a Database."""
 
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 from tfstats_arrow.containers.remote import Place
-from tfstats_arrow.containers.sources import Inputs, find
+from tfstats_arrow.containers.sources import Inputs, Source, find
 from tfstats_arrow.database import Database
 from tfstats_arrow.dataset.stores import DatasetStore, MemoryStore
+from tfstats_arrow.errors import Error, InputWarning
 from tfstats_arrow.load.loader import Progress
 from tfstats_arrow.schema import TABLES
 
@@ -27,6 +30,8 @@ def read(
     found = find(inputs, run=run)
     datasets = open_datasets(found.datasets)
     id_limit = datasets[-1].id_limit if datasets else 0
+    if datasets and len(datasets) + len(found.sources) > 1:
+        _doubt_overlap(datasets, found.sources, strict=strict)
     if datasets and not found.sources:
         return Database(None, datasets)
     memory = MemoryStore(kind=kind, strict=strict, progress=progress, first_id=id_limit)
@@ -42,3 +47,15 @@ def open_datasets(folders: Sequence[Place]) -> list[DatasetStore]:
     for folder in folders:
         datasets.append(DatasetStore(folder, datasets[-1].id_limit if datasets else 0))
     return datasets
+
+
+def _doubt_overlap(datasets: Sequence[DatasetStore], sources: Sequence[Source], *, strict: bool) -> None:
+    uris = Counter(source.uri for source in sources)
+    for dataset in datasets:
+        uris.update(uri for rows in dataset.batches(TABLES["sources"]) for uri in rows["uri"].to_pylist())
+    if repeated := [uri for uri, count in uris.items() if count > 1]:
+        cause = f"this source is in more than one input, so its rows count twice ({len(repeated):,} such in all)"
+        error = Error(f"{cause}; export the inputs to one dataset to have each once", repeated[0])
+        if strict:
+            raise error
+        warnings.warn(str(error), InputWarning, stacklevel=3)

@@ -42,6 +42,13 @@ class Manifest:
 
 
 def read_manifest(folder: Place) -> Manifest:
+    try:
+        return _read(folder)
+    except Error:  # an object takes two requests to read, and a commit can come between them
+        return _read(folder)
+
+
+def _read(folder: Place) -> Manifest:
     path = folder / DATASET_MARKER
     try:
         content = json.loads(path.read_bytes())
