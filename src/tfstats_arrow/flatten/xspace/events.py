@@ -50,7 +50,7 @@ class Events:
 
     def of_type(self, values: Vector) -> Vector:
         """From a column of the event types to one of the events."""
-        spread: Vector = np.append(values, values.dtype.type(0))[self.type]
+        spread: Vector = np.append(values, values.dtype.type(0)).take(self.type)
         return spread
 
     def named(self, *names: str) -> Vector:

@@ -26,7 +26,7 @@ class Nodes:
         self.names, self.ops, self.kernels, self.devices = Vocabulary(), Vocabulary(), Vocabulary(), Vocabulary()
         self.device = np.repeat(self.devices.encode(line.device for line in events.lines), events.rows.counts)
         self.kind = np.full(count, Kind.RUNTIME, np.int32)
-        self.name = self.names.encode(events.raw_names.words())[events.raw_name]
+        self.name = self.names.encode(events.raw_names.words()).take(events.raw_name)
         self.op, self.kernel = np.zeros(count, np.int32), np.zeros(count, np.int32)
         self.size = Maybe(np.zeros(count, np.int64), np.zeros(count, bool))
         self.names_its_node = np.zeros(count, bool)
@@ -117,11 +117,14 @@ class Nodes:
 
     def _fill(self, rows: Vector, codes: Vector, parse: Callable[[int], Node]) -> Vector:
         """Parse each distinct code once, and overwrite what it tells. Returns the rows that got a name."""
-        occurring, place = distinct(codes[rows])
+        occurring, place = distinct(codes.take(rows))
         parsed = [parse(code) for code in occurring]
-        name = self.names.encode(node.name for node in parsed)[place]
-        op = self.ops.encode(node.op for node in parsed)[place]
-        self.name[rows] = np.where(name != 0, name, self.name[rows])
-        self.op[rows] = np.where(op != 0, op, self.op[rows])
-        named: Vector = rows[name != 0]
-        return named
+
+        def overwrite(column: Vector, told: Vector) -> Vector:
+            chosen = np.flatnonzero((told != 0).take(place))
+            changed: Vector = rows.take(chosen)
+            column[changed] = told.take(place.take(chosen))
+            return changed
+
+        overwrite(self.op, self.ops.encode(node.op for node in parsed))
+        return overwrite(self.name, self.names.encode(node.name for node in parsed))

@@ -18,11 +18,14 @@ class Node(NamedTuple):
 
 
 def host_event(raw_name: str, display_name: str) -> Node:
-    """`name:Op` is an op. A user's own `epoch:3` or `load:images` is none, but a function's call is."""
+    """`name:Op` is an op. A user's own `epoch:3` or `load:images` is none, but a function's call is.
+
+    The name is None where it is the event's own.
+    """
     row = labels.host_row(raw_name)
     if row.op and not (row.op == display_name or row.op[0].isupper() or row.op[0] == "_"):
-        return Node(raw_name)
-    return Node(row.name, row.op)
+        return Node()
+    return Node(None if row.name == raw_name else row.name, row.op)
 
 
 def annotated(annotation: str) -> Node:

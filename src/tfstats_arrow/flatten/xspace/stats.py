@@ -43,7 +43,7 @@ def coded(rows: Rows, field: str, words: Vocabulary) -> Vector:
 def distinct(codes: Vector) -> tuple[list[int], Vector]:
     """The codes that occur, and each row's place among them. Unlike np.unique, it does not sort the rows."""
     occurs = np.bincount(codes) > 0
-    return np.flatnonzero(occurs).tolist(), (np.cumsum(occurs) - 1)[codes]
+    return np.flatnonzero(occurs).tolist(), (np.cumsum(occurs) - 1).take(codes)
 
 
 class Stats:
@@ -58,7 +58,7 @@ class Stats:
 
         def named(ids: Vector, bounds: Vector, words: Vocabulary) -> Vector:
             entry = resolve(metadata, ids, bounds)
-            if ((entry < 0) & (ids != 0)).any():
+            if ids[entry < 0].any():
                 complain(_UNDEFINED)
             # Keys and values share one map. Each vocabulary takes only what it uses.
             name, used = np.append(metadata["value.name"], 0), np.zeros(len(metadata) + 1, bool)
@@ -68,6 +68,7 @@ class Stats:
             return codes.take(entry)
 
         self._key = named(rows["metadata_id"], bounds, self.keys)
+        self._narrow_key = self._key.astype(np.min_scalar_type(len(self.keys)))  # it is searched a dozen times
         self._text = coded(rows, "str_value", self.words)
         references = np.flatnonzero(rows.chose("ref_value"))
         self._text[references] = named(rows["ref_value"][references], np.searchsorted(references, bounds), self.words)
@@ -77,10 +78,10 @@ class Stats:
     def integers(self, key: str) -> Maybe:
         """For each owner, its integer of this name."""
         values, known = np.zeros(len(self._rows.counts), np.int64), np.zeros(len(self._rows.counts), bool)
-        rows = self._named(key)
-        rows = rows[self._int.known[rows]]
-        owners = self.owner[rows]
-        values[owners], known[owners] = self._int.values[rows], True
+        if len(rows := self._named(key)):
+            rows = rows.compress(self._int.known.take(rows))
+            owners = self.owner.take(rows)
+            values[owners], known[owners] = self._int.values.take(rows), True
         return Maybe(values, known)
 
     def texts(self, key: str) -> Vector:
@@ -96,7 +97,7 @@ class Stats:
             yield self.owner[row], memoryview(blobs[self._rows["bytes_value"][row]].as_buffer()).cast("B")
 
     def _named(self, *keys: str) -> Vector:
-        return np.flatnonzero(self.keys.has(self._key, keys))
+        return np.flatnonzero(self.keys.has(self._narrow_key, keys))
 
     def columns(self) -> dict[str, Values]:
         rows, is_bytes = self._rows, self._rows.chose("bytes_value")
