@@ -17,7 +17,7 @@ MAX_READS, MAX_GROWTH = 5, 13
 
 
 def on_a_gpu(serialised: bytes, worker: int) -> bytes:
-    """The same step as a cluster's task would trace it on a GPU: launches, their kernels, copies and a wait for input."""
+    """The step as a cluster's task would trace it on a GPU: launches, kernels, copies and waits for input."""
     ran = max(tfs.messages.StepStats.FromString(serialised).dev_stats, key=lambda track: len(track.node_stats))
     task = f"/job:worker/replica:0/task:{worker}/device"
     stats = tfs.messages.StepStats()

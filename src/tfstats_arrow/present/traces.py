@@ -76,8 +76,9 @@ def caveats(db: Database) -> list[str]:
             " do not name their op."
         )
     if not allocations:
-        found.append("There are no memory statistics.")
+        found.append(f"There are no memory statistics. {_HOW_TO_RECORD_MEMORY}")
     return found
 
 
 _HOW_TO_RECORD = "Session.run records them with trace_level=FULL_TRACE; TensorFlow 2 writes them to an .xplane.pb."
+_HOW_TO_RECORD_MEMORY = "A RunMetadata has them with FULL_TRACE, and a profile for a GPU or TPU."

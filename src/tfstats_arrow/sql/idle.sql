@@ -82,13 +82,14 @@ SELECT step_id, run, step, tag, device, from_ns AS start_ns, to_ns - from_ns AS 
 FROM _gaps JOIN _lanes USING (lane) WHERE from_ns < to_ns;
 
 -- How busy each device was in each step. `busy_ns` and `idle_ns` add up to `span_ns`.
+-- A GPU's figures are NULL unless its kernels were traced, which takes CUPTI on the library path.
 -- @step_id: The row of `steps`.
 -- @run: The run.
 -- @step: The step number as recorded.
 -- @tag: The tag that the step was logged under.
 -- @device: The device.
 -- @span_ns: The step's length; in a cluster, that of the device's task.
--- @busy_ns: The time in which an op or kernel computed, not counting input ops and collectives. NULL if none was traced.
+-- @busy_ns: The time in which an op or kernel computed, not counting input ops and collectives.
 -- @idle_ns: The rest: the sum of its `idle_gaps`.
 -- @busy_share: `busy_ns` over `span_ns`.
 -- @input_ns: The idle time in which an op of the same task waited for input.

@@ -9,7 +9,8 @@ WHERE NOT is_outside
 WINDOW alike AS (PARTITION BY run, host, regexp_replace(tag, '\d+', '', 'g'));
 
 -- Each step beside the others of its series, with the slow ones marked.
--- A series is the steps of one run and host whose tags differ only in their digits.
+-- A series is the steps of one run and host whose tags differ only in their digits. A profile has steps only
+-- where `tf.profiler.experimental.Trace` marks them with a `step_num`.
 -- @step_id: The row of `steps`.
 -- @run: The run.
 -- @step: The step number as recorded.

@@ -51,7 +51,8 @@ FROM _op_times({'run': run, 'device': device, 'op': op}) ORDER BY total_ns DESC,
 CREATE VIEW time_by_node AS
 FROM _op_times({'run': run, 'device': device, 'name': name, 'op': op}) ORDER BY total_ns DESC, run, device, name, op;
 
--- Where an accelerator's time goes, by kernel, largest first. Empty unless kernels were traced.
+-- Where an accelerator's time goes, by kernel, largest first.
+-- Empty unless kernels were traced, which takes FULL_TRACE or a profile, with CUPTI on the library path.
 -- @run: The run.
 -- @device: The device that did the work.
 -- @kernel: The kernel's name. NULL where the tracer wrote only the node's.

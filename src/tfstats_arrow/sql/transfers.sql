@@ -103,6 +103,7 @@ ASOF LEFT JOIN consumers c
 LEFT JOIN sizes z ON z.node_id = s.node_id AND coalesce(slot = src_slot, slots = 1);
 
 -- Each tensor that moved between devices or tasks, as measured, or else inferred from the partition graphs or labels.
+-- FULL_TRACE measures copies and transfers between tasks; `output_partition_graphs` lists every edge.
 -- @step_id: The row of `steps`.
 -- @run: The run.
 -- @step: The step number as recorded.
