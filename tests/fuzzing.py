@@ -112,7 +112,9 @@ def seeds(name):
             found += [type(message)(planes=[plane]) for plane in message.planes]
         else:
             found += [type(message)(node=message.node[at : at + 3]) for at in range(0, len(message.node), 3)]
-            if name == "GraphDef":
+            if name == "CostGraphDef":
+                found.append(type(message)(cost=[{"cost": 1.5, "dimension": "flops"}]))
+            else:
                 found += [type(message)(library={"function": [function]}) for function in message.library.function]
     return [(one.SerializeToString(deterministic=True), text_format.MessageToString(one).encode()) for one in found]
 
@@ -178,7 +180,7 @@ def messages(random):
 
 def records(random):
     """Every byte is in a record or a skipped range, no record is made up, and none that is whole is lost."""
-    payloads = [random.randbytes(random.choice([1, 9, 100, 100, 70_000])) for _ in range(6)]
+    payloads = [bytes([number]) + random.randbytes(random.choice([0, 9, 100, 100, 70_000])) for number in range(6)]
     sound = [record(payload, checksum) for payload in payloads]
     data = b"".join(mutated(random, one, BINARY_PIECES) if random.random() < 0.2 else one for one in sound)
     at, found = 0, []
@@ -234,17 +236,14 @@ def core(random, count, folder, flags=()):
     """The C++ core under ASan and UBSan, which end it at the first fault."""
     plans = [graphs.PLAN if name == "GraphDef" else plan_for(descriptor_of(name)) for name in BINARY_SEEDS]
     texts = [*BINARY_SEEDS, *RARE_TEXT]
-    tables = {
-        "Decoder::Plan> kPlans": [[(s.parent, s.number, s.type, s.repeated, s.oneof) for s in p] for p in plans],
-        "std::pair<TextMessages, TextEnums>> kGrammars": [grammar(descriptor_of(name)) for name in texts],
-    }
-    (folder / "tables.inc").write_text("".join(f"const std::vector<{n} = {_cpp(t)};\n" for n, t in tables.items()))
+    slots = [[(s.parent, s.number, s.type, s.repeated, s.oneof) for s in plan] for plan in plans]
+    (folder / "tables").write_text(_words((slots, [grammar(descriptor_of(name)) for name in texts])))
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS", *flags]
-    sources = [f"-I{ROOT}/src/tfstats_arrow/decode/core", f"-I{folder}", ROOT / "tests/sanitized_core.cpp"]
+    sources = [f"-I{ROOT}/src/tfstats_arrow/decode/core", ROOT / "tests/sanitized_core.cpp"]
     subprocess.run(["c++", "-std=c++17", *checks, *sources, "-o", folder / "core"], check=True)
     # Leak detection needs ptrace, which a container may refuse.
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
-    with subprocess.Popen([folder / "core"], **options) as process:
+    with subprocess.Popen([folder / "core", folder / "tables"], **options) as process:
         for number in range(count):
             name, data = (some_text if number % 2 else some_binary)(random)
             process.stdin.write(struct.pack("=II", texts.index(name) + number % 2 * len(plans), len(data)) + data)
@@ -253,10 +252,11 @@ def core(random, count, folder, flags=()):
     return Counter(dict(zip((True, False), map(int, counts), strict=True)))
 
 
-def _cpp(value):
+def _words(value):
     if isinstance(value, str | int):
-        return f'"{value}"' if isinstance(value, str) else str(int(value))
-    return "{" + ", ".join(map(_cpp, value.items() if isinstance(value, dict) else value)) + "}"
+        return value if isinstance(value, str) else str(int(value))
+    items = value.items() if isinstance(value, dict) else value
+    return " ".join(map(_words, items if isinstance(value, tuple) else [len(items), *items]))
 
 
 TARGETS = {target.__name__: target for target in (text, messages, records, events, checkpoints)}

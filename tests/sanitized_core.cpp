@@ -1,6 +1,7 @@
 // Feeds the C++ core from standard input, for fuzzing.py to run under ASan and UBSan.
 // An input is the index of its type, its size, and its bytes. Prints how many were accepted and refused.
 #include <cstdio>
+#include <fstream>
 #include <memory>
 
 #include "decoder.hpp"
@@ -8,7 +9,30 @@
 
 using namespace tfstats;
 
-#include "tables.inc"  // kPlans and kGrammars, written by fuzzing.py
+// The tables come as words and numbers, with a count before each collection.
+struct Tables {
+  std::ifstream in;
+
+  template <class T>
+  void read(T& value) { in >> value; }
+  template <class... T>
+  void read(std::tuple<T...>& values) { std::apply([&](auto&... value) { (read(value), ...); }, values); }
+  template <class T>
+  void read(std::vector<T>& values) {
+    values.resize(next<size_t>());
+    for (T& value : values) read(value);
+  }
+  template <class T>
+  void read(ByName<T>& values) {
+    for (size_t left = next<size_t>(); left; --left) read(values[next<std::string>()]);
+  }
+  template <class T>
+  T next() {
+    T value{};
+    read(value);
+    return value;
+  }
+};
 
 // As module.cpp does, into blocks of the exact size.
 static void drain(Decoder& decoder) {
@@ -23,9 +47,12 @@ static void drain(Decoder& decoder) {
   for (Slot& slot : decoder.slots) slot.rows = 0;
 }
 
-int main() {
+int main(int, char** arguments) {
+  Tables tables{std::ifstream(arguments[1])};
+  const auto plans = tables.next<std::vector<Decoder::Plan>>();
+  const auto grammars = tables.next<std::vector<std::tuple<TextMessages, TextEnums>>>();
   std::vector<std::unique_ptr<Decoder>> decoders;
-  for (const auto& plan : kPlans) decoders.push_back(std::make_unique<Decoder>(plan));
+  for (const auto& plan : plans) decoders.push_back(std::make_unique<Decoder>(plan));
   size_t accepted = 0, refused = 0;
   for (uint32_t header[2]; std::fread(header, sizeof header, 1, stdin);) {
     const auto [type, size] = header;
@@ -37,7 +64,7 @@ int main() {
         decoders[type]->append(input);
         if (accepted % 5 == 0) drain(*decoders[type]);
       } else {
-        const auto& [messages, enums] = kGrammars.at(type - decoders.size());
+        const auto& [messages, enums] = grammars.at(type - decoders.size());
         Transcoder::to_wire(input.rest(), messages, enums);
       }
       ++accepted;

@@ -51,6 +51,8 @@ def run(arguments: list[str]) -> int:
         return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
+    except MemoryError:
+        _say("error", "out of memory; name fewer files, or `tfstats export` them, which streams, and query the dataset")
     except Exception as error:
         if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # as DuckDB reports it
             return INTERRUPTED

@@ -10,7 +10,7 @@ _NODE_AND_OP = re.compile(r"(?P<name>[^:]+):(?P<op>[\w>]*)(?:::?(?P<rest>.*))?",
 _LABELLED_NODE = re.compile(r"([^:\s]+):([A-Z_]\w*)(?=::|\s|$)")
 _COPY = re.compile(r"memcpy([a-z](to|2)[a-z](async)?|other|unknown|\?\?|<unknown>)?", re.IGNORECASE)
 _COPY_SIZE = re.compile(r"\b(\d{1,18}) bytes\b|\b(?:num_bytes|size): ?(\d{1,18})\b", re.ASCII)
-_LAUNCH_DETAILS = re.compile(r"\s+(regs|registers_per_thread):")
+_LAUNCH_DETAILS = re.compile(r"(?<!\s)\s+(regs|registers_per_thread):")
 
 
 class Traced(NamedTuple):

@@ -12,7 +12,8 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.messages.fast_text import parse_quickly
 from tfstats_arrow.messages.pool import ANY_POOL, UNDECLARED, public_names
 
-STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
+# A string may be cut off. If it then did not match, the search would start again at each escaped quote.
+STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|#.*"""
 
 # In old files, three fields of MemoryStats and one of a cost node began with `host_`.
 # A cost node's host_temp_memory_size is still a field of that name.
@@ -21,6 +22,7 @@ _RETIRED_TEXT = re.compile(
 )
 _RETIRED_KEY = re.compile(r"host_?(persistent|temp)", re.IGNORECASE)
 _MAX_CAUSE_CHARS = 200
+_TOO_DEEP = "it nests more than 100 levels deep"
 
 
 def as_text(data: bytes | memoryview, errors: str = "strict") -> str:
@@ -52,9 +54,9 @@ def to_binary(data: bytes | memoryview, message_name: str, encoding: str) -> tup
     except UnicodeDecodeError as error:
         raise MalformedError(f"the text is not {error.encoding.upper()}", error.start) from None
     except (RecursionError, EncodeError):
-        raise MalformedError("it nests more than 100 levels deep") from None
+        raise MalformedError(_TOO_DEEP) from None
     except (text_format.ParseError, json_format.ParseError, ValueError, TypeError) as error:
-        raise MalformedError(_cause(error)) from None
+        raise MalformedError(_TOO_DEEP if "Message too deep" in str(error) else _cause(error)) from None
 
 
 def _cause(error: Exception) -> str:
