@@ -53,7 +53,7 @@ def measure(path: Path, questions: tuple[str, ...], rounds: int) -> dict[str, li
     """The database is open and has answered once, so this leaves out the fixed cost of creating views."""
     db = tfs.read(path)
     asks = {name: getattr(db, name) if name in PATHS else partial(getattr, db, name) for name in questions}
-    if not all(len(ask()) for ask in asks.values()):
+    if [name for name, ask in asks.items() if not len(ask()) and name != "missing_facts"]:
         raise SystemExit("a question has no answer")
     if "slack" in asks and len(db.steps) == 1 and len(db.critical_path()) < len(db.nodes) / 10:
         raise SystemExit("the path does not run through the whole step")

@@ -16,14 +16,16 @@ class Dag:
         kept = np.flatnonzero(place[src] < place[dst])
         kept = kept[np.argsort(place[dst[kept]], kind="stable")]
         self.src, self.dst, self._place = src[kept], dst[kept], place
+        self._lists = self.src.tolist(), self.dst.tolist()
 
     def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
         """When each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
-        return _relax(weight if least is None else least, self.src, self.dst, weight)
+        return _relax(weight if least is None else least, *self._lists, weight)
 
     def backward(self, weight: Vector) -> Vector:
         """The longest way onward from each vertex, without its own weight."""
-        return _relax(weight, self.dst[::-1], self.src[::-1], weight) - weight
+        src, dst = self._lists
+        return _relax(weight, dst[::-1], src[::-1], weight) - weight
 
     def ready(self, finish: Vector) -> Vector:
         """When each vertex has all its inputs."""
@@ -59,10 +61,10 @@ def _inverse(order: Vector) -> Vector:
     return inverse
 
 
-def _relax(least: Vector, src: Vector, dst: Vector, weight: Vector) -> Vector:
-    reached = least.tolist()
-    for earlier, later, more in zip(src.tolist(), dst.tolist(), weight[dst].tolist(), strict=True):
-        if (time := reached[earlier] + more) > reached[later]:
+def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vector:
+    reached, more = least.tolist(), weight.tolist()
+    for earlier, later in zip(src, dst, strict=True):
+        if (time := reached[earlier] + more[later]) > reached[later]:
             reached[later] = time
     return np.array(reached, np.int64)
 
