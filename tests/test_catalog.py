@@ -65,3 +65,8 @@ def test_the_catalog_lists_every_view(db, query):
 def test_a_misspelt_view_gets_a_suggestion(db):
     with pytest.raises(duckdb.CatalogException, match='"tensor_scopes"'):
         db.sql("FROM tensor_scope")
+
+
+def test_an_asof_join_is_never_a_loop(db):
+    plan = str(rows(db, "EXPLAIN (FORMAT json) FROM nodes a ASOF JOIN nodes b ON a.start_ns >= b.start_ns"))
+    assert "ASOF_JOIN" in plan

@@ -14,6 +14,8 @@ from tfstats_arrow.schema.table import BOOL, BYTES, FLOAT, INT, NAME, TEXT, Tabl
 from tfstats_arrow.sql.views import DEFINITIONS, PUBLIC, in_order
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    # DuckDB takes any Arrow scan for a single row, and would then run an ASOF join in quadratic time.
+    "asof_loop_join_threshold": 0,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
