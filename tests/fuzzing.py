@@ -191,7 +191,7 @@ def records(random):
             found += [] if isinstance(item, Problem) else [bytes(item[1])]
             at += length
     assert at == len(data)
-    assert found == [payload for payload, one in zip(payloads, sound, strict=True) if one in data]
+    assert found == [payload for payload, one in zip(payloads, sound, strict=True) for _ in range(data.count(one))]
     return found == payloads
 
 

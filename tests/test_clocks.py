@@ -89,3 +89,11 @@ def test_a_step_may_really_wait_for_days():
     days = 3 * 86_400 * 10**6
     db = tfs.read(step((CPU, [row("wait", 0, days), row("then", days, 1)])))
     assert value(db, "SELECT dur_ns FROM steps") == (days + 1) * 1000
+
+
+def test_traces_that_were_joined_are_noted():
+    first, second = ([row("_SOURCE", start), row("a", start + 1)] for start in (0, 1000))
+    appended = step((CPU, first)).SerializeToString() + step((CPU, second)).SerializeToString()
+    for joined in (appended, step((CPU, first + second))):
+        assert rows(tfs.read(joined), "SELECT kind, dur_ns FROM problems, steps") == [("steps_joined", 1_002_000)]
+    assert not tfs.read([step((CPU, first), (CPU.replace(":0", ":1"), first)), step((CPU, second))]).problems

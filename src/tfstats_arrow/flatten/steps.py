@@ -10,6 +10,7 @@ from tfstats_arrow.errors import Problem
 from tfstats_arrow.flatten import clocks
 from tfstats_arrow.flatten.arrays import Maybe, nonzero, text, to_arrow
 from tfstats_arrow.flatten.calls import find_parents, self_times
+from tfstats_arrow.flatten.groups import group_ids
 from tfstats_arrow.flatten.launches import find_launches
 from tfstats_arrow.flatten.memory import add_memory_tables, memory_stats_columns
 from tfstats_arrow.flatten.output import Origin, Output, Report, Values, origin_columns, reporter
@@ -50,6 +51,7 @@ def flatten_steps(steps: Rows, origins: Sequence[Origin], out: Output) -> None:
     if (parents := find_parents(work, times.scheduled)) is not None:
         links["parent_id"] = Maybe(node_ids[parents], parents >= 0)
         self_ns = to_arrow(Maybe(self_times(work.start, work.dur, parents), times.dur.known))
+    _note_joined_steps(work, parents, devices["device"], report)
     timed_op = (work.role != Role.HOST) | (times.op_end.values > 0)  # the host tracer leaves these at 0
     timed_op &= np.array([origin.has_op_times for origin in origins])[step]
 
@@ -103,6 +105,15 @@ def _add_devices(devices: Rows, tracks: list[Track], origins: Sequence[Origin], 
         name=text(threads, "value").take(kept),
     )
     return device_ids
+
+
+def _note_joined_steps(work: Work, parents: Vector | None, track_names: Vector, report: Report) -> None:
+    """Messages that are written one after another merge into one. Each run of a graph has its own `_SOURCE`."""
+    runs = np.flatnonzero(work.names.has(work.name, ["_SOURCE"]))
+    runs = runs[(work.role[runs] == Role.EXECUTOR) & (parents is None or parents[runs] < 0)]
+    tracks = group_ids(work.step[runs], track_names[work.track[runs]])
+    message = "a step holds several runs of a graph, as when traces are appended or merged; its length spans them all"
+    report(runs[np.bincount(tracks)[tracks] > 1], Problem("steps_joined", message, severity="note"))
 
 
 def _link_gpu_rows(work: Work, node_ids: Vector, report: Report) -> dict[str, Values]:
