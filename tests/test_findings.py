@@ -78,3 +78,16 @@ def test_the_summary_ends_with_them_ranked_and_names_stay_text(tfstats, tmp_path
     assert lines[-7] == "Findings, by what is at stake"
     assert "".join(lines).isprintable()
     assert {row[0] for row in rows(tfs.read(tmp_path), lines[-5])} == {odd}
+
+
+def test_every_answer_is_the_same_on_a_dataset(tmp_path):
+    for kind, (steps, *_) in CASES.items():
+        write(tmp_path / "logs" / kind / "log", log_of(steps))
+    inputs = [tmp_path / "logs", DATA / "profiles", DATA / "traces/two_cpu_tf115.run_metadata.pb"]
+    in_memory = tfs.read(inputs)
+    in_memory.to_parquet(tmp_path / "out")
+    dataset = tfs.read(tmp_path / "out")
+    assert findings(dataset) == findings(in_memory)
+    assert {finding.kind for finding in findings(dataset)} == set(CASES)
+    for view in ("time_by_kernel", "time_by_scope", "idle_gaps", "transfers", "worker_times", "node_drift"):
+        assert rows(dataset, f"FROM {view} ORDER BY ALL") == rows(in_memory, f"FROM {view} ORDER BY ALL") != []

@@ -31,6 +31,11 @@ def test_each_gap_with_what_ended_it():
     assert rows(db, query) == [("k250",)]
 
 
+def test_of_ops_that_start_together_the_first_listed_ends_the_gap():
+    db = tfs.read(step((CPU, [op("a", "Add", 0, 1), *(op(f"b{n}", "Add", 9, 50 - n) for n in range(40))])))
+    assert rows(db, "SELECT name FROM idle_gaps JOIN ops ON node_id = next_id") == [("b0",)]
+
+
 def test_a_quick_input_op_or_an_early_copy_is_not_to_blame():
     db = tfs.read(step((CPU, [op("next", "IteratorGetNext", 95, 5)]), (STREAM, [copy(0, 10), row("k:Add", 100, 10)])))
     assert in_us(db, f"{GAPS} WHERE device = 'GPU:0'") == [(100, "host", 5, 10)]

@@ -1,9 +1,10 @@
 -- The rows of a table with `lane`, `step_id`, `start_ns` and `end_ns`, each with the latest end of those that began
 -- before it in its lane and step, and the time that it adds to theirs. `added_ns` sums to the length of their union.
-CREATE MACRO _swept(intervals) AS TABLE
+CREATE MACRO _swept(intervals, tie_breaker := 0) AS TABLE
 SELECT *,
        max(end_ns) OVER (
-           PARTITION BY step_id, lane ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
+           PARTITION BY step_id, lane ORDER BY start_ns, tie_breaker
+           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
        greatest(end_ns - greatest(start_ns, reached_ns), 0) AS added_ns
 FROM query_table(intervals)
 WHERE end_ns IS NOT NULL;
