@@ -115,6 +115,15 @@ def test_aliases_count_once():
 
 
 @needs_shared
+def test_a_peak_is_the_allocators_own_figure_where_it_began_empty():
+    db = tfs.read(SHARED / "corpus/profiles/tpu.xplane.pb")
+    own = "SELECT device, max(int_value) FROM node_stats JOIN nodes USING (node_id) WHERE key = 'bytes_allocated'"
+    peaks = dict(rows(db, "SELECT device, max(peak_bytes) FROM memory_peaks GROUP BY device"))
+    assert len(peaks) == 4
+    assert peaks == dict(rows(db, f"{own} GROUP BY device"))
+
+
+@needs_shared
 def test_tensorflows_answers(monkeypatch, capsys):
     monkeypatch.syspath_prepend(SHARED)
     monkeypatch.setattr("sys.dont_write_bytecode", True)

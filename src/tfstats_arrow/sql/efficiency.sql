@@ -37,7 +37,8 @@ fed AS (
     WHERE NOT is_control AND dst_id IN (SELECT graph_node_id FROM counted)
 ),
 settings AS (
-    SELECT graph_node_id, min(dtype) FILTER (key = 'T') AS dtype, min(string_value) FILTER (key = 'equation') AS equation,
+    SELECT graph_node_id, min(dtype) FILTER (key = 'T') AS dtype,
+           min(string_value) FILTER (key = 'equation') AS equation,
            {'flip_a': min(bool_value) FILTER (key IN ('transpose_a', 'adj_x')),
             'flip_b': min(bool_value) FILTER (key IN ('transpose_b', 'adj_y')),
             'strides': min(int_list) FILTER (key = 'strides'), 'dilations': min(int_list) FILTER (key = 'dilations'),
@@ -76,7 +77,7 @@ CREATE MACRO _product_size(a, b, attrs) AS list_aggregate(list_transform([list_d
     IF a[-1 - way[1]] = b[way[2] - 2] AND coalesce(attrs.flip_a::INT = way[1], true)
        AND coalesce(attrs.flip_b::INT = way[2], true)])], lambda sizes: if(len(sizes) = 1, sizes[1], NULL)), 'min');
 
--- How many places a filter takes along the axis `at` of its input.
+-- How many places a filter takes along an axis of its input.
 CREATE MACRO _places(image, taps, at_axis, attrs) AS 1 + (image[at_axis] - 1 + CASE attrs.padding
     WHEN 'SAME' THEN 0
     ELSE CASE attrs.padding WHEN 'VALID' THEN 0 ELSE attrs.pads[2 * at_axis - 1] + attrs.pads[2 * at_axis] END
@@ -187,7 +188,8 @@ compiled AS (
 ),
 joined AS (
     SELECT o.*, formula, kind = 'launch' AND device_ns IS NULL AS is_launch_time, coalesce(x.flops, c.flops) AS flops,
-           if(x.flops IS NULL, basis, 'compiler') AS basis, coalesce(x.accessed_bytes, c.accessed_bytes) AS accessed_bytes
+           if(x.flops IS NULL, basis, 'compiler') AS basis,
+           coalesce(x.accessed_bytes, c.accessed_bytes) AS accessed_bytes
     FROM ops o
     JOIN (SELECT node_id, kind, event_type_id FROM nodes) USING (node_id)
     LEFT JOIN _counted('described') c USING (node_id)

@@ -34,7 +34,7 @@ WINDOW curve AS (
 -- @time_ns: When that was first reached.
 -- @allocated_bytes: All that the step allocated, however soon it was freed.
 -- @retained_bytes: What was never seen to be freed, such as results and new variables.
--- @allocator_in_use_bytes: The most that the whole allocator was seen to hold, weights included. NULL if it does not say.
+-- @allocator_in_use_bytes: The most seen in the whole allocator, weights included. NULL if it does not say.
 CREATE VIEW memory_peaks AS
 WITH used AS (
     SELECT step_id, device, allocator, try_cast(sum(total_bytes) AS BIGINT) AS total_bytes,
@@ -53,7 +53,8 @@ SELECT u.step_id, run, step, tag, u.device, u.allocator, peak_bytes, time_ns,
 FROM used u
 JOIN steps USING (step_id)
 LEFT JOIN curves c
-    ON c.step_id = u.step_id AND c.device IS NOT DISTINCT FROM u.device AND c.allocator IS NOT DISTINCT FROM u.allocator;
+    ON c.step_id = u.step_id AND c.device IS NOT DISTINCT FROM u.device
+    AND c.allocator IS NOT DISTINCT FROM u.allocator;
 
 -- The nodes whose allocations were live at each peak. Their `held_bytes` add up to it.
 -- A buffer stays with the node that allocated it, even when later ops reuse it in place.
@@ -78,7 +79,8 @@ WITH marked AS (
     WINDOW curve AS (PARTITION BY step_id, device, allocator)
 ),
 held AS (
-    SELECT step_id, allocator, node_id, peak_bytes, try_cast(sum(delta_bytes) FILTER (is_before) AS BIGINT) AS held_bytes,
+    SELECT step_id, allocator, node_id, peak_bytes,
+           try_cast(sum(delta_bytes) FILTER (is_before) AS BIGINT) AS held_bytes,
            min(time_ns) AS allocated_ns, CASE WHEN sum(delta_bytes) <= 0 THEN max(time_ns) END AS freed_ns
     FROM marked WHERE peak_bytes > 0 GROUP BY ALL
 )
