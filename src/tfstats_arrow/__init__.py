@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from tfstats_arrow.api.exporting import compact, export
     from tfstats_arrow.api.reading import read
     from tfstats_arrow.database import Database
+    from tfstats_arrow.present import plot
 
-__all__ = ["Database", "Error", "InputWarning", "compact", "diff", "export", "messages", "read"]
+__all__ = ["Database", "Error", "InputWarning", "compact", "diff", "export", "messages", "plot", "read"]
+_MODULES = {"messages": "messages", "plot": "present.plot"}
 _HOMES = {
     "Database": "database",
     "compact": "api.exporting",
@@ -31,8 +33,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Arrow and DuckDB load on first use, so that `tfstats --help` is quick."""
-    if name == "messages":
-        return import_module("tfstats_arrow.messages")
+    if name in _MODULES:
+        return import_module(f"tfstats_arrow.{_MODULES[name]}")
     if name in _HOMES:
         return getattr(import_module(f"tfstats_arrow.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,85 @@
+"""The largest changes of a diff."""
+
+import pyarrow as pa
+
+from tfstats_arrow.errors import Error
+from tfstats_arrow.present.charts import figure as fig
+from tfstats_arrow.present.charts.choices import checked, fill, literal, records_of
+from tfstats_arrow.present.charts.figure import Figure, NoDataError, Record
+from tfstats_arrow.present.units import duration, readable
+
+_LARGEST = """
+    SELECT run, name, metric, base, new, relative_delta, verdict, detail, count(*) OVER () AS rows,
+           CASE WHEN subject = 'tensor' THEN relative_delta WHEN verdict = 'added' THEN new
+                WHEN verdict = 'removed' THEN -base ELSE delta END AS change
+    FROM changes WHERE subject = {subject}
+    ORDER BY verdict <> 'worse', abs(change) DESC NULLS LAST, verdict = 'same', name LIMIT {limit}"""
+_COLUMNS = {"run", "subject", "name", "metric", "base", "new", "delta", "relative_delta", "verdict", "detail"}
+_TITLES = {
+    "node": "Change in time, by node",
+    "tensor": "Change in values, by tensor",
+    "memory": "Change in peak memory",
+}
+_COLOURS = {
+    "worse": fig.RED,
+    "better": fig.BLUE,
+    "added": fig.ORANGE,
+    "removed": fig.SKY,
+    "changed": fig.GREEN,
+    "unknown": fig.GREY,
+    "same": fig.PALE,
+}
+
+
+def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
+    if not isinstance(changes, pa.Table) or not set(changes.column_names) >= _COLUMNS:
+        raise Error("this plot takes the table that tfs.diff(base, new) returns")
+    if subject is not None and subject not in _TITLES:
+        raise Error(f"subject must be 'node', 'tensor' or 'memory', not {subject!r}")
+    present = changes["subject"].unique().to_pylist()
+    subject = subject or next((known for known in _TITLES if known in present), "node")
+    if subject not in present:
+        raise NoDataError(f"the diff has no rows with the subject {subject!r}")
+    query = fill(_LARGEST, subject=literal(subject), limit=checked(limit))
+    found = records_of(changes, "changes", query)
+    steps = records_of(changes, "changes", "FROM changes WHERE subject = 'step' AND name = 'step' AND delta NOTNULL")
+    if subject == "tensor":
+        divisor, title, axis = 1, "norm of the difference, over that of the base", {"format": ",~%"}
+    else:
+        largest = max(abs(row["change"] or 0) for row in found)
+        divisor, unit = fig.unit("ns" if subject == "node" else "bytes", largest)
+        title, axis = f"change of the median, for a step ({unit})", {}
+    labels = fig.distinct((": ".join(filter(None, [row["run"], _name(row["name"])])) for row in found), 56)
+    rows = [
+        {
+            "label": label,
+            "value": None if row["change"] is None else row["change"] / divisor,
+            "text": _text(row, subject),
+            "detail": row["detail"] or "-",
+            **{key: row[key] for key in ("name", "verdict")},
+        }
+        for label, row in zip(labels, found, strict=True)
+    ]
+    verdicts = {row["verdict"] for row in found}
+    colour = fig.colours("verdict", {verdict: colour for verdict, colour in _COLOURS.items() if verdict in verdicts})
+    view = fig.labelled_bars(rows, title, colour, fig.tooltip("name", "verdict", "detail"), **axis)
+    notes = []
+    if subject == "node" and len(steps) == 1:
+        notes.append(f"A step: {duration(steps[0]['base'])} to {duration(steps[0]['new'])} ({steps[0]['verdict']}).")
+    notes += [
+        f"The top {len(found)} of {found[0]['rows']:,}." * (found[0]["rows"] > len(found)),
+        '"Same" is within the noise, or too small to matter.' * (subject != "tensor" and "same" in verdicts),
+    ]
+    return Figure(_TITLES[subject], notes, rows, view, query)
+
+
+def _name(name: str) -> str:
+    return name.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
+
+
+def _text(row: Record, subject: str) -> str:
+    if subject == "tensor":
+        parts = [None if row["change"] is None else f"{100 * row['change']:.3g}%", row["detail"]]
+        return fig.short(f"{row['verdict']}: {', '.join(filter(None, parts))}".removesuffix(": "), 36)
+    sides = [readable(row["metric"], row[side])[1] for side in ("base", "new") if row[side] is not None]
+    return f"{row['verdict']}: {' to '.join(sides)}".removesuffix(": ")
