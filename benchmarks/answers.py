@@ -14,6 +14,7 @@ from tfstats_arrow.present.findings import findings
 from tfstats_arrow.sql.views import VIEWS
 
 MAX_READS, MAX_GROWTH = 5, 13
+TWO_DEVICES = RESNET50.parent.parent / "traces/two_cpu_tf115.run_metadata.pb"
 
 
 def on_a_gpu(serialised: bytes, worker: int) -> bytes:
@@ -37,10 +38,11 @@ def on_a_gpu(serialised: bytes, worker: int) -> bytes:
 
 
 def inputs(folder: Path, nodes: int, kind: str) -> Path:
-    if kind == "graphs":  # the recorded CNN steps, each with its partition graph and cost graph
-        log = next((RESNET50.parent.parent / "logs/cnn_baseline").iterdir()).read_bytes()
-        (folder / "events").write_bytes(log * -(-nodes // 1020))
-        return folder / "events"
+    if kind == "graphs":  # a small step on two devices, with its graphs; these take more room, so a tenth as many
+        recorded = tfs.messages.RunMetadata.FromString(TWO_DEVICES.read_bytes())
+        count = nodes // 10 // sum(len(track.node_stats) for track in recorded.step_stats.dev_stats)
+        graphs = {"partition_graphs": recorded.partition_graphs, "cost_graph": recorded.cost_graph}
+        return write_events(folder / "events", [recorded.step_stats.SerializeToString()] * count, **graphs)
     steps = resnet_steps(nodes)
     if kind == "gpu":
         converted = {step: on_a_gpu(step, number % 4) for number, step in enumerate(dict.fromkeys(steps))}
