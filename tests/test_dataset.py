@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
@@ -64,7 +65,7 @@ def test_filters_skip_files_and_row_groups(out, monkeypatch, view, compacted):
     db = tfs.read(out)
     for condition in ("run = 'a'", "step < 5"):
         assert value(db, f"SELECT sum(dur_ns) FROM {view} WHERE {condition}") == 1000 + 2000 + 3000
-    with pytest.raises(Exception, match=r"(?i)thrift|deserialize|invalid"):
+    with pytest.raises(duckdb.Error):
         rows(db, f"SELECT sum(dur_ns) FROM {view}")
 
 

@@ -123,7 +123,7 @@ def test_no_room_to_write(logs, tmp_path, limit):
     before = content(tfs.export(logs, tmp_path / "out"))
     for number in range(100):
         write(logs / f"many/{number}", trace_event(number))
-    script = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit},) * 2); import tfstats_arrow.cli as c; c.main()"
+    script = f"import resource as r, tfstats_arrow.cli as c; r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); c.main()"
     done = subprocess.run([sys.executable, "-c", script, "export", logs, "-o", tmp_path / "out"], capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (
         2,

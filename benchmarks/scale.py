@@ -1,0 +1,110 @@
+"""Exports of 1, 10 and 100 million nodes: time, memory, workers, size, and a query. Needs 7 GB of disk."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import tfstats_arrow as tfs
+from benchmarks.harness import race, report
+from benchmarks.inputs import NODES_PER_STEP, RESNET50, resnet_steps, write_events
+
+TOP_OPS = "SELECT device, op, sum(dur_ns)::BIGINT AS ns FROM ops GROUP BY ALL ORDER BY ns DESC LIMIT 10"
+# ru_maxrss would count the parent's memory at the fork.
+MEASURED = """
+import json, re, sys, time
+import pandas
+from tfstats_arrow import export, read
+began = time.perf_counter()
+{statement}
+seconds = time.perf_counter() - began
+print(json.dumps([seconds, int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024 / 1e6]))
+"""
+
+
+def apart(statement: str) -> tuple[float, float]:
+    """Wall seconds and peak RSS in MB, in a new process."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", MEASURED.format(statement=statement)]))
+
+
+def exported(source: Path, out: Path, workers: int) -> tuple[float, float]:
+    shutil.rmtree(out, ignore_errors=True)
+    return apart(f"export({str(source)!r}, {str(out)!r}, workers={workers})")
+
+
+def verdict(met: bool) -> str:
+    return "not judged" if "--tiny" in sys.argv else "met" if met else "MISSED"
+
+
+def streaming(folder: Path, nodes: int, rounds: int) -> Path:
+    seconds, peaks = [], []
+    for count in (nodes, 10 * nodes):
+        file = write_events(folder / "logs/0/events.out.tfevents.0", resnet_steps(count))
+        results = [exported(file, folder / "out", workers) for workers in (1, 2) * rounds]
+        one, two = results[::2], results[1::2]
+        times = {"two workers": [each[0] for each in two], "one worker": [each[0] for each in one]}
+        report(f"Export of {count:,} nodes in one file, wall time", times, {"one worker": 1.6})
+        seconds.append(median(times["one worker"]))
+        peaks.append(max(each[1] for each in one))
+    print(f"Ten times the nodes take {seconds[1] / seconds[0]:.1f} times as long")
+    met = verdict(max(peaks) < 700 and max(peaks) < 1.3 * min(peaks))
+    print(f"Peak RSS of one worker: {peaks[0]:.0f} and {peaks[1]:.0f} MB; target under 700 and within 1.3x {met}")
+    return file
+
+
+def fleet(folder: Path, file: Path) -> None:
+    for run in range(1, 10):
+        (folder / f"logs/{run}").mkdir()
+        os.link(file, folder / f"logs/{run}" / file.name)
+    seconds, _ = exported(folder / "logs", folder / "out", 2)
+    ((nodes,),) = tfs.read(folder / "out").sql("SELECT count(*) FROM nodes").fetchall()
+    print(f"Export of {nodes:,} nodes in ten files, two workers: {seconds:.1f} s, {stored(folder / 'out')}")
+    setup = (
+        f"c = read({str(folder / 'out')!r}).connection; c.execute(\"SET memory_limit='2GB'; SET temp_directory=''\")"
+    )
+    seconds, peak = apart(f"{setup}; assert c.sql({TOP_OPS!r}).fetchall()")
+    print(f"Top ops over them: {seconds:.1f} s, peak RSS {peak:.0f} MB; target 2 GB {verdict(peak < 2000)}")
+
+
+def stored(dataset: Path) -> str:
+    sizes = [path.stat().st_size for path in dataset.rglob("*") if path.is_file()]
+    return f"{sum(sizes) / 1e6:,.1f} MB in {len(sizes):,} files"
+
+
+def size(folder: Path) -> None:
+    nodes = len(tfs.export(RESNET50, folder / "resnet").nodes)
+    each = sum(path.stat().st_size for path in (folder / "resnet").rglob("*") if path.is_file()) / nodes
+    print(f"The recorded ResNet50 steps: {each:.1f} bytes a node; target 35 {verdict(each <= 35)}")
+
+
+def repeat(folder: Path, files: int, rounds: int) -> None:
+    for number, step in enumerate(resnet_steps(files * NODES_PER_STEP)):
+        write_events(folder / f"small/{number % 20}/events.out.tfevents.{number}", [step])
+    time.sleep(2)  # a file that has only just been written is looked at again
+
+    def first() -> None:
+        tfs.export(folder / "small", tempfile.mkdtemp(dir=folder))
+
+    tfs.export(folder / "small", folder / "full")
+    contenders = {"nothing new": lambda: tfs.export(folder / "small", folder / "full"), "the first": first}
+    report(f"Export of {files:,} files, wall time", race(contenders, rounds, time.perf_counter), {"the first": 20})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="only show that it runs")
+    tiny = parser.parse_args().tiny
+    with tempfile.TemporaryDirectory() as name:
+        size(Path(name))
+        repeat(Path(name), 5 if tiny else 1000, 1 if tiny else 5)
+        fleet(Path(name), streaming(Path(name), 2000 if tiny else 1_000_000, 1 if tiny else 3))
+
+
+if __name__ == "__main__":
+    main()
