@@ -102,6 +102,14 @@ def test_a_listing_of_over_a_thousand_keys(bucket, tmp_path):
     assert steps_of(tfs.read(f"{bucket.url}/logs/.cache/99[89]")) == [8, 9]
 
 
+def test_hosts_are_told_apart_by_the_profiles_beside_them(bucket):
+    space = tfs.messages.XSpace.FromString((DATA / "profiles/keras.xplane.pb").read_bytes())
+    for host in ("a", "b"):
+        space.hostnames[:] = [host]
+        bucket.put(f"logs/plugins/profile/{host}/{host}.xplane.pb", space.SerializeToString())
+    assert rows(tfs.read(f"{bucket.url}/logs/plugins/profile/a"), "SELECT DISTINCT device FROM ops") == [("a/CPU:0",)]
+
+
 def test_patterns_and_mistakes(bucket, endpoint, tfstats):
     for number, key in enumerate(["logs/a/x.pb", "logs/a/deep/x.pb", "logs/b/x.pb", "logs/b/y"]):
         bucket.put(key, trace_event(number))

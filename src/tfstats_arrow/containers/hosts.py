@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.containers.window import UnreadableError, open_window
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.messages import wire
@@ -38,16 +39,23 @@ def _first_text(message: memoryview, field: int) -> str | None:
     return None
 
 
-def hosts_in(folder: Path) -> list[Host]:
-    # Hosts that begin to record in different seconds write to different folders of plugins/profile.
-    folders = folder.parent.glob("*/") if folder.parts[-3:-1] == ("plugins", "profile") else [folder]
-    files = (file for each in folders for end in ("", ".gz") for file in each.glob(f"*{_SUFFIX}{end}"))
+def hosts_in(folder: Place) -> list[Host]:
+    files: list[Place] = []
+    with suppress(OSError):
+        # Hosts that begin to record in different seconds write to different folders of plugins/profile.
+        for each in children(folder.parent) if folder.parts[-3:-1] == ("plugins", "profile") else [folder]:
+            if each.is_dir():
+                files += (file for file in children(each) if file.name.endswith((_SUFFIX, f"{_SUFFIX}.gz")))
+    if not isinstance(folder, Path):
+        # Each has to be fetched, so one of each name will do, and a lone name is the reader's own.
+        files = list({file.name: file for file in files}.values())
+        files = files if len(files) > 1 else []
     return [host for file in files if file.is_file() and (host := _stored_host(file))]
 
 
-def _stored_host(file: Path) -> Host | None:
+def _stored_host(file: Place) -> Host | None:
     try:
-        if file.suffix == ".gz":
+        if file.name.endswith(".gz") or not isinstance(file, Path):
             with open_window(file) as window:
                 return host_of(window.rest(), file.name)
         with file.open("rb") as stored, mmap.mmap(stored.fileno(), 0, access=mmap.ACCESS_READ) as mapped:

@@ -15,7 +15,7 @@ from tfstats_arrow.schema.table import INT, NAME, Table
 
 ROW_GROUP_ROWS = 1 << 17
 _RISING = ("start_ns", "scheduled_ns", "time_ns", "wall_time_ns")
-_FILTERED = ("run", "step", "step_id", "source_id", "node_id", "graph_id", "checkpoint_id")
+_FILTERED = ("run", "step", "step_id", "source_id", "node_id", "launch_id", "graph_id", "checkpoint_id")
 
 
 class PartWriter:
@@ -37,6 +37,8 @@ class PartWriter:
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in table.columns if name in _FILTERED],
             write_page_checksum=True,
+            write_batch_size=1 << 14,
+            max_rows_per_page=ROW_GROUP_ROWS,
         )
         stack.enter_context(self._writer)
         self._pending: list[pa.Table] = []

@@ -13,11 +13,10 @@ from tfstats_arrow.containers.tfrecord import seek_header
 from tfstats_arrow.containers.window import UnreadableError, Window, open_window
 from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Row
 from tfstats_arrow.dataset.manifest import SLOT_IDS, Part
-from tfstats_arrow.dataset.parquet import PartWriter
 from tfstats_arrow.dataset.storage import writing
 from tfstats_arrow.errors import Error, Problem
+from tfstats_arrow.ingest.staged import Staged
 from tfstats_arrow.load.loader import Cursor, Loader
-from tfstats_arrow.schema import TABLES
 from tfstats_arrow.version import __version__
 
 
@@ -72,19 +71,16 @@ def probe(folder: Place, version: str, attempt: str) -> None:
         raise Error("the workers do not see this folder; they need storage that they share with us", shown(folder))
 
 
-def run_task(task: Task, attempt: str) -> Outcome:
+def run_task(task: Task, attempt: str, spare_cores: bool = False) -> Outcome:
     """It can be run any number of times. `attempt` differs each time, so that no executor answers from a cache."""
     listed: dict[str, list[Row]] = defaultdict(list)
-    writers: dict[str, PartWriter] = {}
-    with writing(task.staging.parent), ExitStack() as stack:
+    with writing(task.staging.parent), Staged(task.staging, task.slot, threaded=spare_cores) as staged:
 
         def sink(name: str, rows: pa.Table) -> None:
             if name in LEDGER_TABLES:
                 listed[name] += rows.to_pylist()
-                return
-            if name not in writers:
-                writers[name] = PartWriter(TABLES[name], task.staging, task.slot, task.slot, stack)
-            writers[name].append(rows)
+            else:
+                staged.append(name, rows)
 
         loader = Loader(sink, kind=task.kind, first_id=task.slot * SLOT_IDS)
         readings = {piece.source.uri: _read(piece, loader) for piece in task.pieces}
@@ -92,7 +88,7 @@ def run_task(task: Task, attempt: str) -> Outcome:
         loader.catch_up()
         if loader.out.id_limit > (task.slot + 1) * SLOT_IDS:
             raise OverflowError(f"it has over {SLOT_IDS:,} rows, and cannot be read in parts")
-        parts = {name: writer.finish() for name, writer in writers.items()}
+        parts = staged.finish()
 
     by_id = {}
     for row in listed["sources"]:

@@ -89,7 +89,7 @@ class Workers:
         """The outcome, or why there is none. Without a future, the task runs here."""
         patience = _TASK_SECONDS + sum(map(weight, task.pieces)) / _SLOWEST_BYTES_PER_SECOND
         try:
-            return future.result(patience) if future else run_task(task, token())
+            return future.result(patience) if future else run_task(task, token(), spare_cores=self._count != 1)
         except Error:
             raise
         except Exception as error:

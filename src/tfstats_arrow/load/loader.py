@@ -65,6 +65,7 @@ class Loader:
         self.graphs = Graphs(self.out, self._keeper.keep if lazy else None)
         self._traces = Traces(self.out, self.graphs)
         self.checkpoints = Checkpoints(self.out, strict=strict)
+        profiles = Profiles(self.out)
         self._readers: dict[str, Callable[[memoryview, Origin], object]] = {
             "run_metadata": self._traces.add_run_metadata,
             "step_stats": self._traces.add_step_stats,
@@ -76,7 +77,7 @@ class Loader:
             "saved_model": self.graphs.add_saved_model,
             "checkpoint": self.checkpoints.add_message,
             "timeline": lambda data, origin: self._traces.add_step_stats(data, replace(origin, has_op_times=False)),
-            "xspace": Profiles(self.out).add_xspace,
+            "xspace": lambda data, origin: profiles.add_xspace(data, origin, self._sources[-1][0].content),
         }
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:

@@ -1,10 +1,11 @@
 """XSpace."""
 
 from functools import cache
-from pathlib import Path
+from pathlib import PurePath
 
 from tfstats_arrow import decode
 from tfstats_arrow.containers.hosts import host_of, hosts_in
+from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.decode.columns import Rows
 from tfstats_arrow.flatten.output import Origin, Output
 from tfstats_arrow.flatten.xspace.lines import device_of
@@ -17,11 +18,10 @@ class Profiles:
         self._out = out
         self._hosts_in = cache(hosts_in)
 
-    def add_xspace(self, data: memoryview, origin: Origin) -> None:
-        file = Path(origin.path)
-        host = host_of(data, file.name).name
+    def add_xspace(self, data: memoryview, origin: Origin, file: Place | bytes) -> None:
+        host = host_of(data, PurePath(origin.path).name).name
         # The files beside it count whether they are read or not, so that a device has one name however it is reached.
-        others = self._hosts_in(file.parent) if host and file.is_absolute() else []
+        others = self._hosts_in(file.parent) if host and not isinstance(file, bytes) else []
         shared = {device_of(plane)[1] for other in others if other.name != host for plane in other.planes}
 
         def qualified(device: str) -> str:
