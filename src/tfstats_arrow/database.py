@@ -14,6 +14,7 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.flatten.values import Array
 from tfstats_arrow.load.constants import constant
 from tfstats_arrow.schema import TABLES
+from tfstats_arrow.schema.frames import exact
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.sql.connect import Catalog, connect, is_plain
 from tfstats_arrow.sql.views import VIEWS
@@ -36,13 +37,13 @@ class Database:
 
     def __getattr__(self, name: str) -> pa.Table:
         if name in VIEWS:
-            return self.sql(f"FROM {name}").to_arrow_table()
+            return exact(self.sql(f"FROM {name}").to_arrow_table())
         if name not in TABLES:
             raise AttributeError(f"there is no table or view named {name!r}", name=name, obj=self)
         with self._lock:
             if name not in self._tables or name == "problems":  # work that was put off can add problems
                 parts = list(self._batches(TABLES[name])) or [TABLES[name].schema.empty_table()]
-                self._tables[name] = pa.concat_tables(parts).unify_dictionaries()
+                self._tables[name] = exact(pa.concat_tables(parts).unify_dictionaries())
             return self._tables[name]
 
     def __dir__(self) -> list[str]:
@@ -50,6 +51,11 @@ class Database:
 
     def __repr__(self) -> str:
         return f"<Database of {len(self.sources):,} sources and {len(self.steps):,} steps>"
+
+    def _repr_html_(self) -> str:
+        from tfstats_arrow.analysis.overview import overview
+
+        return overview(self.sql, self._stores)
 
     def sql(self, query: str, params: Sequence[Any] | Mapping[str, Any] | None = None) -> duckdb.DuckDBPyRelation:
         """Run a query, with `params` bound to its `?` or `$name`. Raises DuckDB's own errors.
@@ -80,7 +86,7 @@ class Database:
         """
         from tfstats_arrow.analysis.paths.steps import schedules
 
-        return pa.concat_tables(schedule.path() for schedule in schedules(self.sql, run, step, step_id))
+        return exact(pa.concat_tables(schedule.path() for schedule in schedules(self.sql, run, step, step_id)))
 
     def slack(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
         """For each execution, how much later it could have ended without delaying its step."""

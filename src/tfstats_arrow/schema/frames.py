@@ -1,0 +1,19 @@
+"""Keeps integers exact on the way to pandas."""
+
+import json
+
+import pyarrow as pa
+
+
+def pandas_metadata(schema: pa.Schema) -> dict[str, str]:
+    """Asks `to_pandas` for Int64. It would make floats of a column with a NULL, and round our times to 256 ns."""
+    columns = [
+        {"name": field.name, "field_name": field.name, "pandas_type": "int64", "numpy_type": "Int64", "metadata": None}
+        for field in schema
+        if field.type == pa.int64()
+    ]
+    return {"pandas": json.dumps({"index_columns": [], "columns": columns})}
+
+
+def exact(rows: pa.Table) -> pa.Table:
+    return rows.replace_schema_metadata(pandas_metadata(rows.schema))
