@@ -51,7 +51,7 @@ computing AS (
 ),
 gaps AS (
     SELECT lane, node_id AS next_id, coalesce(reached_ns, begin_ns) AS from_ns, start_ns AS to_ns
-    FROM _swept(computing, tie_breaker := node_id) JOIN lanes USING (lane) WHERE from_ns < to_ns OR node_id IS NULL
+    FROM _swept(computing, (start_ns, node_id)) JOIN lanes USING (lane) WHERE from_ns < to_ns OR node_id IS NULL
 )
 SELECT g.lane, next_id, from_ns, to_ns, b.arrived_ns,
        coalesce(b.input_ns + b.in_input * (to_ns - b.time_ns), 0)

@@ -1,10 +1,10 @@
 -- The rows of a table with `lane`, `step_id`, `start_ns` and `end_ns`, each with the latest end of those that began
 -- before it in its lane and step, and the time that it adds to theirs. `added_ns` sums to the length of their union.
-CREATE MACRO _swept(intervals, tie_breaker := 0) AS TABLE
+-- `ordering` is `start_ns`, alone or with what breaks its ties.
+CREATE MACRO _swept(intervals, ordering) AS TABLE
 SELECT *,
        max(end_ns) OVER (
-           PARTITION BY step_id, lane ORDER BY start_ns, tie_breaker
-           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
+           PARTITION BY step_id, lane ORDER BY ordering ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
        greatest(end_ns - greatest(start_ns, reached_ns), 0) AS added_ns
 FROM query_table(intervals)
 WHERE end_ns IS NOT NULL;
@@ -35,7 +35,7 @@ bodies AS (
     UNION ALL
     SELECT node_id, step_id, start_ns, end_ns, end_ns FROM calls
 )
-SELECT lane AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns FROM _swept(bodies) WHERE from_ns < to_ns;
+SELECT lane AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns FROM _swept(bodies, start_ns) WHERE from_ns < to_ns;
 
 -- When each row of `ops` spent its `dur_ns`: in each of its kernels, or else on the host, outside the body of a call.
 CREATE VIEW _work AS

@@ -27,7 +27,7 @@ SELECT
     n.name,
     coalesce(n.op, k.op) AS op,
     -- A regular expression here would cost more than all the rest.
-    CASE WHEN n.name IS DISTINCT FROM n.kernel AND contains(n.name[2:], '/')
+    CASE WHEN n.name IS DISTINCT FROM n.kernel AND n.name LIKE '_%/%'
          THEN left(n.name, -1 - length(split_part(n.name, '/', -1))) END AS scope,
     n.parent_id, n.start_ns,
     CASE WHEN n.kind <> 'kernel' THEN n.self_ns END AS host_ns,

@@ -6,7 +6,7 @@ WITH summed AS (
 ),
 in_steps AS (
     SELECT lane, sum(added_ns) AS busy_ns, max(end_ns) - min(start_ns) AS span_ns
-    FROM _swept(intervals) GROUP BY lane, step_id
+    FROM _swept(intervals, start_ns) GROUP BY lane, step_id
 )
 SELECT lane, calls, total_ns, quantiles[1]::BIGINT AS median_ns, quantiles[2]::BIGINT AS p95_ns, busy_ns, span_ns
 FROM summed

@@ -24,7 +24,7 @@ in_steps AS (
     SELECT *, begin_ns - min(begin_ns) OVER (PARTITION BY run, together) AS after_ns
     FROM (SELECT step_id, run, member, together, min(job) AS job, min(begin_ns) AS begin_ns, max(span_ns) AS span_ns
           FROM members GROUP BY ALL)
-    LEFT JOIN (SELECT step_id, lane AS member, sum(added_ns)::BIGINT AS work_ns FROM _swept(worked) GROUP BY ALL)
+    LEFT JOIN (SELECT step_id, lane AS member, sum(added_ns)::BIGINT AS work_ns FROM _swept(worked, start_ns) GROUP BY ALL)
         USING (step_id, member)
 ),
 usual AS (
