@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.cli import datasets, inspection, options
+from tfstats_arrow.cli import datasets, inspection, options, pages
 from tfstats_arrow.present.rows import write_rows
 
 
@@ -19,7 +19,7 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
 
 
 @click.group(
-    commands=[*datasets.COMMANDS, *inspection.COMMANDS],
+    commands=[*datasets.COMMANDS, *inspection.COMMANDS, *pages.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(

@@ -9,6 +9,7 @@ from tfstats_arrow.present.charts.figure import Figure, NoDataError, Record
 from tfstats_arrow.present.units import duration, readable
 
 _LARGEST = """
+    -- After db.connection.register("changes", tfs.diff(baseline, db))
     SELECT run, name, metric, base, new, relative_delta, verdict, detail, count(*) OVER () AS rows,
            CASE WHEN subject = 'tensor' THEN relative_delta WHEN verdict = 'added' THEN new
                 WHEN verdict = 'removed' THEN -base ELSE delta END AS change

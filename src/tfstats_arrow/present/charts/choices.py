@@ -63,12 +63,14 @@ def records_of(table: pa.Table, name: str, query: str) -> list[Record]:
         return list(scratch.register(name, table).sql(query).to_arrow_table().to_pylist())
 
 
-def extent(db: Database, run: str | None) -> str:
-    """Such as `20 steps of the run cnn`."""
-    query = "SELECT count(*) FILTER (NOT is_outside), count(DISTINCT run), min(run) FROM steps WHERE "
-    steps, runs, first = db.sql(query + where(db, "steps", run=run)).fetchall()[0]
+def extent(db: Database, run: str | None, *, outside: bool = True) -> str:
+    """Such as `20 steps of the run cnn`. `outside` is whether what lies outside a profile's steps is counted."""
+    query = "SELECT count(*) FILTER (NOT is_outside), bool_or(is_outside), count(DISTINCT run), min(run) FROM steps"
+    steps, has_outside, runs, first = db.sql(f"{query} WHERE {where(db, 'steps', run=run)}").fetchall()[0]
     which = f"the run {short(first, 60)}" if runs == 1 else counted(runs, "run")
-    return f"{counted(steps, 'step') if steps else 'the whole'} of {which}"
+    if outside and has_outside:
+        return f"all of {which}, inside steps or not"
+    return f"{counted(steps, 'step')} of {which}"
 
 
 def step_name(row: Record) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class Figure:
     title: str
     notes: Sequence[str]  # sentences on what is shown, and on what was left out; empty ones are dropped
     rows: Sequence[Record]
-    view: Record  # Vega-Lite, without data
+    view: Record  # Vega-Lite without data, with a list `layer`
     query: str
 
     def spec(self) -> Record:
@@ -50,8 +50,18 @@ class Figure:
             "autosize": {"type": "fit-x", "contains": "padding"},
             "config": _CONFIG,
             **self.view,
+            "layer": list(self._layers()),
             "data": {"values": [{key: _plain(value) for key, value in row.items()} for row in self.rows]},
         }
+
+    def _layers(self) -> Iterator[Record]:
+        """Vega warns of a layer without rows."""
+        for part in self.view["layer"]:
+            drawn, having = {key: part[key] for key in ("mark", "encoding")}, part["having"]
+            if not having:
+                yield drawn
+            elif any(row.get(having) for row in self.rows):
+                yield {**drawn, "transform": [{"filter": f"datum.{having}"}]}
 
 
 def _plain(value: Any) -> Any:
@@ -109,8 +119,9 @@ def tooltip(*fields: str) -> list[Record]:
     return [{"field": field, "type": "nominal"} for field in fields]
 
 
-def layer(mark: Record, where: str | None = None, /, **encoding: Any) -> Record:
-    return {"mark": mark, "encoding": encoding, **({"transform": [{"filter": where}]} if where else {})}
+def layer(mark: Record, having: str | None = None, /, **encoding: Any) -> Record:
+    """Of all rows, or of those in which the field `having` is set."""
+    return {"mark": mark, "encoding": encoding, "having": having}
 
 
 def room_for(texts: Iterable[str]) -> Record:

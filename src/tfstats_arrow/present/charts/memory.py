@@ -2,7 +2,7 @@
 
 from tfstats_arrow.database import Database
 from tfstats_arrow.present.charts import figure as fig
-from tfstats_arrow.present.charts.choices import NO_TIMINGS, fill, records, step_name, where
+from tfstats_arrow.present.charts.choices import fill, records, step_name, where
 from tfstats_arrow.present.charts.figure import Figure, NoDataError, Record
 from tfstats_arrow.present.units import duration, size
 
@@ -26,6 +26,10 @@ _CURVE = """
     SELECT rank, max(rank) OVER () AS curves, k.device, allocator, records, time_ns, live_bytes, delta_bytes, name
     FROM kept k JOIN nodes USING (node_id) QUALIFY rank <= {curves} ORDER BY rank, position"""
 _BINS, _CURVES = 200, 6
+_NO_TRACE = (
+    "there are no allocation records. Session.run writes them with trace_level=FULL_TRACE, and on a GPU or TPU so does"
+    " tf.profiler.experimental"
+)
 
 
 def highest_peak(db: Database, run: str | None, step: int | None, step_id: int | None) -> Record:
@@ -36,7 +40,7 @@ def highest_peak(db: Database, run: str | None, step: int | None, step_id: int |
     advice = records(db, f"SELECT advice FROM missing_facts WHERE question = 'memory' AND run IN ({runs}) ORDER BY 1")
     if advice:
         raise NoDataError(f"there is no memory curve. {advice[0]['advice'].removesuffix('.')}")
-    raise NoDataError("the allocation records have no times" if records(db, f"{runs} LIMIT 1") else NO_TIMINGS)
+    raise NoDataError("the allocation records have no times" if records(db, f"{runs} LIMIT 1") else _NO_TRACE)
 
 
 def memory(db: Database, peak: Record) -> Figure:
@@ -85,9 +89,9 @@ def memory(db: Database, peak: Record) -> Figure:
                 color=colour,
                 order=fig.number("position"),
             ),
-            fig.layer({"type": "circle", "size": 90, "opacity": 0}, "datum.held", tooltip=tips),
-            fig.layer({"type": "circle", "size": 70, "opacity": 1, "color": fig.RED}, "datum.peak", tooltip=tips),
-            fig.layer({"type": "text", "dy": -12, "align": align}, "datum.peak", text={"field": "peak"}),
+            fig.layer({"type": "circle", "size": 90, "opacity": 0}, "held", tooltip=tips),
+            fig.layer({"type": "circle", "size": 70, "opacity": 1, "color": fig.RED}, "peak", tooltip=tips),
+            fig.layer({"type": "text", "dy": -12, "align": align}, "peak", text={"field": "peak"}),
         ],
     }
     count = sum(row["records"] for row in lasts.values())

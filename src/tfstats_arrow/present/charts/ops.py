@@ -108,12 +108,12 @@ def _cells(tree: _Tree, parent: tuple[str, ...], at: int, total: int, level: int
     for path, ns in tree[parent]:
         while tree[path] and tree[path][0][1] >= 0.97 * ns:
             path, ns = tree[path][0]
-        is_cut = bool(tree[path]) and (level + 1 == _LEVELS or ns < legible)
+        is_cut = bool(tree[path]) and (level + 1 == _LEVELS or tree[path][0][1] < legible)
         names = {"scope": "/".join(path), "label": "/".join(path[len(parent) :])}
         yield {**names, "level": level, "at": at, "ns": ns, "is_rest": False, "is_cut": is_cut}
         if tree[path] and not is_cut:
             yield from _cells(tree, path, at, ns, level + 1, legible)
         at += ns
     if at < end:
-        names = {"scope": "/".join([*parent, "(the rest)"]), "label": "(the rest)"}
+        names = {"scope": "/".join([*parent, "(the rest)"]), "label": "the rest"}
         yield {**names, "level": level, "at": at, "ns": end - at, "is_rest": True, "is_cut": False}

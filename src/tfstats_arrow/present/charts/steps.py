@@ -59,7 +59,7 @@ def step_times(db: Database, run: str | None) -> Figure:
         "layer": [
             fig.layer({"type": "line", "strokeWidth": 1.5}, color=colour),
             fig.layer({"type": "circle", "size": 30 if len(rows) < 200 else 8, "opacity": 1}, color=colour),
-            fig.layer({"type": "point", "size": 130, "color": fig.RED}, "datum.is_slow"),
+            fig.layer({"type": "point", "size": 130, "color": fig.RED}, "is_slow"),
         ],
     }
     steps = sum(row["steps"] for row in series)
@@ -95,7 +95,8 @@ def utilisation(db: Database, run: str | None) -> Figure:
         for state, ns in zip(_STATES, (row["busy_ns"], row["input_ns"], row["exposed_ns"], span), strict=True):
             ns = min(ns or 0, span - at)  # the two waits can coincide
             tip = {"state": state, "time": duration(ns), "share": f"{ns / span:.1%}"}
-            rows.append({"label": label, "x": at / span, "x2": (at + ns) / span, **tip})
+            words = f"{ns / span:.0%}" * (ns > 0.06 * span) + f" {state}" * (ns > (0.08 + len(state) / 100) * span)
+            rows.append({"label": label, "x": at / span, "x2": (at + ns) / span, "text": words, **tip})
             at += ns
     share = fig.number("x", "share of the steps' time", axis={"format": "%"}, scale={"domain": [0, 1]})
     ink = {"condition": {"test": "test(/computing|transfers/, datum.state)", "value": "white"}, "value": fig.INK}
@@ -105,11 +106,12 @@ def utilisation(db: Database, run: str | None) -> Figure:
         "encoding": {"x": share, "y": fig.bands(labels), "tooltip": fig.tooltip("state", "time", "share")},
         "layer": [
             fig.layer({"type": "bar", "height": 20}, x2={"field": "x2"}, color=fig.colours("state", _STATES)),
-            fig.layer(text, "datum.x2 - datum.x > 0.08", text={"field": "share"}, color=ink),
+            fig.layer(text, "text", text={"field": "text"}, color=ink),
         ],
     }
     notes = [
-        f"Over {extent(db, run)}. A device computes while any op or kernel runs on it, however few cores that takes.",
+        f"Over {extent(db, run, outside=False)}.",
+        "A device computes while any op or kernel runs on it, however few cores that takes.",
         f"The first {len(found)} of {found[0]['rows']:,}." * (found[0]["rows"] > len(found)),
     ]
     return Figure("Device utilisation", notes, rows, view, query)

@@ -109,6 +109,7 @@ def _courses(found: list[Record], of: str, query: str, stat: str) -> Figure:
             "tensor": labels[row["label"]],
             "y": row["value"],
             stat: _shown(row["value"]),
+            "none_finite" if row["value"] is None else "some_finite": row["not_finite"] > 0,
             **{key: row[key] for key in ("x", "checkpoint", "not_finite")},
         }
         for row in found
@@ -137,8 +138,8 @@ def _courses(found: list[Record], of: str, query: str, stat: str) -> Figure:
         "layer": [
             fig.layer({"type": "line", "strokeWidth": 1.5}, color=colour),
             fig.layer({"type": "circle", "size": 30, "opacity": 1}, color=colour),
-            fig.layer(cross, "datum.not_finite && isValid(datum.y)"),
-            fig.layer(cross, "datum.not_finite && !isValid(datum.y)", y={"value": 0}),
+            fig.layer(cross, "some_finite"),
+            fig.layer(cross, "none_finite", y={"value": 0}),
         ],
     }
     notes = [

@@ -92,13 +92,14 @@ def timeline(db: Database, step: Step) -> Figure:
     ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}, "tooltip": fig.tooltip("name", "op", "start", "time")}
     outline = {"condition": {"test": f"datum.x2 - datum.x > {length / divisor / 200:g}", "value": 0.6}, "value": 0}
     names = {"type": "text", "align": "right", "dx": -8}
+    inside = {"type": "text", "align": "left", "dx": 4, "dy": 1, "fontSize": 10, "color": "white"}
     view = {
         "height": height,
+        "transform": [{"calculate": "(datum.y + (datum.y2 || datum.y)) / 2", "as": "middle"}],
         "layer": [
-            fig.layer(
-                {"type": "rect", "stroke": "white"}, "datum.sort", x=x, y=y, color=colour, strokeWidth=outline, **ends
-            ),
-            fig.layer(names, "datum.lane", x={"value": 0}, y=y, text={"field": "lane"}),
+            fig.layer({"type": "rect", "stroke": "white"}, "sort", x=x, y=y, color=colour, strokeWidth=outline, **ends),
+            fig.layer(inside, "text", x=x, y={**y, "field": "middle"}, text={"field": "text"}),
+            fig.layer(names, "lane", x={"value": 0}, y=y, text={"field": "lane"}),
         ],
     }
     merged = sum(mark["rows"] for mark in marks if mark["is_merged"] and mark["kind"] != "path")
@@ -141,6 +142,12 @@ def _laid_out(
                 "start": duration(mark["from_ns"]),
                 "time": duration(mark["total_ns"]),
             }
+            if (
+                kind != "path"
+                and not mark["is_merged"]
+                and (room := 100 * (mark["to_ns"] - mark["from_ns"])) > 8 * length
+            ):
+                box["text"] = fig.short(mark["name"], room // length)
             boxes.append(box)
         text = "critical path" if kind == "path" else f"{fig.short(lane[0]['device'], 32)} {_KINDS[kind]}"
         labels.append({"lane": text, "y": top + min(count * pitch / 2, 11)})

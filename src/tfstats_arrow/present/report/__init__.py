@@ -1,0 +1,1 @@
+"""One HTML file about a database, which works offline."""
