@@ -17,8 +17,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Takes half an hour. BENCH_FLAGS=--tiny only shows that each runs.
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.traces
+	set -e; for file in $$(grep -l 'argument("--tiny' benchmarks/*.py); do \
+		$(BIN)/python -m benchmarks.$$(basename $$file .py) $(BENCH_FLAGS); done
 
 # After a change to protos/, to a table, to a view or to a command.
 generate: .venv/installed-dev

@@ -14,6 +14,13 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, NAME, Table
 
 ROW_GROUP_ROWS = 1 << 17
+SETTINGS = {
+    "compression": "zstd",
+    "compression_level": 1,
+    "write_page_checksum": True,
+    "write_batch_size": 1 << 14,
+    "max_rows_per_page": ROW_GROUP_ROWS,
+}
 _RISING = ("start_ns", "scheduled_ns", "time_ns", "wall_time_ns")
 _FILTERED = ("run", "step", "step_id", "source_id", "node_id", "launch_id", "graph_id", "checkpoint_id")
 
@@ -31,14 +38,10 @@ class PartWriter:
         self._writer = pq.ParquetWriter(
             self._file,
             table.schema,
-            compression="zstd",
-            compression_level=1,
             use_dictionary=[name for name, kind in columns if kind == NAME],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in table.columns if name in _FILTERED],
-            write_page_checksum=True,
-            write_batch_size=1 << 14,
-            max_rows_per_page=ROW_GROUP_ROWS,
+            **SETTINGS,
         )
         stack.enter_context(self._writer)
         self._pending: list[pa.Table] = []
