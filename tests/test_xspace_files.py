@@ -191,3 +191,8 @@ def test_changed_bytes_give_tables_or_an_error(changes):
     else:
         db.nodes.validate(full=True)
         assert value(db, "SELECT count(*) FROM nodes ANTI JOIN devices USING (device_id)") == 0
+
+
+def test_a_summary_does_not_miss_timings_that_a_profile_has(tfstats):
+    assert "no timings" in tfstats("summary", *(PROFILES / "function").glob("*tfevents*")).out
+    assert "no timings" not in tfstats("summary", PROFILES / "function").out

@@ -8,9 +8,10 @@ from tfstats_arrow.present.findings import findings
 from tfstats_arrow.present.sections import FINDING_COLUMNS, Section, notes
 from tfstats_arrow.present.units import counted
 
-_PROBLEMS = """
+_PROBLEMS = f"""
     SELECT severity, min(path), arg_min(offset_bytes, path), message, count(DISTINCT source_id)
-    FROM problems GROUP BY severity, message ORDER BY severity, min(source_id), min(offset_bytes), message"""
+    FROM problems WHERE {profiles.WORTH_TELLING}
+    GROUP BY severity, message ORDER BY severity, min(source_id), min(offset_bytes), message"""
 
 
 def summarise(db: Database) -> list[Section]:

@@ -16,10 +16,10 @@
 -- @dur_ns: `device_ns` if there is one, else `host_ns`.
 CREATE VIEW ops AS
 WITH kernels AS (
-    SELECT launch_id, sum(dur_ns)::BIGINT AS ns, min(device) AS device, min(op) AS op
+    SELECT launch_id, run, step, sum(dur_ns)::BIGINT AS ns, min(device) AS device, min(op) AS op
     FROM nodes
     WHERE launch_id IS NOT NULL AND kind = 'kernel'
-    GROUP BY launch_id
+    GROUP BY launch_id, run, step
 )
 SELECT
     n.node_id, n.step_id, n.run, n.step, n.tag,
@@ -34,5 +34,5 @@ SELECT
     CASE WHEN n.kind = 'kernel' THEN n.dur_ns ELSE k.ns END AS device_ns,
     CASE WHEN k.launch_id IS NULL THEN coalesce(device_ns, host_ns) ELSE k.ns END AS dur_ns
 FROM nodes n
-LEFT JOIN kernels k ON k.launch_id = n.node_id
+LEFT JOIN kernels k ON k.launch_id = n.node_id AND k.run = n.run AND k.step IS NOT DISTINCT FROM n.step
 WHERE NOT n.is_duplicate AND (n.kind IN ('op', 'launch') OR (n.kind = 'kernel' AND n.launch_id IS NULL));
