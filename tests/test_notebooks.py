@@ -1,0 +1,75 @@
+"""The notebooks run, their conclusions hold, and what is committed reads well on a code host."""
+
+import re
+
+import nbformat
+import pytest
+
+from notebooks.refresh import NOTEBOOKS, execute
+
+# What each notebook says in words, as code that runs after its last cell.
+CLAIMS = {
+    "1-first-look": """
+        one = lambda query: db.sql(query).fetchall()[0][0]
+        assert 0.79 < one("SELECT sum(device_share) FROM time_by_op WHERE op LIKE '%Conv2D%'") < 0.81
+        assert one("SELECT max(device_share) FROM time_by_node") < 0.03
+        assert round(one("SELECT device_share FROM time_by_scope WHERE scope = 'gradients'"), 2) == 0.75
+        work = db.sql("SELECT op, sum(flops), sum(dur_ns) FROM flops WHERE op ~ '.*Conv2D.*' GROUP BY 1 ORDER BY 1")
+        *gradients, (_, flops, ns) = work.fetchall()
+        assert [0.95 < own / flops <= 1 and own / took < 0.55 * flops / ns for _, own, took in gradients] == [True] * 2
+        assert one('''SELECT count(DISTINCT a.node_id) FROM ops a JOIN ops b USING (step_id)
+                      WHERE a.op = 'Conv2DBackpropFilter' AND b.op = 'Conv2DBackpropInput'
+                        AND a.start_ns < b.start_ns + b.dur_ns AND b.start_ns < a.start_ns + a.dur_ns''') > 32 * 53 / 2
+    """,
+    "2-regression": """
+        assert set(noise.verdict) == {"same"}
+        assert worse[worse.subject == "node"].name.tolist() == ["pool1/MaxPool"]
+        assert attrs.text.tolist() == ["[1, 2, 2, 1]", "[1, 13, 13, 1]"]
+        assert round(pool.new / pool.base) == 8
+        assert [round(replay[key].median() / 1e6) for key in ("step_ns", "replayed_ns")] == [23, 20]
+    """,
+    "3-memory-and-critical-path": """
+        assert holders.op.tolist()[:2] == ["_FusedConv2D", "FusedBatchNormV3"] and holders.percent[:2].sum() == 80
+        assert faster.on_path_ns.idxmax() == "Conv2DBackpropFilter"
+        said = (faster.loc[["Conv2DBackpropFilter", "_FusedConv2D"], ["on_path_ns", "saved_ns"]] / 1e6).round()
+        assert said.values.tolist() == [[539, 173], [342, 166]]
+    """,
+    "4-graph-costs-checkpoint": """
+        assert fused.written_op.tolist() == ["BiasAdd", "Conv2D", "Relu"] and fused.ran_op[2] == "_FusedConv2D"
+        assert list(map(list, weights.in_graph)) == list(map(list, weights.in_checkpoint))
+        assert (len(weights), weights.num_elements.sum(), weights.not_finite.sum()) == (2, 8704, 0)
+    """,
+    "5-dataset": """
+        moves = (ratios[ratios.run == "cnn_baseline2"].ratio - 1).abs().groupby(ratios.figure).max()
+        assert len(moves) == 2 and moves.between(1 / 4, 1 / 3).all()
+        alarms = ratios[ratios.ratio > 2]
+        assert set(zip(alarms.run, alarms.name)) == {("cnn_regressed", "pool1/MaxPool")}
+        assert alarms.ratio.between(7, 9).all()
+    """,
+}
+each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def test_each_notebook_has_its_claims():
+    assert [path.stem for path in NOTEBOOKS] == list(CLAIMS)
+
+
+@each
+def test_it_runs_and_its_conclusion_holds(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # IPython and JupySQL keep their settings there
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem].lstrip("\n")))
+    outputs = [output for cell in execute(notebook).cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+
+
+@each
+def test_its_outputs_are_small_and_static(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    shown = [(kind, data) for cell in cells for output in cell.outputs for kind, data in output.data.items()]
+    assert {kind for kind, _ in shown} == {"text/plain", "text/html", "image/png"}
+    assert not any(
+        re.search(r"<script|(?<![\w.])/(tmp|home|root|Users)/", text) for kind, text in shown if "text" in kind
+    )
+    assert path.stat().st_size < 150_000
