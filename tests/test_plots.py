@@ -107,6 +107,11 @@ def test_memory_is_drawn_with_its_peak(diamond):
     assert [mark["peak"] for mark in shown if "peak" in mark] == ["peak 3.00 KiB at 20.0 us"]
 
 
+def test_records_on_another_clock_count_from_the_first():
+    db = tfs.read(step((CPU, [op("a", "Add", 0, 5, memory=allocating((7 - EPOCH_US, 8), (9 - EPOCH_US, -8)))])))
+    assert [(mark["x"], mark["y"]) for mark in marks(tfs.plot.memory(db))] == [(0, 0), (0, 8), (2, 0), (5, 0)]
+
+
 def test_utilisation(diamond):
     shares = {mark["state"]: mark["share"] for mark in marks(tfs.plot.utilisation(diamond))}
     assert shares == {

@@ -50,7 +50,7 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         largest = max(abs(row["change"] or 0) for row in found)
         divisor, unit = fig.unit("ns" if subject == "node" else "bytes", largest)
         title, axis = f"change of the median, for a step ({unit})", {}
-    labels = fig.distinct((": ".join(filter(None, [row["run"], _name(row["name"])])) for row in found), 56)
+    labels = fig.distinct((": ".join(filter(None, [row["run"], name_of(row)])) for row in found), 56)
     rows = [
         {
             "label": label,
@@ -74,8 +74,9 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
     return Figure(_TITLES[subject], notes, rows, view, query)
 
 
-def _name(name: str) -> str:
-    return name.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
+def name_of(row: Record) -> str:
+    """Without the ending that every variable of an object-based checkpoint has."""
+    return str(row["name"]).removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
 
 
 def _text(row: Record, subject: str) -> str:

@@ -10,7 +10,7 @@ _HIGHEST = """
     SELECT step_id, p.run, p.step, device, allocator, peak_bytes, start_ns, dur_ns, is_outside,
            count(DISTINCT step_id) FILTER (NOT is_outside) OVER () AS steps
     FROM (FROM memory_peaks WHERE {where} AND peak_bytes IS NOT NULL) p JOIN steps USING (step_id)
-    ORDER BY peak_bytes DESC, step_id, device, allocator LIMIT 1"""
+    ORDER BY peak_bytes DESC, step_id DESC, device, allocator LIMIT 1"""
 _CURVE = """
     WITH curve AS (
         SELECT *, max(live_bytes) OVER place AS peak_bytes, count(*) OVER place AS records,
@@ -26,6 +26,7 @@ _CURVE = """
     SELECT rank, max(rank) OVER () AS curves, k.device, allocator, records, time_ns, live_bytes, delta_bytes, name
     FROM kept k JOIN nodes USING (node_id) QUALIFY rank <= {curves} ORDER BY rank, position"""
 _BINS, _CURVES = 200, 6
+_DAY_NS = 86_400 * 10**9
 _NO_TRACE = (
     "there are no allocation records. Session.run writes them with trace_level=FULL_TRACE, and on a GPU or TPU so does"
     " tf.profiler.experimental"
@@ -33,6 +34,7 @@ _NO_TRACE = (
 
 
 def highest_peak(db: Database, run: str | None, step: int | None, step_id: int | None) -> Record:
+    """Of equal peaks the last, as the first step is often a warm-up."""
     condition = where(db, "steps", run=run, step=step, step_id=step_id)
     if found := records(db, fill(_HIGHEST, where=condition)):
         return found[0]
@@ -50,10 +52,11 @@ def memory(db: Database, peak: Record) -> Figure:
     tops = {
         rank: max((row for row in found if row["rank"] == rank), key=lambda row: row["live_bytes"]) for rank in lasts
     }
-    names = (f"{row['device']} {row['allocator']}: peak {size(row['live_bytes'])}" for row in tops.values())
+    names = (f"{_place(row)}: peak {size(row['live_bytes'])}" for row in tops.values())
     labels = dict(zip(tops, fig.distinct(names, 70), strict=True))
     times = [row["time_ns"] for row in found]
-    start = min(times) if peak["start_ns"] is None else peak["start_ns"]
+    same_clock = peak["start_ns"] is not None and abs(min(times) - peak["start_ns"]) < (peak["dur_ns"] or 0) + _DAY_NS
+    start = peak["start_ns"] if same_clock else min(times)
     length = max(max(times) - start, peak["dur_ns"] or 0, 1)
     (per_time, time_unit), (per_size, size_unit) = fig.unit("ns", length), fig.unit("bytes", peak["peak_bytes"])
     rows: list[Record] = []
@@ -80,7 +83,11 @@ def memory(db: Database, peak: Record) -> Figure:
         "height": 240,
         "transform": [{"window": [{"op": "row_number", "as": "position"}]}],
         "encoding": {
-            "x": fig.number("x", f"time in the step ({time_unit})", scale={"nice": False, "zero": True}),
+            "x": fig.number(
+                "x",
+                f"time {'in the step' if same_clock else 'since the first record'} ({time_unit})",
+                scale={"nice": False, "zero": True},
+            ),
             "y": fig.number("y", f"held ({size_unit})", scale={"domainMax": 1.12 * peak["peak_bytes"] / per_size or 1}),
         },
         "layer": [
@@ -103,3 +110,7 @@ def memory(db: Database, peak: Record) -> Figure:
         f"The {_CURVES} highest of {found[0]['curves']:,} curves." * (found[0]["curves"] > _CURVES),
     ]
     return Figure("Memory over a step", notes, rows, view, query)
+
+
+def _place(row: Record) -> str:
+    return " ".join(filter(None, [row["device"], row["allocator"]])) or "(unknown)"

@@ -25,7 +25,7 @@ def top_ops(db: Database, by: str, run: str | None, device: str | None, limit: i
     found = records(db, query, NO_TIMINGS)
     divisor, unit = fig.unit("ns", found[0]["total_ns"])
     labels = fig.distinct((row[by] for row in found), 60)
-    places = list(dict.fromkeys(row["device"] for row in found))
+    places = sorted({row["device"] for row in found}, key=str)
     devices = dict(zip(places, fig.distinct(places, 50), strict=True))
     rows = []
     for label, row in zip(labels, found, strict=True):

@@ -79,6 +79,7 @@ _ACTIVITY = """
            count(*) OVER () AS rows
     FROM device_activity WHERE {where} AND span_ns > 0 AND busy_ns IS NOT NULL
     GROUP BY run, device ORDER BY run, device LIMIT 24"""
+_NO_WORK = "no step has both a length and a traced op or kernel. For kernels, CUPTI must be on the library path"
 _STATES = {"computing": fig.BLUE, "waiting for input": fig.ORANGE, "waiting for transfers": fig.GREEN, "idle": fig.PALE}
 
 
@@ -86,7 +87,7 @@ def utilisation(db: Database, run: str | None) -> Figure:
     condition = where(db, "steps", run=run)
     records(db, f"FROM steps WHERE {condition} AND NOT is_outside LIMIT 1", NO_STEPS)
     query = fill(_ACTIVITY, where=condition)
-    found = records(db, query, "no op or kernel was traced in a step. For a GPU, CUPTI must be on the library path")
+    found = records(db, query, _NO_WORK)
     several = len({row["run"] for row in found}) > 1
     labels = fig.distinct((f"{row['run']}: {row['device']}" if several else row["device"] for row in found), 60)
     rows: list[Record] = []

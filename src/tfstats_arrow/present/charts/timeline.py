@@ -147,7 +147,7 @@ def _laid_out(
                 and not mark["is_merged"]
                 and (room := 100 * (mark["to_ns"] - mark["from_ns"])) > 8 * length
             ):
-                box["text"] = fig.short(mark["name"], room // length)
+                box["text"] = fig.short(mark["name"], room * 5 // 4 // length)
             boxes.append(box)
         text = "critical path" if kind == "path" else f"{fig.short(lane[0]['device'], 32)} {_KINDS[kind]}"
         labels.append({"lane": text, "y": top + min(count * pitch / 2, 11)})

@@ -16,7 +16,10 @@ _MAX_ROWS, _MAX_FINDINGS = 20, 4
 
 def findings(changes: pa.Table) -> Iterator[Block]:
     for row in [row for row in changes.to_pylist() if row["verdict"] == "worse"][:_MAX_FINDINGS]:
-        name, sides = short(row["name"], 200), f"{_shown(row, 'new')}, against {_shown(row, 'base')} in the baseline"
+        name, sides = (
+            short(charts.name_of(row), 200),
+            f"{_shown(row, 'new')}, against {_shown(row, 'base')} in the baseline",
+        )
         text = {
             "step": f"A step takes {sides}." if name == "step" else f"A step's ops add up to {sides}.",
             "node": f"{name} takes {sides}.",
@@ -33,14 +36,18 @@ def section(changes: pa.Table) -> Iterator[Block]:
     notable = [row for row in rows if row["verdict"] != "same" or row["subject"] in ("step", "memory")]
     listed = [
         {
-            **{key: row[key] for key in ("verdict", "run", "subject", "name")},
+            **{key: row[key] for key in ("verdict", "run", "subject")},
+            "name": charts.name_of(row),
             **{"base": _shown(row, "base"), "new": _shown(row, "new"), "change": _relative(row)},
             "detail": row["detail"],
         }
         for row in notable[:_MAX_ROWS]
     ]
     note = f"In all, {verdicts}." + f" The first {_MAX_ROWS} of {len(notable):,}." * (len(notable) > _MAX_ROWS)
-    note += " A tensor's figure is its norm." * any(row["subject"] == "tensor" for row in listed)
+    note += " Times and peaks are medians, after the warm-up." * any(row["subject"] == "step" for row in listed)
+    note += " For a tensor, the norms, and the norm of the difference over that of the base." * any(
+        row["subject"] == "tensor" for row in listed
+    )
     yield Table("Verdicts", listed, _CODE, note, "Python")
     for subject in ("node", "tensor"):
         if any(row["subject"] == subject for row in notable):

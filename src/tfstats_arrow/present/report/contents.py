@@ -26,6 +26,9 @@ _NOT_FINITE = """
     SELECT c.run, parse_filename(path) AS checkpoint, label, nan_count, inf_count, count(*) OVER () AS tensors
     FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
     ORDER BY nan_count = 0, c.step, path, label"""
+_TOP_OP = """
+    SELECT op, device, (SELECT count(DISTINCT run) FROM steps) FROM ops
+    GROUP BY op, device ORDER BY sum(dur_ns) DESC, op, device LIMIT 1"""
 _DAMAGE = "FROM problems WHERE severity = 'damage'"
 # A report is passed on, so it names files without their folders.
 _PROBLEMS = """
@@ -94,8 +97,11 @@ def _alarms(db: Database, baseline: Database | None) -> Iterator[Block]:
 
 
 def _nothing_found(db: Database) -> str:
-    if db.sql("FROM ops LIMIT 1").fetchall():
-        return "Nothing stands out: no node, wait, slow step or drift has a large share of the time."
+    for op, device, runs in db.sql(_TOP_OP).fetchall():
+        text = "No hot node, long wait, slow step, drift or straggler was found."
+        if runs > 1:
+            return f"{text} To compare two runs, name one as the --baseline."
+        return text + f" The op type with the most time is {op}, on {device}." * bool(op and device)
     return "Nothing stands out." + " No tensor that can be read has a NaN or an infinity." * model.values_are_read(db)
 
 

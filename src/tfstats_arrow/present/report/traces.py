@@ -98,7 +98,7 @@ def _memory(db: Database, run: str | None) -> Iterator[Block]:
         return
     yield memory.memory(db, peak)
     place = {key: "IS NULL" if peak[key] is None else f"= {literal(peak[key])}" for key in ("device", "allocator")}
-    title = f"What held the peak on {peak['device']}"
+    title = "What held the peak" + f" on {peak['device']}" * bool(peak["device"])
     yield from table(db, title, _HOLDERS, limit=8, step_id=peak["step_id"], **place)
 
 
