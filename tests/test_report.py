@@ -64,6 +64,15 @@ def test_findings_come_first_and_name_the_regression(full):
     assert "model/layers/1/kernel of training/ckpt-300 has 1 NaN" in found["Findings"]
 
 
+def test_the_path_and_what_would_shorten_it(tmp_path):
+    ops = [op("a", "MatMul", 0, 60), op("b", "Relu", 0, 40), op("c", "Add", 70, 30, "a, b")]
+    path = sections(report(tmp_path, write(tmp_path / "step_stats.pb", step((CPU, ops)).SerializeToString())))
+    rows = [re.findall("<td[^>]*>(.*?)</td>", row) for row in path["Critical path"].split("<tr>")]
+    assert "90.0 us of work and 10.0 us of waits" in path["Critical path"]
+    # With a at 30 us, c waits for b instead: 40 + 10 + 30.
+    assert ["MatMul", "1", "60.0 us", "100 us", "80.0 us", "70.0 us"] in rows
+
+
 def test_each_section_shows_sql_that_runs(full):
     path, inputs = full
     db = tfs.read(inputs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from tfstats_arrow.analysis.paths.steps import Schedule, schedules
 from tfstats_arrow.database import Database
 from tfstats_arrow.errors import Error
 from tfstats_arrow.present.charts import figure as fig
@@ -52,8 +53,9 @@ _COLOURS = {
 class Step:
     row: Record
     runs: int  # that it was chosen among
-    path: pa.Table | None
-    lack: str  # why there is no path
+    schedule: Schedule | None = None  # kept for the report's what-if: it is the dear part of a large step
+    path: pa.Table | None = None
+    lack: str = ""  # why there is no path
 
 
 def median_step(db: Database, run: str | None, step: int | None, step_id: int | None) -> Step:
@@ -63,9 +65,10 @@ def median_step(db: Database, run: str | None, step: int | None, step_id: int | 
     lacking = "no step has a duration; the table `problems` says why" if untimed else NO_TIMINGS
     found = records(db, fill(_MEDIAN, where=condition), lacking)
     try:
-        return Step(found[0], len(found), db.critical_path(step_id=found[0]["step_id"]), "")
+        (schedule,) = schedules(db.sql, None, None, found[0]["step_id"])
     except Error as error:
-        return Step(found[0], len(found), None, error.cause)
+        return Step(found[0], len(found), lack=error.cause)
+    return Step(found[0], len(found), schedule, schedule.path())
 
 
 def timeline(db: Database, step: Step) -> Figure:

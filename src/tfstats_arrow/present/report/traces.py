@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tfstats_arrow.analysis.paths.steps import what_if
 from tfstats_arrow.database import Database
 from tfstats_arrow.errors import Error, InputWarning
 from tfstats_arrow.present.charts import memory, ops, steps, timeline
@@ -107,7 +108,6 @@ def _path(db: Database, run: str) -> Iterator[Block]:
         warnings.simplefilter("always", InputWarning)
         try:
             step = timeline.median_step(db, run, None, None)
-            tried = db.what_if(step_id=step.row["step_id"]) if step.path else None
         except NoDataError as error:
             step, lack = None, error.cause
     if not step:
@@ -117,13 +117,13 @@ def _path(db: Database, run: str) -> Iterator[Block]:
         yield sentence(step.lack)
     yield timeline.timeline(db, step)
     yield from dict.fromkeys(sentence(str(doubt.message)) for doubt in doubts if doubt.category is InputWarning)
-    if step.path:
+    if step.schedule and step.path:
         chosen = f"step_id={step.row['step_id']}"
         work, waits = (duration(sum(step.path[key].to_pylist())) for key in ("dur_ns", "wait_ns"))
         note = f"The path has {work} of work and {waits} of waits: for a thread, a launch, or something untraced."
         rows = records_of(step.path, "path", _LONGEST)
         yield Table("The longest on the path", rows, f"db.critical_path({chosen})", note, "Python")
-        if tried:
+        if tried := what_if(iter([step.schedule]), None, None, 2):
             note = "The step replayed with the waits that it had, and at best with none."
             rows = records_of(tried, "tried", _WHAT_IF)
             yield Table("If an op type were twice as fast", rows, f"db.what_if({chosen})", note, "Python")
