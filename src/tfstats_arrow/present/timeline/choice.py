@@ -44,11 +44,12 @@ _MEMORY = f"""
         SELECT c.run, device, allocator, greatest(max(time_ns), max(start_ns + dur_ns)), step_id, max(position) + 1,
                -sum(delta_bytes)
         FROM curve c JOIN steps USING (step_id) GROUP BY c.run, device, allocator, step_id HAVING sum(delta_bytes) <> 0)
-    SELECT run, device, allocator, (greatest(time_ns, $from) - $origin) // $tick, sum(delta_bytes) OVER in_order
+    SELECT run, device, allocator, (greatest(time_ns, $from) - $origin) // $tick,
+           try_cast(sum(delta_bytes) OVER in_order AS BIGINT) AS held
     FROM changes WHERE time_ns <= $to
     WINDOW in_order AS (
         PARTITION BY run, device, allocator ORDER BY time_ns, step_id, position ROWS UNBOUNDED PRECEDING)
-    QUALIFY coalesce(lead(time_ns) OVER in_order >= $from, true)
+    QUALIFY held IS NOT NULL AND coalesce(lead(time_ns) OVER in_order >= $from, true)
     ORDER BY run, device, allocator, time_ns, step_id, position"""
 
 
