@@ -102,6 +102,13 @@ def test_binary_that_was_taken_for_text(tmp_path, pattern, mangle, cause):
             tfs.read(write(tmp_path / path.name, mangle(path.read_bytes())))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_state_file_that_was_edited(tmp_path, encoding):
+    folder = shutil.copytree(DATA / "checkpoints/training", tmp_path / "run")
+    state = write(folder / "checkpoint", '# rolled back\r\nmodel_checkpoint_path: "ckpt-200"\r\n'.encode(encoding))
+    assert value(tfs.read(state), "SELECT step FROM checkpoints") == 200
+
+
 def test_a_sound_message_that_is_valid_unicode():
     data = tfs.messages.GraphDef(node=[{"name": name, "op": "NoOp"} for name in "éèê"]).SerializeToString()
     assert "é" in data.decode()

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import struct
 import subprocess
@@ -64,6 +65,12 @@ def snappy_block(path):
     write(path, block, struct.pack("<I", masked_crc(block)), content[36:])
 
 
+def over_2_gib(path):
+    os.truncate(
+        write(path, constant().SerializeToString(), b"\x0a" + varint(3 << 30) + b"\x22" + varint(2 << 30)), 3 << 30
+    )
+
+
 NODE = 'node { name: "a" op: "NoOp" '
 STREAM_ROW = tagged(2, 2, tagged(1, 2, b"kernel") + tagged(8, 2, b" " * 300_000))
 CASES = {
@@ -71,6 +78,7 @@ CASES = {
     "nested unknown text": (NODE + "x { " * 100_000 + "}" * 100_001, "nests more than 100 levels"),
     "nested JSON": ('{"node": [{"op": "A", "attr": ' + '{"f": {"func": {"attr": ' * 100_000, "nests more than 100"),
     "nested groups": (tagged(1, 2, tagged(1, 2, b"/cpu:0") * 3 + b"\x7b" * 100_000), "nest more than 100|cannot parse"),
+    "a message over the limit": (over_2_gib, "over 2 GiB"),
     "a record over the limit": (record_of(2**40), "^2 nodes.*over protobuf's limit of 2 GiB"),
     "a record that is not there": (record_of(2**31 - 1), "^2 nodes.*cut off"),
     "a field that is not there": (constant().SerializeToString() + b"\x0a" + varint(2**31 - 1), "not a whole"),

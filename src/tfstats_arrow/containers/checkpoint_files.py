@@ -10,11 +10,12 @@ from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import is_table_file
 from tfstats_arrow.errors import Error, MalformedError
+from tfstats_arrow.messages.text import as_text
 
 _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
 _SUFFIX = re.compile(r"(\.index(\.tempstate[0-9]+)?|-[0-9?]{5}-of-[0-9]{5})$")
-_STATE_START = re.compile(rb"\s*(all_)?model_checkpoint_paths?\s*:")
+_STATE_START = re.compile(r"(\s|#.*\n)*(all_)?model_checkpoint_paths?\s*:")
 _MAX_STATE_BYTES = 1 << 24
 
 
@@ -76,9 +77,9 @@ def _latest(state: Place) -> Place | None:
     file = File(str(state), state)
     try:
         with Reader() as reader:
-            if not _STATE_START.match(reader.read(file, 0, 64)):
+            if not _STATE_START.match(as_text(reader.read(file, 0, 1024), "replace")):
                 return None
-            text = reader.read(file, 0, _MAX_STATE_BYTES).decode()
+            text = as_text(reader.read(file, 0, _MAX_STATE_BYTES))
         name = text_format.Parse(text, messages.CheckpointState(), allow_unknown_field=True).model_checkpoint_path
     except MalformedError:
         return None  # reading it as a source reports the cause

@@ -77,11 +77,12 @@ class Window:
 
     def rest(self) -> memoryview:
         """All that is left, as one message."""
-        data = self.peek(MAX_MESSAGE_BYTES + 1)
+        here, size = self._stored.tell(), self._stored.seek(0, io.SEEK_END)
+        self._stored.seek(here)
+        if size > MAX_MESSAGE_BYTES or len(data := self.peek(MAX_MESSAGE_BYTES + 1)) > MAX_MESSAGE_BYTES:
+            raise MalformedError("it is over 2 GiB, the limit of a protobuf message")
         if self.failure:
             raise MalformedError(self.failure)
-        if len(data) > MAX_MESSAGE_BYTES:
-            raise MalformedError("it is over 2 GiB, the limit of a protobuf message")
         return data
 
     def _fill(self, size: int) -> None:
