@@ -126,3 +126,20 @@ def test_a_damaged_dataset_says_where(out, harm, message):
 def test_a_dataset_can_be_moved(out, tmp_path):
     moved = out.rename(tmp_path / "moved")
     assert steps_of(tfs.export([tmp_path / "a", write_log(tmp_path / "c/x", [20])], moved)) == [0, 1, 2, 10, 11, 20]
+
+
+def test_check_finds_a_flipped_bit(out, tfstats):
+    assert tfstats("check", out).status == 0
+    path = nodes_file(out, 0)
+    column = pq.read_metadata(path).row_group(0).column(list(TABLES["nodes"].columns).index("start_ns"))
+    data = bytearray(path.read_bytes())
+    data[column.data_page_offset + column.total_compressed_size - 1] ^= 1
+    write(path, data)
+    status, printed, _ = tfstats("check", out)
+    assert (status, path.name in printed) == (1, True)
+
+
+def test_an_export_does_not_build_on_a_damaged_dataset(out, tmp_path):
+    nodes_file(out, 0).unlink()
+    with pytest.raises(tfs.Error, match="is missing"):
+        tfs.export(tmp_path / "a", out)

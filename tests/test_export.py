@@ -1,5 +1,6 @@
 """Exporting again adds what is new, and nothing else."""
 
+import gzip
 import os
 import shutil
 
@@ -272,3 +273,50 @@ def test_an_open_database_does_not_change_as_the_dataset_grows(logs, out):
     tfs.compact(out)
     with pytest.raises(tfs.Error, match="read the dataset again"):
         _ = db.nodes
+
+
+def test_rows_outlast_a_wrong_kind_and_a_file_that_is_being_copied_over(logs, out):
+    trace = write(logs / "c/trace.bin", (DATA / "traces/mlp_tf2.run_metadata.pb").read_bytes())
+    nodes, data = len(tfs.export(logs, out).nodes), trace.read_bytes()
+    write(logs / "d" / EVENTS, trace_event(7))
+    with pytest.warns(tfs.InputWarning):
+        assert len(tfs.export(logs, out, kind="run_metadata").nodes) == nodes
+    write(trace, b"")
+    with pytest.warns(tfs.InputWarning, match="trace.bin: .*earlier rows are kept"):
+        assert len(tfs.export(logs, out).nodes) == nodes + 1
+    write(trace, data)
+    tfs.export(logs, out)
+    assert_holds(out, logs)
+
+
+def test_a_file_that_gets_its_lasting_name_or_is_gzipped_counts_once(tmp_path, out):
+    logs = tmp_path / "logs"
+    passing = write_log(logs / f".{EVENTS}.Xy12Ab", [0])
+    deleted = write_log(logs / "events.out.tfevents.2", [10])
+    tfs.export(logs, out)
+    deleted.unlink()
+    path = append(passing.rename(logs / EVENTS), trace_event(1))
+    assert steps_of(tfs.export(logs, out)) == [0, 1, 10]
+    write(logs / f"{EVENTS}.gz", gzip.compress(path.read_bytes()))
+    path.unlink()
+    assert steps_of(tfs.export(logs, out)) == [0, 1, 10]
+
+
+def test_merging_keeps_the_later_state_of_a_source(logs, tmp_path, out):
+    tfs.export(logs, tmp_path / "old")
+    append(logs / "a" / EVENTS, trace_event(3))
+    tfs.export(logs / "a", out)
+    tfs.export(tmp_path / "old", out)
+    assert_holds(out, logs)
+    before = snapshot(out)
+    tfs.export(tmp_path / "old", out)
+    assert snapshot(out) == before
+
+
+def test_a_host_whose_profile_arrives_later(tmp_path, out):
+    space = tfs.messages.XSpace.FromString((DATA / "profiles/keras.xplane.pb").read_bytes())
+    for host in "ab":
+        space.hostnames[:] = [host]
+        write(tmp_path / f"logs/plugins/profile/today/{host}.xplane.pb", space.SerializeToString())
+        db = tfs.export(tmp_path / "logs", out)
+    assert rows(db, "SELECT DISTINCT device FROM ops ORDER BY 1") == [("a/CPU:0",), ("b/CPU:0",)]

@@ -94,7 +94,7 @@ def test_a_worker_of_a_given_pool_is_killed(logs, tmp_path, assert_serial):
         victims = [executor.submit(os.getpid).result()]
 
         def kill(done, total):
-            if victims:
+            if done and victims:
                 os.kill(victims.pop(), signal.SIGKILL)
 
         with pytest.warns(RuntimeWarning, match="the executor broke"):

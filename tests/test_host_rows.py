@@ -33,6 +33,7 @@ def test_a_fused_node_keeps_the_name_of_its_last_part():
         ("_SOURCE", "_SOURCE = NoOp()", ("_SOURCE", "NoOp", "runtime")),
         ("x/_1", "x/_1 = _Recv(edge_5 @/cpu:0", ("x/_1", "_Recv", "runtime")),
         ("RecvTensor", "[512B] edge_1_x from /job:a to /job:b", ("RecvTensor", "RecvTensor", "transfer")),
+        ("RecvBuf", "[512B] key from /job:a to /job:b", ("RecvBuf", "RecvBuf", "transfer")),
     ],
 )
 def test_the_spellings_of_an_executor_row(name, label, expected):

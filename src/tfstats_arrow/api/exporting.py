@@ -12,6 +12,7 @@ from tfstats_arrow.dataset import compaction
 from tfstats_arrow.dataset.storage import place_of
 from tfstats_arrow.dataset.writer import open_writer
 from tfstats_arrow.errors import Error
+from tfstats_arrow.ingest.arrivals import follow_renames, revisit_profiles
 from tfstats_arrow.ingest.job import Job, Tally
 from tfstats_arrow.ingest.plan import name_runs
 from tfstats_arrow.load.loader import Progress
@@ -49,15 +50,18 @@ def add_to_dataset(
 ) -> Tally:
     if workers is not None and (executor or workers < 1):
         raise Error("give an executor, or a number of workers that is at least 1")
-    folder, kind, listed_at_ns = place_of(destination), kind and kind_named(kind).name, time.time_ns()
-    found = find(inputs, run=run)
-    datasets = open_datasets([dataset for dataset in found.datasets if uri_of(dataset) != uri_of(folder)])
+    folder, kind = place_of(destination), kind and kind_named(kind).name
     with open_writer(folder) as writer:
-        job = Job(writer, listed_at_ns, kind, strict, progress)
-        if datasets:
+        # Listed under the lock, so that no other export can have seen a later state of a file.
+        job = Job(writer, time.time_ns(), kind, strict, progress)
+        found, own = find(inputs, run=run), uri_of(folder)
+        sources = [source for source in found.sources if not source.uri.startswith(f"{own}/")]
+        if datasets := open_datasets([dataset for dataset in found.datasets if uri_of(dataset) != own]):
             job.copy(datasets)
-        name_runs(found.sources, writer.ledger, given=run is not None)
-        job.run(found.sources, executor, workers, must_read=None if datasets else found.described)
+        follow_renames(sources, writer.ledger)
+        revisit_profiles(sources, writer.ledger)
+        name_runs(sources, writer.ledger, given=run is not None)
+        job.run(sources, executor, workers, must_read=None if datasets else found.described)
     job.problems.warn(stacklevel=3)
     return job.tally
 

@@ -53,7 +53,8 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
         from distributed import Client
     except ImportError:
         raise Error("--scheduler needs Dask: pip install 'tfstats-arrow[dask]'") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its errors reach us as exceptions
+    for name in ("distributed", "distributed.client"):  # its errors reach us as exceptions
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

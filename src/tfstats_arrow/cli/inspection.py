@@ -31,7 +31,8 @@ def check(paths: tuple[str, ...], form: str, kind: str | None) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tfs.InputWarning)  # they are the output
         db = options.read(paths, kind=kind)
-        found = findings(db)
+        stored = [error for dataset in db._datasets for error in dataset.damage()]
+        found = [*(("damage", "corrupt", error.path, None, error.cause) for error in stored), *findings(db)]
     if form == "table":
         print(*screen(sections(db, found)), sep="\n")
     else:

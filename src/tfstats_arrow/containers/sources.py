@@ -69,7 +69,7 @@ def find(inputs: Inputs, *, run: str | None = None) -> Found:
             described.append(source.path)
     names = _run_names(search.runs)
     for source in search.sources.values():
-        source.run = run if run is not None else names.get(source.folder or "", source.run)
+        source.run = shown(run) if run is not None else names.get(source.folder or "", source.run)
     text = ", ".join(described[:3] + ["..."] * (len(items) > 3))
     return Found(list(search.sources.values()), list(search.datasets.values()), text)
 

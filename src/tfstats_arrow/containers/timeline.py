@@ -85,7 +85,7 @@ class _Step:
         name, op, label = args["name"], args["op"].partition("#")[0], ""
         start, dur = _whole(event["ts"]), _whole(event["dur"])
         key = track.device, str(event.get("tid")), str(name), start + dur
-        if op not in ("", "unknown", "RecvTensor"):
+        if op not in ("", "unknown", "RecvTensor", "RecvBuf"):
             if _cuts_names(track.device):
                 name = f"{name}:{op}"
             else:

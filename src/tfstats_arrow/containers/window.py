@@ -21,8 +21,8 @@ _SAMPLE_BYTES = 1 << 16
 class UnreadableError(Exception):
     """An OSError of a source, as opposed to one from wherever its rows go."""
 
-    def __init__(self, error: OSError) -> None:
-        super().__init__(f"cannot be read: {error.strerror or error}")
+    def __str__(self) -> str:
+        return f"cannot be read: {self.args[0].strerror or self.args[0]}"
 
 
 class Window:

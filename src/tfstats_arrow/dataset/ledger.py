@@ -8,6 +8,7 @@ from tfstats_arrow.containers.listing import shown
 from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.errors import Error
 from tfstats_arrow.load.loader import Cursor
+from tfstats_arrow.version import __version__
 
 Row = dict[str, Any]
 LEDGER_TABLES = ("sources", "problems")
@@ -19,6 +20,8 @@ State = Literal["done", "partial", "fresh", "stale"]
 
 @dataclass
 class Entry:
+    """Its fields, and a Cursor's, are stored by name: add one only with a default, and rename none."""
+
     source: Row | None  # None for a file that was passed over
     first_slot: int  # its rows are in the parts that overlap these slots
     last_slot: int
@@ -30,6 +33,8 @@ class Entry:
     fingerprint: str | None = None  # of the bytes before the cursor; without one, of the file
     cursor: Cursor | None = None
     problems: list[Row] = field(default_factory=list)
+    kind: str | None = None  # as it was asked for
+    release: str = __version__  # the one that began to read it, so that a later one can tell what to read again
 
 
 Ledger = dict[str, Entry]  # by URI
@@ -46,7 +51,9 @@ def read_ledger(path: Place) -> Ledger:
             for uri, entry in json.loads(path.read_bytes()).items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Error(f"this file of the dataset is damaged or missing ({error})", shown(path)) from None
+        raise Error(
+            f"this file of the dataset is damaged, missing or from a newer release ({error})", shown(path)
+        ) from None
 
 
 def ledger_rows(ledger: Ledger) -> dict[str, list[Row]]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 from tfstats_arrow.containers.listing import DATASET_MARKER, shown
 from tfstats_arrow.containers.remote import Place
@@ -55,7 +56,7 @@ def _read(folder: Place) -> Manifest:
         if (version := content["format_version"]) != FORMAT_VERSION:
             cause = f"the dataset has format version {version}, and this release reads {FORMAT_VERSION}"
             raise Error(f"{cause}; upgrade tfstats-arrow", shown(folder))
-        parts = {table: [_part(**part) for part in parts] for table, parts in content["parts"].items()}
+        parts = {table: [_part(part) for part in parts] for table, parts in content["parts"].items()}
         manifest = Manifest(int(content["slots"]), content["ledger"], parts)
         if not all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files()):
             raise ValueError("it names a file outside the dataset")
@@ -66,5 +67,6 @@ def _read(folder: Place) -> Manifest:
     return manifest
 
 
-def _part(name: str, **numbers: int) -> Part:
-    return Part(name, **{key: int(number) for key, number in numbers.items()})
+def _part(stored: dict[str, Any]) -> Part:
+    """Keys that a later release has added are passed over."""
+    return Part(stored["name"], *(int(stored[each.name]) for each in fields(Part)[1:]))

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfstats_arrow.containers.listing import shown
 from tfstats_arrow.containers.remote import Place
-from tfstats_arrow.dataset.manifest import Part
+from tfstats_arrow.dataset.manifest import Manifest, Part
 from tfstats_arrow.dataset.storage import token
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, NAME, Table
@@ -87,10 +88,20 @@ def read_part(table: Table, path: Place, columns: Sequence[str] | None = None) -
                 arrays = [rows[f.name] if f.name in present else pa.nulls(len(rows), f.type) for f in schema]
                 yield pa.Table.from_arrays(arrays, schema=schema)
     except FileNotFoundError:
-        raise missing(path) from None
+        raise _missing(path) from None
     except (OSError, pa.ArrowException) as error:
         raise Error(f"this file of the dataset is damaged ({error})", shown(path)) from None
 
 
-def missing(path: Place) -> Error:
+def check_parts(folder: Place, manifest: Manifest) -> None:
+    if isinstance(folder, Path):  # in object storage it would take a request for each
+        for name, parts in manifest.parts.items():
+            for part in parts:
+                if not (path := folder / name / part.name).is_file():
+                    raise _missing(path)
+                if path.stat().st_size != part.size:
+                    raise Error(f"this file of the dataset is damaged: it had {part.size} bytes", shown(path))
+
+
+def _missing(path: Place) -> Error:
     return Error("this file of the dataset is missing; if it was replaced, read the dataset again", shown(path))

@@ -17,7 +17,10 @@ _REQUESTS_AT_ONCE = 16
 
 def place_of(destination: str | os.PathLike[str]) -> Place:
     name = os.fspath(destination)
-    return remote_of(name) or Path(name).expanduser().absolute()
+    place = remote_of(name) or Path(name).expanduser().absolute()
+    if shown(place) != str(place):
+        raise Error("a dataset's path has to be valid UTF-8", shown(place))
+    return place
 
 
 def token() -> str:

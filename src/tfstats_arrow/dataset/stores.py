@@ -2,20 +2,18 @@
 
 import re
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfstats_arrow.containers.listing import shown
 from tfstats_arrow.containers.remote import Place, Remote
-from tfstats_arrow.dataset.ledger import LEDGER_TABLES
+from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Ledger, read_ledger
 from tfstats_arrow.dataset.manifest import SLOT_IDS, read_manifest
-from tfstats_arrow.dataset.parquet import missing, read_part
+from tfstats_arrow.dataset.parquet import check_parts, read_part
 from tfstats_arrow.errors import Error
 from tfstats_arrow.load.loader import Loader
 from tfstats_arrow.schema import TABLES
@@ -60,7 +58,7 @@ class DatasetStore:
         while True:
             self._manifest = read_manifest(folder)
             try:
-                self._check_files()
+                check_parts(folder, self._manifest)
                 # Each commit writes these anew, so they cannot wait.
                 self._held = {name: list(self._stored(TABLES[name])) for name in LEDGER_TABLES}
                 break
@@ -72,6 +70,18 @@ class DatasetStore:
     def batches(self, table: Table) -> Iterator[pa.Table]:
         stored = self._held[table.name] if table.name in self._held else self._stored(table)
         return (shifted(rows, table, self._first_id) for rows in stored)
+
+    def ledger(self) -> Ledger:
+        return read_ledger(self.folder / self._manifest.ledger) if self._manifest.ledger else {}
+
+    def damage(self) -> Iterator[Error]:
+        """Verifies the checksum of every page, which DuckDB does not."""
+        for name, table in TABLES.items():
+            for part in self._manifest.parts.get(name, []):
+                try:
+                    deque(read_part(table, self.folder / name / part.name), maxlen=0)
+                except Error as error:
+                    yield error
 
     def select(self, table: Table, empty: str, register: Callable[[object], str]) -> str:
         """SQL for the same rows. `empty` selects none, with today's columns; `register` names Arrow data."""
@@ -99,15 +109,6 @@ class DatasetStore:
         for part in self._manifest.parts.get(table.name, []):
             if part.rows:
                 yield from read_part(table, self.folder / table.name / part.name)
-
-    def _check_files(self) -> None:
-        if isinstance(self.folder, Path):  # in object storage it would take a request for each
-            for name, parts in self._manifest.parts.items():
-                for part in parts:
-                    if not (path := self.folder / name / part.name).is_file():
-                        raise missing(path)
-                    if path.stat().st_size != part.size:
-                        raise Error(f"this file of the dataset is damaged: it had {part.size} bytes", shown(path))
 
 
 def shifted(rows: pa.Table, table: Table, first_id: int) -> pa.Table:

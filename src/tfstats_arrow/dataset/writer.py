@@ -16,7 +16,7 @@ from tfstats_arrow.dataset import storage
 from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Entry, encode_ledger, ledger_rows, read_ledger
 from tfstats_arrow.dataset.lock import LOCK, StillHeld, exclusive
 from tfstats_arrow.dataset.manifest import OUR_FILES, Manifest, Part, read_manifest
-from tfstats_arrow.dataset.parquet import write_part
+from tfstats_arrow.dataset.parquet import check_parts, write_part
 from tfstats_arrow.dataset.removal import without
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema import TABLES
@@ -34,6 +34,7 @@ class Writer:
             if name not in TABLES or any(part.columns > len(TABLES[name].columns) for part in parts):
                 cause = f"a newer release has added to the table {name}; upgrade tfstats-arrow to change this dataset"
                 raise Error(cause, shown(folder))
+        check_parts(folder, self._committed)
         self.ledger = read_ledger(folder / self._committed.ledger) if self._committed.ledger else {}
         self.parts = {name: [part for part in self._committed.parts.get(name, []) if part.rows] for name in TABLES}
         self._slots = self._committed.slots
@@ -56,9 +57,13 @@ class Writer:
 
     def put(self, uri: str, entry: Entry) -> None:
         """The rows that this source had go in the next commit."""
-        if (old := self.ledger.pop(uri, None)) and old.source:
-            self._replaced.append(old)
+        if old := self.ledger.pop(uri, None):
+            self.drop(old)
         self.ledger[uri] = entry
+
+    def drop(self, entry: Entry) -> None:
+        if entry.source:
+            self._replaced.append(entry)
 
     def commit(self) -> None:
         placed = self._committed.files() | Manifest(parts=self.parts).files()

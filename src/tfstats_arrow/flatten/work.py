@@ -12,6 +12,7 @@ from tfstats_arrow.flatten.arrays import Maybe, Vocabulary
 from tfstats_arrow.flatten.tracks import Role, Track
 
 PLUMBING_NAMES = ("_SOURCE", "_SINK")
+TRANSFER_NAMES = ("RecvTensor", "RecvBuf")  # the second is a collective's
 PLUMBING_OPS = ("_Send", "_Recv", "_HostSend", "_HostRecv")
 
 
@@ -60,8 +61,10 @@ class Work:
         plumbing = self.names.has(self.name, PLUMBING_NAMES) | self.ops.has(self.op, PLUMBING_OPS)
         self.kind[plumbing & ~on_stream] = Kind.RUNTIME
         self.kind[(self.role == Role.HOST) & (self.op == 0)] = Kind.RUNTIME
-        transfers = np.flatnonzero(on_executor & self.names.has(self.name, ["RecvTensor"]) & (self.op == 0))
-        self.kind[transfers], self.op[transfers] = Kind.TRANSFER, self.ops.code("RecvTensor")
+        transfers = np.flatnonzero(on_executor & self.names.has(self.name, TRANSFER_NAMES) & (self.op == 0))
+        self.kind[transfers] = Kind.TRANSFER
+        for name in TRANSFER_NAMES:
+            self.op[transfers[self.names.has(self.name[transfers], [name])]] = self.ops.code(name)
         outputs = nodes.entries("output")
         sized = transfers[outputs.counts[transfers] > 0]
         sizes = outputs["tensor_description.allocation_description.requested_bytes"]

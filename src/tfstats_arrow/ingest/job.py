@@ -18,6 +18,7 @@ from tfstats_arrow.ingest.task import Outcome, Piece, Reading, Task
 from tfstats_arrow.ingest.workers import Workers
 from tfstats_arrow.load.loader import NOTHING_READ, Progress
 from tfstats_arrow.load.problems import Problems
+from tfstats_arrow.schema.inputs import PROBLEMS
 
 COMMIT_SECONDS = 5.0
 COMMIT_RATIO = 10
@@ -50,7 +51,7 @@ class Job:
         for uri, entry in self._ledger.items():
             if entry is not before.get(uri):
                 self.tally.changes[uri] = "rewritten" if uri in before else "new"
-        self._dirty = self._has_read = True
+        self._dirty, self._has_read = any(self.tally.changes), True
 
     def run(
         self, sources: Sequence[Source], executor: Executor | None, count: int | None, must_read: str | None
@@ -69,7 +70,7 @@ class Job:
                 entry.state = self._finished_state(source)
         self._total = sum(self._left.values())
         work = sum(max(plan.weight(piece), self._left[piece.source.uri]) for piece in pieces)
-        with Workers(self._writer.folder, executor, count, work) as workers:
+        with Workers(self._writer.folder, executor, count, work, self._show_progress) as workers:
             while pieces:
                 self._round(pieces, workers)
                 unfinished = (source for source in sources if source.uri in self._left)
@@ -78,6 +79,9 @@ class Job:
             raise self.problems.first() or Error(NOTHING_READ, must_read)
         if self._dirty:
             self._writer.commit()
+
+    def _show_progress(self) -> None:
+        self._progress(max(self._done, 0), self._total)
 
     def _round(self, pieces: Sequence[Piece], workers: Workers) -> None:
         writer, self._misjudged = self._writer, set()
@@ -110,6 +114,7 @@ class Job:
     def _accept(self, task: Task, outcome: Outcome) -> None:
         for piece, reading in zip(task.pieces, outcome.readings, strict=True):
             source = piece.source
+            reading = self._unless_spoilt(source, reading, task.slot)
             for row in reading.problems:
                 problem = Problem(row["kind"], row["message"], row["offset_bytes"], severity=row["severity"])
                 self.problems.add(Origin(row["source_id"], row["path"], source.run), problem)
@@ -123,12 +128,24 @@ class Job:
         self._writer.add(outcome.parts)
         self.tally.rows.update({name: part.rows for name, part in outcome.parts.items()})
         self._dirty = True
-        self._progress(max(self._done, 0), self._total)
+        self._show_progress()
         if self._has_read and (began := time.monotonic()) >= self._commit_at:
             self._writer.commit()
             # A commit writes the whole ledger, so a large dataset commits less often.
             ended, self._dirty = time.monotonic(), False
             self._commit_at = ended + max(COMMIT_SECONDS, COMMIT_RATIO * (ended - began))
+
+    def _unless_spoilt(self, source: Source, reading: Reading, slot: int) -> Reading:
+        """Rows are not given up for a file that gives none, such as one that is being copied over."""
+        entry = self._ledger.get(source.uri)
+        gave_nothing = reading.fingerprint and reading.finished and not (reading.readable or reading.resumed)
+        if not (entry and entry.readable and gave_nothing):
+            return reading
+        self._writer.drop(Entry(reading.source, slot, slot, None))
+        cause = reading.problems[0]["message"] if reading.problems else "it is of no kind that tfstats reads"
+        row = dict.fromkeys(PROBLEMS.columns) | {"source_id": source_id(entry), "path": source.path}
+        row |= {"severity": "damage", "kind": "unreadable", "message": f"{cause}; its earlier rows are kept"}
+        return Reading(problems=[row])
 
     def _enter(self, source: Source, reading: Reading, slot: int) -> Entry:
         entry, change = self._ledger.get(source.uri), "grown"
@@ -145,7 +162,7 @@ class Job:
             entry = Entry(reading.source, slot, slot, source.folder, cursor=reading.cursor, problems=reading.problems)
             self._writer.put(source.uri, entry)
         entry.size, entry.mtime_ns, entry.fingerprint = source.size, source.mtime_ns, reading.fingerprint
-        entry.readable |= reading.readable
+        entry.readable, entry.kind = entry.readable or reading.readable, self._kind
         # What a checkpoint lacks may arrive in a file other than the one that we watch.
         lacking = entry.source and entry.source["format"] == "checkpoint" and source.uri in self.tally.damaged
         if not reading.fingerprint or lacking:

@@ -44,10 +44,14 @@ def first_piece(source: Source, entry: Entry | None, kind: str | None) -> Piece 
     if entry and entry.state != "stale":
         known = entry.source and entry.source["format"]
         same = (source.size, source.mtime_ns) == (entry.size, entry.mtime_ns)
-        as_asked = known == kind if kind else known or not source.named
+        if entry.readable:
+            as_asked = kind in (None, known)
+        else:
+            as_asked = kind == entry.kind and bool(known or not source.named)
+        failed = any(row["kind"] == "unreadable" for row in entry.problems)
         if as_asked and (source.size > entry.size or (same and entry.state == "partial")):
             start = entry.cursor
-        elif as_asked and same and (entry.state == "done" or _is_unchanged(source, entry)):
+        elif as_asked and same and not failed and (entry.state == "done" or _is_unchanged(source, entry)):
             return None
     offset = start.offset if start else 0
     # What the first records hold, such as the graph, has to be known before the rest is shared out.

@@ -16,7 +16,7 @@ from tfstats_arrow.dataset.manifest import SLOT_IDS, Part
 from tfstats_arrow.dataset.storage import writing
 from tfstats_arrow.errors import Error, Problem
 from tfstats_arrow.ingest.staged import Staged
-from tfstats_arrow.load.loader import Cursor, Loader
+from tfstats_arrow.load.loader import Cursor, Loader, Progress
 from tfstats_arrow.version import __version__
 
 
@@ -71,7 +71,7 @@ def probe(folder: Place, version: str, attempt: str) -> None:
         raise Error("the workers do not see this folder; they need storage that they share with us", shown(folder))
 
 
-def run_task(task: Task, attempt: str, spare_cores: bool = False) -> Outcome:
+def run_task(task: Task, attempt: str, spare_cores: bool = False, progress: Progress | None = None) -> Outcome:
     """It can be run any number of times. `attempt` differs each time, so that no executor answers from a cache."""
     listed: dict[str, list[Row]] = defaultdict(list)
     with writing(task.staging.parent), Staged(task.staging, task.slot, threaded=spare_cores) as staged:
@@ -82,7 +82,7 @@ def run_task(task: Task, attempt: str, spare_cores: bool = False) -> Outcome:
             else:
                 staged.append(name, rows)
 
-        loader = Loader(sink, kind=task.kind, first_id=task.slot * SLOT_IDS)
+        loader = Loader(sink, kind=task.kind, progress=progress, first_id=task.slot * SLOT_IDS)
         readings = {piece.source.uri: _read(piece, loader) for piece in task.pieces}
         loader.finish()
         loader.catch_up()

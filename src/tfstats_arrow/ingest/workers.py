@@ -6,8 +6,9 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -22,12 +23,17 @@ from tfstats_arrow.version import __version__
 THREADED_BYTES = 1 << 30
 PROBE_SECONDS = 300.0
 _TASK_SECONDS = 3600.0
+_TICK_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 1e5
 
 
 class Workers:
-    def __init__(self, folder: Place, executor: Executor | None, count: int | None, total_bytes: int) -> None:
+    def __init__(
+        self, folder: Place, executor: Executor | None, count: int | None, total_bytes: int, tick: Callable[[], None]
+    ) -> None:
+        """`tick` is called now and then during a long wait."""
         self._folder, self._given, self._count, self._large = folder, executor, count, total_bytes > THREADED_BYTES
+        self._tick, self._ended = tick, False
         self._own: Executor | None = None
         self._flying: deque[Future[Outcome]] = deque()
         self._probed = False
@@ -36,6 +42,7 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended = True
         for future in self._flying:
             future.cancel()
         self._stop_own()
@@ -43,7 +50,7 @@ class Workers:
     def results(self, tasks: Sequence[Task], wanted: Callable[[Task], bool]) -> Iterator[tuple[Task, Outcome]]:
         """In order, and only those that are still `wanted` when their turn comes."""
         if self._given and not self._probed:
-            self._probe()
+            self._probe(PROBE_SECONDS)
         here = not self._given and (self._count == 1 or (len(tasks) == 1 and not self._large))
         self._flying = deque([] if here else map(self._submit, tasks))
         for index, task in enumerate(tasks):
@@ -79,7 +86,8 @@ class Workers:
         result = attempt(task)
         if isinstance(result, str):
             if self._given:
-                self._probe()
+                self._await(self._flying, _TASK_SECONDS)  # or the probe would queue behind them
+                self._probe(PROBE_SECONDS / 10)
             result = attempt(replace(task, pieces=list(sift(task, result))))
         if isinstance(result, str):
             raise Error(f"the workers keep failing: {result}")
@@ -87,9 +95,10 @@ class Workers:
 
     def _wait(self, task: Task, future: Future[Outcome] | None) -> Outcome | str:
         """The outcome, or why there is none. Without a future, the task runs here."""
-        patience = _TASK_SECONDS + sum(map(weight, task.pieces)) / _SLOWEST_BYTES_PER_SECOND
+        if future:
+            self._await([future], _TASK_SECONDS + sum(map(weight, task.pieces)) / _SLOWEST_BYTES_PER_SECOND)
         try:
-            return future.result(patience) if future else run_task(task, token(), spare_cores=self._count != 1)
+            return future.result(0) if future else run_task(task, token(), spare_cores=self._count != 1)
         except Error:
             raise
         except Exception as error:
@@ -98,25 +107,43 @@ class Workers:
                 return "its worker process died, perhaps for lack of memory"
             return f"{type(error).__name__}: {error}".partition("\n")[0]
 
+    def _await(self, futures: Iterable[Future[Outcome]], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for future in futures:
+            while not future.done() and time.monotonic() < deadline:
+                with suppress(CancelledError, TimeoutError):
+                    future.exception(_TICK_SECONDS)
+                if not future.done():
+                    self._tick()
+
+    def _stop_if_ended(self, *_: int) -> None:
+        """A thread cannot be killed, so it asks."""
+        if self._ended:
+            raise CancelledError
+
     def _submit(self, task: Task) -> Future[Outcome]:
         try:
+            if not self._given and not self._large:
+                return self._pool().submit(run_task, task, token(), progress=self._stop_if_ended)
             return (self._given or self._pool()).submit(run_task, task, token())
         except Exception as error:
             failed: Future[Outcome] = Future()
             failed.set_exception(error)
             return failed
 
-    def _probe(self) -> None:
+    def _probe(self, seconds: float) -> None:
         try:
             if self._given:
-                self._given.submit(probe, self._folder, __version__, token()).result(PROBE_SECONDS)
+                self._given.submit(probe, self._folder, __version__, token()).result(seconds)
         except Error:
             raise
         except TimeoutError:
-            raise Error(f"no worker has answered in {PROBE_SECONDS:.0f} seconds") from None
+            raise Error(f"no worker has answered in {seconds:.0f} seconds; is the cluster up?") from None
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-            raise Error(f"the workers cannot run a task; are they up, with tfstats-arrow installed? {cause}") from None
+            raise Error(
+                f"the workers cannot run a task; is the cluster up, with tfstats-arrow installed? {cause}"
+            ) from None
         self._probed = True
 
     def _pool(self) -> Executor:

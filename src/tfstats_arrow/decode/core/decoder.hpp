@@ -23,6 +23,8 @@ class Column {
     return reinterpret_cast<T*>(words_.data())[row];
   }
 
+  bool has(size_t row) { return row < rows_ && at<int32_t>(row); }  // for a column of counts
+
   void zero(size_t from, size_t to = SIZE_MAX) {
     if (from >= rows_) return;
     std::memset(reinterpret_cast<char*>(words_.data()) + from * width_, 0, (std::min(to, rows_) - from) * width_);
@@ -204,6 +206,7 @@ class Decoder {
 
   [[gnu::noinline]] static void choose(Slot& chosen, size_t row) {
     for (Slot* member : chosen.oneof) {
+      if (!member->counts.has(row)) continue;
       member->values.zero(row, row + 1);
       member->counts.zero(row, row + 1);
     }
