@@ -51,9 +51,7 @@ def read_ledger(path: Place) -> Ledger:
             for uri, entry in json.loads(path.read_bytes()).items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Error(
-            f"this file of the dataset is damaged, missing or from a newer release ({error})", shown(path)
-        ) from None
+        raise Error(f"this file is damaged, missing or from a newer release ({error})", shown(path)) from None
 
 
 def ledger_rows(ledger: Ledger) -> dict[str, list[Row]]:

@@ -44,10 +44,8 @@ def first_piece(source: Source, entry: Entry | None, kind: str | None) -> Piece 
     if entry and entry.state != "stale":
         known = entry.source and entry.source["format"]
         same = (source.size, source.mtime_ns) == (entry.size, entry.mtime_ns)
-        if entry.readable:
-            as_asked = kind in (None, known)
-        else:
-            as_asked = kind == entry.kind and bool(known or not source.named)
+        in_vain = kind == entry.kind and (known or not source.named)  # to try it again
+        as_asked = kind in (None, known) if entry.readable else in_vain
         failed = any(row["kind"] == "unreadable" for row in entry.problems)
         if as_asked and (source.size > entry.size or (same and entry.state == "partial")):
             start = entry.cursor

@@ -141,9 +141,7 @@ class Workers:
             raise Error(f"no worker has answered in {seconds:.0f} seconds; is the cluster up?") from None
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-            raise Error(
-                f"the workers cannot run a task; is the cluster up, with tfstats-arrow installed? {cause}"
-            ) from None
+            raise Error(f"the workers cannot run a task; are they up, with tfstats-arrow? {cause}") from None
         self._probed = True
 
     def _pool(self) -> Executor:
