@@ -1,0 +1,39 @@
+"""A program written against a release keeps working, so public.txt may gain names and never lose one."""
+
+import inspect
+from pathlib import Path
+
+import tfstats_arrow as tfs
+from tfstats_arrow.cli.commands import tfstats
+from tfstats_arrow.schema import TABLES
+from tfstats_arrow.sql.connect import sql_type
+from tfstats_arrow.sql.views import PUBLIC
+
+PINNED = Path(__file__).with_name("public.txt")
+
+
+def python_names(prefix, owner, names):
+    for name in names:
+        member = getattr(owner, name)
+        if inspect.isfunction(member):
+            bare = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()]
+            yield f"{prefix}.{name}{inspect.Signature(bare)}"
+        else:
+            yield f"{prefix}.{name}"
+
+
+def surface():
+    """One line for each name, with what it takes or holds."""
+    yield from python_names("tfs", tfs, tfs.__all__)
+    yield from python_names("tfs.plot", tfs.plot, tfs.plot.__all__)
+    yield from python_names("db", tfs.Database, (name for name in vars(tfs.Database) if name[0] != "_"))
+    for name, command in sorted(tfstats.commands.items()):
+        yield f"tfstats {name} {' '.join(word for parameter in command.params for word in parameter.opts)}"
+    for name, table in TABLES.items():
+        yield f"{name}: {', '.join(f'{column} {sql_type(kind)}' for column, (kind, _) in table.columns.items())}"
+    for name, definition in sorted(PUBLIC.items()):
+        yield f"{name}{' '.join(definition.arguments.split())}: {', '.join(definition.columns)}"
+
+
+def test_the_public_names_are_those_that_were_promised():
+    assert list(surface()) == PINNED.read_text().splitlines(), "an addition is deliberate: write it into public.txt"
