@@ -77,6 +77,21 @@ def test_a_replay_keeps_the_order_of_a_stream():
     assert micros(db.what_if("MatMul"), "step_ns", "replayed_ns", "best_ns") == [(120, 70, 60)]
 
 
+def test_a_kernel_that_the_path_queues_behind_has_no_slack_and_is_worth_trying():
+    launches = [op("a", "MatMul", 0, 1), op("b", "Neg", 1, 1), op("c", "Exp", 2, 1)]
+    kernels = [row("a:MatMul", 10, 100), row("b:Neg", 110, 10)]
+    db = tfs.read(step((GPU, launches), (STREAM, kernels), ("/device:GPU:0/stream:8", [row("c:Exp", 10, 30)])))
+    assert sorted(micros(db.slack(), "name", "slack_ns")) == [("a", 0), ("b", 0), ("c", 80)]
+    assert micros(db.what_if(), "op", "replayed_ns") == [("MatMul", 70), ("Neg", 115)]
+
+
+def test_a_tie_is_broken_alike_beside_other_steps():
+    tied = step((CPU, [op("a", "Fill", 0, 10), op("b", "Fill", 1, 9), op("c", "Add", 10, 5, "a, b")]))
+    listed_backward = step((CPU, [op("y", "Neg", 0, 1, "x"), op("x", "Fill", 0, 0)]))
+    both = tfs.read([tied, listed_backward]).critical_path()["name"].to_pylist()
+    assert both == [name for name, _, _ in path(tied) + path(listed_backward)] == ["b", "c", "x", "y"]
+
+
 def test_a_transfer_between_workers():
     transfer = row("RecvTensor", 0, 50, f"[4B] edge_7_w/read from {PS} to {WORKER}")  # asked for before it is made
     ran = step((PS, [op("w/read", "Identity", 5, 15)]), (WORKER, [transfer, op("m", "Neg", 52, 8, "w/read_S1")]))

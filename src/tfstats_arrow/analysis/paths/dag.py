@@ -10,12 +10,13 @@ class Dag:
 
     def __init__(self, when: Vector, src: Vector, dst: Vector) -> None:
         order = np.argsort(when, kind="stable")
-        place = _inverse(order)
+        # Ties go by `when`. The depth-first order would make one step's path depend on the steps beside it.
+        self._order, self._rank = order, (place := _inverse(order))
         if (place[src] >= place[dst]).any():
             place = _inverse(_depth_first(order, src, dst))
         kept = np.flatnonzero(place[src] < place[dst])
         kept = kept[np.argsort(place[dst[kept]], kind="stable")]
-        self.src, self.dst, self._place = src[kept], dst[kept], place
+        self.src, self.dst = src[kept], dst[kept]
         self._lists = self.src.tolist(), self.dst.tolist()
 
     def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
@@ -33,13 +34,13 @@ class Dag:
 
     def paths(self, finish: Vector, group: Vector) -> Vector:
         """Group by group, the chain of last inputs that leads to the last vertex."""
-        order = _inverse(self._place)
         decides = finish[self.src] == self.ready(finish)[self.dst]
         last_input = np.full(len(finish), -1)
-        np.maximum.at(last_input, self.dst[decides], self._place[self.src[decides]])
-        before = np.append(order, -1)[last_input].tolist()
+        np.maximum.at(last_input, self.dst[decides], self._rank[self.src[decides]])
+        before = np.append(self._order, -1)[last_input].tolist()
         ends = np.flatnonzero(finish == greatest(group, finish, group.max(initial=0) + 1)[group])
-        ends = ends[np.lexsort((-self._place[ends], -group[ends]))]
+        feeds = np.bincount(self.src, minlength=len(finish)) > 0
+        ends = ends[np.lexsort((-self._rank[ends], feeds[ends], -group[ends]))]
         chain = []
         for vertex in ends[np.diff(group[ends], prepend=-1) != 0].tolist():
             while vertex >= 0:

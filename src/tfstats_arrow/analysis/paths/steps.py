@@ -46,7 +46,8 @@ class Schedule:
         self.row = np.append(edges.rows, edges.entered)
         self.is_real = np.arange(len(self.row)) < len(edges.rows)
         self.step = rows.step[self.row]
-        self.dag, self.start, self.finish, self.dur, self.wait = self._timing(edges.src, edges.dst)
+        self._by_inputs = self._timing(edges.src, edges.dst)
+        self.dag, self.start, self.finish, self.dur, self.wait = self._by_inputs
         self.last = self._ends(self.finish)
         self.step_ns = numbers(steps["dur_ns"])
         self.has_path = np.bincount(self.step, minlength=len(steps)) > 0
@@ -67,7 +68,9 @@ class Schedule:
         return table.add_column(len(_OF_STEP), "position", to_arrow(ranks(np.sort(step)) + 1))
 
     def slack(self) -> pa.Table:
-        slack = self.last[self.step] - self.finish - self.dag.backward(self.wait + self.dur)
+        slack = self._slack(self._with_streams)
+        if self._with_streams.dag is not self.dag:
+            slack = np.minimum(slack, self._slack(self._by_inputs))
         real = np.flatnonzero(self.is_real)
         return self._table(real, dur_ns=self.rows.work[self.row[real]], slack_ns=slack[real])
 
@@ -79,16 +82,23 @@ class Schedule:
             chosen &= self.rows.name.where(lambda word: name in (None, word) or fnmatchcase(word, name or ""))
             steps = np.flatnonzero(self.has_path)
             return self._replay(self.is_real & chosen[self.row], on, speedup, steps, [op] * len(steps), name)
-        code, timed = ops.codes[self.row], on[(is_op & ops.where(bool)[self.row])[on]]
+        # On a busy GPU, most of the time can be in kernels that the path only queues behind.
+        dag, _, finish, dur, _ = self._with_streams
+        ahead = on if dag is self.dag else np.union1d(on, dag.paths(finish, self.step))
+        code, timed = ops.codes[self.row], ahead[(is_op & ops.where(bool)[self.row])[ahead]]
         keys, of = np.unique(self.step[timed] * len(ops.words) + code[timed], return_inverse=True)
         step, candidate = np.divmod(keys, max(len(ops.words), 1))
-        rank, tables = ranks(step, -np.bincount(of, self.dur[timed])), []
+        rank, tables = ranks(step, -np.bincount(of, dur[timed])), []
         for tried in range(min(rank.max(initial=0) + 1, _OPS_TRIED)):  # each step's own op of this rank, at once
             steps, codes, of_step = step[rank == tried], candidate[rank == tried], np.full(len(self.last), -1)
             of_step[steps] = codes
             faster = is_op & (code == of_step[self.step])
             tables.append(self._replay(faster, on, speedup, steps, [ops.words[code] for code in codes], None))
         return pa.concat_tables(tables)
+
+    def _slack(self, timing: _Timing) -> Vector:
+        slack: Vector = self.last[self.step] - timing.finish - timing.dag.backward(timing.wait + timing.dur)
+        return slack
 
     def _replay(
         self, faster: Vector, on: Vector, speedup: float, steps: Vector, ops: list[str | None], name: str | None
@@ -124,7 +134,7 @@ class Schedule:
         src, dst = (rows_of(self.row[self.is_real], ends) for ends in self.rows.stream_order)
         kept = (src >= 0) & (dst >= 0) & (src != dst)
         if not kept.any():
-            return _Timing(self.dag, self.start, self.finish, self.dur, self.wait)
+            return self._by_inputs
         return self._timing(np.append(self.dag.src, src[kept]), np.append(self.dag.dst, dst[kept]))
 
     def _ends(self, finish: Vector) -> Vector:
