@@ -8,7 +8,7 @@ import pytest
 from answers import in_turn, log_of, run_of
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CPU, DATA, EPOCH_US, op, step, write
+from support import CPU, DATA, EPOCH_US, event, op, step, write
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
@@ -141,6 +141,25 @@ def test_runs_of_the_same_name_are_paired(tmp_path):
         ("z", "step", "removed"),
         ("y", "a", "better"),
     ]
+
+
+def test_training_and_evaluation_are_compared_apart():
+    def log(**series):
+        steps = [(tag, us + n) for n in range(10) for tag, us in series.items()]
+        traces = [tfs.messages.RunMetadata(step_stats=in_turn(n, {"a": us})) for n, (_, us) in enumerate(steps)]
+        return b"".join(
+            event(step=n, tagged_run_metadata={"tag": f"{steps[n][0]}{n}", "run_metadata": trace.SerializeToString()})
+            for n, trace in enumerate(traces)
+        )
+
+    def changed(base, new):
+        found = tfs.diff(base, new).to_pylist()
+        return {(r["series"], r["name"], r["verdict"], r["delta"]) for r in found if r["verdict"] != "same"}
+
+    slower = {("train", name, "worse", 500_000) for name in ("a", "step", "all ops")}
+    assert changed(log(train=1000, eval=100), log(train=1500, eval=100)) == slower
+    assert changed(log(train=1000, eval=100), log(train=1000)) == {("eval", "step", "removed", None)}
+    assert changed(log(old=1000), log(new=1500)) == {(None, *row[1:]) for row in slower}
 
 
 def test_profiles_from_two_machines():

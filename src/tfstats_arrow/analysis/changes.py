@@ -57,4 +57,5 @@ class Change:
     detail: str | None = None
     p_value: float | None = None
     run: str | None = None
+    series: str | None = None
     weight: float = 0.0  # orders the rows of one verdict, greatest first; not a column

@@ -13,7 +13,8 @@ from tfstats_arrow.schema.table import BOOL, FLOAT, TEXT
 SCHEMA = pa.schema(
     [(name, TEXT) for name in ("subject", "name", "metric")]
     + [(name, FLOAT) for name in ("base", "new", "delta", "relative_delta", "max_delta")]
-    + [("moved", BOOL), ("reshaped", BOOL), ("verdict", TEXT), ("detail", TEXT), ("p_value", FLOAT), ("run", TEXT)]
+    + [("moved", BOOL), ("reshaped", BOOL), ("verdict", TEXT), ("detail", TEXT), ("p_value", FLOAT)]
+    + [("run", TEXT), ("series", TEXT)]
 )
 
 

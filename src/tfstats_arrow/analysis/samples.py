@@ -7,11 +7,14 @@ import pyarrow as pa
 
 from tfstats_arrow.analysis.changes import Side
 
+_LETTERS = r"regexp_replace(coalesce(tag, ''), '\d+', '', 'g')"
+_SERIES = f"SELECT DISTINCT {_LETTERS} FROM _series WHERE steps > 1 AND list_contains($runs, run) ORDER BY ALL"
 # A series keeps its last step, so that even a single trace has figures to show.
-_KEPT = """
+_KEPT = f"""
     WITH kept AS MATERIALIZED (
         SELECT step_id, dur_ns AS step_ns FROM _series
-        WHERE position > least($warmup, steps - 1) AND list_contains($runs, run)),
+        WHERE position > least($warmup, steps - 1) AND list_contains($runs, run)
+          AND ($series IS NULL OR {_LETTERS} = $series)),
     -- Two runs are seldom on one machine, and that alone moves nothing.
     places AS (
         SELECT step_id, device, if(starts_with(device, host || '/'), device[length(host) + 2:], device) AS place
@@ -69,8 +72,13 @@ def traced_runs(side: Side) -> list[str]:
     return [run for (run,) in side.sql("SELECT DISTINCT run FROM nodes ORDER BY run").fetchall()]
 
 
-def measure(side: Side, runs: list[str], warmup: int) -> Samples:
-    params = {"runs": runs, "warmup": min(warmup, 2**62)}
+def series_of(side: Side, runs: list[str]) -> list[str]:
+    """Each series of several steps, as its tag without the digits."""
+    return [series for (series,) in side.sql(_SERIES, {"runs": runs}).fetchall()]
+
+
+def measure(side: Side, runs: list[str], series: str | None, warmup: int) -> Samples:
+    params = {"runs": runs, "series": series, "warmup": min(warmup, 2**62)}
     steps = side.sql(_STEPS, params).fetchall()
     table = side.sql(_NODES, params).to_arrow_table()
     records: list[dict[str, Any]] = table.drop_columns("samples").to_pylist()

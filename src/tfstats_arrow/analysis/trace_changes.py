@@ -11,7 +11,7 @@ from statistics import median
 
 from tfstats_arrow.analysis import ranks
 from tfstats_arrow.analysis.changes import Change, Side, Thresholds
-from tfstats_arrow.analysis.samples import Node, Samples, measure, traced_runs
+from tfstats_arrow.analysis.samples import Node, Samples, measure, series_of, traced_runs
 
 _NO_STEPS = 'a side has no steps with ops; mark them with tf.profiler.experimental.Trace("train", step_num=n, _r=1)'
 _NO_MEMORY = (
@@ -26,15 +26,28 @@ def trace_changes(base: Side, new: Side, thresholds: Thresholds) -> Iterator[Cha
         return
     shared = [run for run in old_runs if run in new_runs]
     if not shared or len(old_runs) == len(new_runs) == 1:
-        sides = measure(base, old_runs, thresholds.warmup), measure(new, new_runs, thresholds.warmup)
-        yield from _changes(*sides, thresholds)
+        yield from _by_series(base, old_runs, new, new_runs, thresholds)
         return
     for run in shared:
-        sides = measure(base, [run], thresholds.warmup), measure(new, [run], thresholds.warmup)
-        changes = _changes(*sides, replace(thresholds, alpha=thresholds.alpha / len(shared)))
+        changes = _by_series(base, [run], new, [run], replace(thresholds, alpha=thresholds.alpha / len(shared)))
         yield from (replace(change, run=run) for change in changes)
     for run in sorted({*old_runs, *new_runs} - {*shared}):
         yield Change("step", "step", "dur_ns", "added" if run in new_runs else "removed", run=run)
+
+
+def _by_series(
+    base: Side, old_runs: list[str], new: Side, new_runs: list[str], thresholds: Thresholds
+) -> Iterator[Change]:
+    """Pooled with the steps of evaluation, those of training can get much slower and not move the ranks enough."""
+    before, after = series_of(base, old_runs), series_of(new, new_runs)
+    shared = [series for series in before if series in after] if max(len(before), len(after)) > 1 else []
+    each = replace(thresholds, alpha=thresholds.alpha / max(len(shared), 1))
+    for series in [*shared] if shared else [None]:
+        sides = measure(base, old_runs, series, each.warmup), measure(new, new_runs, series, each.warmup)
+        changes = _changes(*sides, each)
+        yield from changes if series is None else (replace(change, series=series) for change in changes)
+    for series in sorted({*before} ^ {*after}) if shared else []:
+        yield Change("step", "step", "dur_ns", "added" if series in after else "removed", series=series)
 
 
 def _changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:

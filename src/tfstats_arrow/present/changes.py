@@ -7,7 +7,7 @@ from tfstats_arrow.present.rows import aligned
 from tfstats_arrow.present.units import readable
 
 _NUMBERS = ("base", "new", "delta", "relative_delta", "max_delta", "p_value")
-_COLUMNS = ("verdict", "run", "subject", "name", "metric", *_NUMBERS, "detail")
+_COLUMNS = ("verdict", "run", "series", "subject", "name", "metric", *_NUMBERS, "detail")
 
 
 def on_screen(rows: Sequence[dict[str, Any]]) -> list[str]:
