@@ -76,3 +76,12 @@ def test_a_profile_has_its_caveats_and_answers_for_the_event_file_beside_it(tfst
 
 def test_what_is_outside_the_steps_is_no_step(tfstats):
     assert "Where the time went: 3 steps." in tfstats("check", PROFILES / "function").out
+
+
+def test_missing_facts_come_with_their_capture_options(tfstats, tmp_path):
+    status, found = findings(tfstats, write(tmp_path / "r/events", trace_event(0), trace_event(1)))
+    assert status == 0
+    assert [(row["kind"], row["message"].partition(":")[0]) for row in found] == [
+        ("missing_fact", f"{question}, in 2 steps of r") for question in ("cost graph", "flops", "memory")
+    ]
+    assert "build_cost_model=1" in tfstats("check", tmp_path).out

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from answers import STREAM, log_of, run_of, three_workers
-from support import CPU, DATA, EPOCH_US, op, row, rows, step, write
+from support import CPU, DATA, EPOCH_US, GPU, SHARED, needs_shared, op, row, rows, step, write
 
 import tfstats_arrow as tfs
 from tfstats_arrow.present.findings import findings
@@ -61,6 +61,33 @@ def test_a_finding_has_its_stake_its_evidence_and_a_query_that_shows_it(kind):
     )
     assert evidence in finding.text
     assert shown in rows(db, finding.query)[0]
+
+
+def test_a_hot_node_on_a_gpu_says_when_it_is_only_a_launch():
+    launches = [op(name, "MatMul", 100 * n, us) for n, (name, us) in enumerate((EVEN | {"hot": 3000}).items())]
+    (launched,) = findings(run_of([step((GPU, launches))]))
+    assert "launch on the host" in launched.text
+    timed = findings(run_of([step((GPU, launches), (STREAM, [row("hot:MatMul", 1000, 3000)]))]))
+    assert [("launch" in finding.text) for finding in timed if finding.kind == "hot_node"] == [False]
+
+
+def test_waiting_for_a_copy_of_xla_is_not_computing():
+    db = run_of([step((STREAM, [row("copy-done", 0, 800), KERNEL]))])
+    assert rows(db, "SELECT busy_ns, transfer_ns FROM device_activity") == [(200_000, 800_000)]
+
+
+@needs_shared
+def test_a_profile_without_steps_that_mostly_waits():
+    db = tfs.read(SHARED / "corpus/profiles/tpu.xplane.pb")
+    (finding,) = findings(db)
+    assert finding.kind == "transfers"
+    assert "most of all in copy-done" in finding.text
+    assert "copy-done" in rows(db, finding.query)[0]
+
+
+def test_clock_skew_is_not_in_the_summarys_step_time(tfstats, tmp_path):
+    out = tfstats("summary", write(tmp_path / "log", log_of([three_workers()]))).out
+    assert out.splitlines()[3].split()[-6:] == ["1.40", "ms"] * 3
 
 
 def test_silence_where_nothing_stands_out(tfstats):

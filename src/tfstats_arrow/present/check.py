@@ -15,6 +15,8 @@ _NOT_FINITE = """
 _PROBLEMS = f"""
     SELECT {", ".join(COLUMNS)} FROM problems WHERE {profiles.WORTH_TELLING}
     ORDER BY source_id, path, offset_bytes, message"""
+_MISSING = """
+    SELECT question, sum(steps), min(run), count(*), advice FROM missing_facts GROUP BY ALL ORDER BY question, advice"""
 # What lies outside a profile's steps is not one more step, unless it is the whole profile.
 _STEPS = """
     SELECT step_id FROM steps QUALIFY (NOT is_outside OR count(*) OVER (PARTITION BY source_id) = 1)
@@ -39,7 +41,11 @@ def findings(db: Database) -> list[Row]:
         found.append((severity, kind, path, None, f"the tensor {name!r} has {what} among its values"))
     found = [*db.sql(_PROBLEMS).fetchall(), *found]  # only now, for reading the values verifies their checksums
     if not checkpoints.alone(db):
-        found += [("note", "caveat", None, None, caveat) for caveat in traces.caveats(db) + profiles.caveats(db)]
+        caveats = traces.caveats(db, memory=False) + profiles.caveats(db)
+        found += [("note", "caveat", None, None, caveat) for caveat in caveats]
+        for question, steps, run, runs, advice in db.sql(_MISSING).fetchall():
+            where = f"{counted(steps, 'step')} of {run if runs == 1 else counted(runs, 'run')}"
+            found.append(("note", "missing_fact", None, None, f"{question}, in {where}: {advice}"))
     return sorted(found, key=lambda row: row[0] != "damage")
 
 

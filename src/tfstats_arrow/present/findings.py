@@ -68,17 +68,18 @@ _HOT_NODES = """
     WITH counted AS (SELECT step_id FROM steps QUALIFY is_outside = bool_and(is_outside) OVER (PARTITION BY run)),
     summed AS (
         SELECT run, device, name, op, sum(dur_ns)::BIGINT AS ns, ns / nullif(sum(ns) OVER place, 0) AS share,
-               count(*) OVER place AS nodes
+               count(*) OVER place AS nodes, count(device_ns) = 0 AND device LIKE '%GPU:%' AS is_launch
         FROM ops SEMI JOIN counted USING (step_id) GROUP BY run, device, name, op
         WINDOW place AS (PARTITION BY run, device))
-    SELECT run, device, name, op, ns, share FROM summed
+    SELECT run, device, name, op, ns, share, is_launch FROM summed
     WHERE share >= greatest(0.3, 3 / nodes) AND _activity(op) = 'compute'
     QUALIFY row_number() OVER (PARTITION BY run ORDER BY ns DESC, device, name) = 1"""
 
 
 def _hot_nodes(runs: _Runs) -> Iterator[Finding]:
-    for run, device, name, op, ns, share in runs.rows(_HOT_NODES):
+    for run, device, name, op, ns, share, is_launch in runs.rows(_HOT_NODES):
         text = f"One node, {name}{f' ({op})' * bool(op)}, takes {share:.0%} of the ops' time on {device}."
+        text += " That is its launch on the host: none of its kernels was traced." * bool(is_launch)
         yield from runs.at_stake(run, "hot_node", ns, text, "FROM time_by_node WHERE {run}")
 
 
@@ -113,6 +114,25 @@ def _waits(runs: _Runs) -> Iterator[Finding]:
                 for finding in runs.at_stake(run, kind, ns, text, query):
                     worst[run, kind] = finding
     yield from worst.values()
+
+
+# Without steps there are no gaps, but an accelerator's own ops can be waits.
+_STEPLESS = "SELECT run FROM steps GROUP BY run HAVING bool_and(is_outside)"
+_WAITING_OPS = f"""
+    WITH summed AS (
+        SELECT run, device, op, _activity(op) AS activity, sum(device_ns) AS ns,
+               ns / nullif(sum(ns) OVER (PARTITION BY run, device), 0) AS share
+        FROM ops WHERE run IN ({_STEPLESS}) AND device_ns IS NOT NULL GROUP BY run, device, op)
+    SELECT run, device, activity, arg_max(op, ns), sum(ns), sum(share) FROM summed WHERE activity <> 'compute'
+    GROUP BY run, device, activity HAVING sum(share) >= 0.3
+    QUALIFY row_number() OVER (PARTITION BY run, activity ORDER BY sum(ns) DESC, device) = 1"""
+
+
+def _waiting_ops(runs: _Runs) -> Iterator[Finding]:
+    for run, device, activity, op, ns, share in runs.rows(_WAITING_OPS) if runs.has(_STEPLESS) else []:
+        kind = "input" if activity == "input" else "transfers"
+        text = f"{device} waits for {kind} in {share:.0%} of its ops' time, most of all in {op}."
+        yield from runs.at_stake(run, kind, ns, text, f"FROM time_by_op WHERE {{run}} AND device = {_literal(device)}")
 
 
 # The first step is expected to be slow.
@@ -183,4 +203,4 @@ def _memory(runs: _Runs) -> Iterator[Finding]:
         yield Finding(run, "memory", text, query, share, stake_bytes=held)
 
 
-_RULES = (_hot_nodes, _waits, _slow_steps, _drift, _stragglers, _memory)
+_RULES = (_hot_nodes, _waits, _waiting_ops, _slow_steps, _drift, _stragglers, _memory)

@@ -3,11 +3,13 @@
 from tfstats_arrow.database import Database
 from tfstats_arrow.present.sections import Section, section
 
+# As in `step_times`, a step's length is taken on one task's clock.
 _RUNS = """
     WITH timed AS (
         SELECT run, count(*) AS steps, median(dur_ns)::BIGINT AS median_step_ns,
                min(dur_ns) AS fastest_ns, max(dur_ns) AS slowest_ns
-        FROM steps WHERE NOT is_outside GROUP BY run)
+        FROM (SELECT step_id, run FROM steps WHERE NOT is_outside)
+        LEFT JOIN (SELECT step_id, max(span_ns) AS dur_ns FROM _lanes GROUP BY step_id) USING (step_id) GROUP BY run)
     FROM (SELECT run, count(*) AS files FROM sources WHERE format IS NOT NULL GROUP BY run)
     LEFT JOIN timed USING (run) WHERE EXISTS (FROM steps) ORDER BY steps IS NULL, run"""
 
@@ -57,7 +59,7 @@ def sections(db: Database) -> list[Section]:
     ]
 
 
-def caveats(db: Database) -> list[str]:
+def caveats(db: Database, *, memory: bool = True) -> list[str]:
     """What a reader might expect here, and the files cannot tell."""
     nodes, allocations, costs, explained, unattributed, counted, share = db.sql(_COUNTED + _FACTS).fetchall()[0]
     if not nodes:
@@ -75,7 +77,7 @@ def caveats(db: Database) -> list[str]:
             f"{share or 0:.1%} of the time of ops and copies is unattributed: {unattributed:,} of {counted:,} rows"
             " do not name their op."
         )
-    if not allocations:
+    if memory and not allocations:
         found.append(f"There are no memory statistics. {_HOW_TO_RECORD_MEMORY}")
     return found
 

@@ -49,12 +49,12 @@ SELECT node_id, step_id, run, device, name, op, scope, device_ns IS NOT NULL AS 
        if(id IS NULL, o.start_ns, from_ns) AS start_ns, if(id IS NULL, o.start_ns + dur_ns, to_ns) AS end_ns
 FROM ops o LEFT JOIN pieces ON id = node_id;
 
--- What an op mostly does: wait for `input`, take part in a `collective`, or `compute`.
+-- What an op mostly does: wait for `input`, take part in a `collective` or wait for XLA's own transfer, or `compute`.
 CREATE MACRO _activity(op_type) AS
 CASE WHEN regexp_matches(op_type, '^((MultiDevice)?IteratorGetNext|QueueDequeue|ReaderRead|\w*Unstage|InfeedDequeue|infeed)')
      THEN 'input'
      WHEN regexp_matches(op_type, '^(Collective(Reduce|Bcast|Gather|AllToAll|Permute)|_?[Nn]ccl|Horovod(All|Broadcast|Reduce)'
-         || '|CrossReplicaSum|RecvBuf$|all-(reduce|gather|to-all)|reduce-scatter|collective-permute)')
+         || '|CrossReplicaSum|RecvBuf$|all-(reduce|gather|to-all)|reduce-scatter|collective-permute|(copy|send|recv)-done)')
      THEN 'collective'
      ELSE 'compute' END;
 
