@@ -85,3 +85,8 @@ def test_missing_facts_come_with_their_capture_options(tfstats, tmp_path):
         ("missing_fact", f"{question}, in 2 steps of r") for question in ("cost graph", "flops", "memory")
     ]
     assert "build_cost_model=1" in tfstats("check", tmp_path).out
+
+
+def test_a_run_without_timings_is_told_only_that(tfstats, tmp_path):
+    _, found = findings(tfstats, write(tmp_path / "events", trace_event(0, step((GPU, [])))))
+    assert [row["kind"] for row in found] == ["no_timings"]
