@@ -1,6 +1,6 @@
 """The views that join what ran to the graph."""
 
-from support import CPU, DATA, op, parse, rows, step
+from support import CPU, DATA, op, parse, rows, step, trace_event, write
 
 import tfstats_arrow as tfs
 
@@ -104,3 +104,11 @@ def test_the_variables_of_a_recorded_graph():
         ("hidden/bias", "hidden", [32], 128),
         ("hidden/kernel", "hidden", [16, 32], 2048),
     ]
+
+
+def test_a_runs_last_cost_graph_goes_by_step_and_not_by_the_order_of_reading(tmp_path):
+    def costed(number):
+        return trace_event(number, cost_graph={"node": [{"name": "a", "id": 2, "compute_cost": number}]})
+
+    db = tfs.read(write(tmp_path / "x", costed(5), costed(3), trace_event(9)))
+    assert rows(db, "SELECT compute_cost_ns FROM op_cost_nodes WHERE NOT is_same_step") == [(5000,)]

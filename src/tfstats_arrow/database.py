@@ -106,8 +106,8 @@ class Database:
     ) -> pa.Table:
         """What each step would take if an op type, or the nodes that match the glob `name`, were faster.
 
-        With neither, tries the five op types with the most time on the path. `replayed_ns` keeps the
-        recorded waits, and `best_ns` has none.
+        With neither, tries the five op types with the most time on the path, or ahead of it on a GPU
+        stream. `replayed_ns` keeps the recorded waits, and `best_ns` has none.
         """
         from tfstats_arrow.analysis.paths.steps import schedules, what_if
 

@@ -67,7 +67,10 @@ CREATE VIEW op_graph_nodes AS WITH every_op AS NOT MATERIALIZED (FROM ops) FROM 
 -- @is_same_step: Whether that cost graph came with this step.
 CREATE VIEW op_cost_nodes AS
 WITH of_step AS (SELECT step_id, name, max(cost_node_id) AS id FROM cost_nodes GROUP BY ALL),
-of_run AS (SELECT run, name, max(cost_node_id) AS id FROM cost_nodes GROUP BY ALL)
+of_run AS (  -- ids would tell only which was exported last
+    SELECT run, name, arg_max(cost_node_id, (coalesce(step, -1), path, cost_node_id)) AS id
+    FROM cost_nodes JOIN (SELECT source_id, path FROM sources) USING (source_id) GROUP BY ALL
+)
 SELECT o.node_id, o.step_id, o.run, o.device, o.name, o.op, o.dur_ns, cost_node_id, compute_cost_ns,
        c.step_id IS NOT DISTINCT FROM o.step_id AS is_same_step
 FROM ops o
