@@ -73,6 +73,21 @@ def test_the_path_and_what_would_shorten_it(tmp_path):
     assert ["MatMul", "1", "60.0 us", "100 us", "80.0 us", "70.0 us"] in rows
 
 
+def test_a_regression_names_its_series(tmp_path):
+    for side, train_us in (("old", 100), ("new", 300)):
+        events = [
+            event(step=n, tagged_run_metadata={"tag": f"{tag}{n}", "run_metadata": metadata.SerializeToString()})
+            for n in range(12)
+            for tag, start, us in (("train", 0, train_us), ("eval", 500, 50))
+            for metadata in [tfs.messages.RunMetadata(step_stats=step((CPU, [op("a", "Add", 1000 * n + start, us)])))]
+        ]
+        write(tmp_path / side / "events.out.tfevents.1", *events)
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert "train: a takes 300 us, against 100 us in the baseline." in found["Findings"]
+    (chart,) = charts(found["Against the baseline"])
+    assert [mark["label"].strip() for mark in chart["data"]["values"]] == ["train: a", "eval: a"]
+
+
 def test_each_section_shows_sql_that_runs(full):
     path, inputs = full
     db = tfs.read(inputs)

@@ -10,12 +10,12 @@ from tfstats_arrow.present.units import duration, readable
 
 _LARGEST = """
     -- After db.connection.register("changes", tfs.diff(baseline, db))
-    SELECT run, name, metric, base, new, relative_delta, verdict, detail, count(*) OVER () AS rows,
+    SELECT run, series, name, metric, base, new, relative_delta, verdict, detail, count(*) OVER () AS rows,
            CASE WHEN subject = 'tensor' THEN relative_delta WHEN verdict = 'added' THEN new
                 WHEN verdict = 'removed' THEN -base ELSE delta END AS change
     FROM changes WHERE subject = {subject}
     ORDER BY verdict <> 'worse', abs(change) DESC NULLS LAST, verdict = 'same', name LIMIT {limit}"""
-_COLUMNS = {"run", "subject", "name", "metric", "base", "new", "delta", "relative_delta", "verdict", "detail"}
+_COLUMNS = {"run", "series", "subject", "name", "metric", "base", "new", "delta", "relative_delta", "verdict", "detail"}
 _TITLES = {
     "node": "Change in time, by node",
     "tensor": "Change in values, by tensor",
@@ -50,7 +50,7 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         largest = max(abs(row["change"] or 0) for row in found)
         divisor, unit = fig.unit("ns" if subject == "node" else "bytes", largest)
         title, axis = f"change of the median, for a step ({unit})", {}
-    labels = fig.distinct((": ".join(filter(None, [row["run"], name_of(row)])) for row in found), 56)
+    labels = fig.distinct((place_of(row) + name_of(row) for row in found), 56)
     rows = [
         {
             "label": label,
@@ -72,6 +72,11 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         '"Same" is within the noise, or too small to matter.' * (subject != "tensor" and "same" in verdicts),
     ]
     return Figure(_TITLES[subject], notes, rows, view, query)
+
+
+def place_of(row: Record) -> str:
+    """The run and the series as a prefix, where the diff tells several apart."""
+    return "".join(f"{row[key]}: " for key in ("run", "series") if row[key])
 
 
 def name_of(row: Record) -> str:

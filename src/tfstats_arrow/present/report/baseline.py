@@ -27,7 +27,7 @@ def findings(changes: pa.Table) -> Iterator[Block]:
             "tensor": f"The tensor {name} is worse than in the baseline: {row['detail']}.",
         }[row["subject"]]
         stake = (row["subject"] != "tensor" and _relative(row)) or "worse"
-        yield Callout(stake, f"{row['run']}: " * bool(row["run"]) + text, _CODE, True, "Python")
+        yield Callout(stake, charts.place_of(row) + text, _CODE, True, "Python")
 
 
 def section(changes: pa.Table) -> Iterator[Block]:
@@ -36,7 +36,7 @@ def section(changes: pa.Table) -> Iterator[Block]:
     notable = [row for row in rows if row["verdict"] != "same" or row["subject"] in ("step", "memory")]
     listed = [
         {
-            **{key: row[key] for key in ("verdict", "run", "subject")},
+            **{key: row[key] for key in ("verdict", "run", "series", "subject")},
             "name": charts.name_of(row),
             **{"base": _shown(row, "base"), "new": _shown(row, "new"), "change": _relative(row)},
             "detail": row["detail"],
