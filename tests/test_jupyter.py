@@ -3,6 +3,7 @@
 import re
 from html.parser import HTMLParser
 
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -104,10 +105,19 @@ def test_what_it_suggests_works(path):
         assert len(result.to_dict() if hint.startswith("tfs.plot") else result), hint
 
 
-def test_tables_and_views_complete(shell, odd):
-    shell.user_ns["db"] = odd
+def test_tables_and_views_complete_without_being_read(shell, odd, monkeypatch):
+    shell.user_ns["db"], read, real = odd, set(), tfs.Database.__getattr__
+    monkeypatch.setattr(tfs.Database, "__getattr__", lambda self, name: read.add(name) or real(self, name))
     assert complete(shell, "db.") >= {*TABLES, *VIEWS, "sql"}
     assert complete(shell, "db.memory_p") == {"memory_peaks"}
+    assert "to_pandas" in complete(shell, "db.nodes.to_p")
+    assert "device_ns: The time of its kernels" in shell.object_inspect_text("db.ops")
+    assert not read & {*TABLES, *VIEWS}
+
+
+def test_pandas_reads_exact_times_from_a_dataset(odd, tmp_path):
+    odd.to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path / "nodes")["start_ns"].dropna().tolist() == [ODD_NS]
 
 
 @pytest.mark.parametrize("name", ["nodes", "ops"])

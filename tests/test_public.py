@@ -26,7 +26,8 @@ def surface():
     """One line for each name, with what it takes or holds."""
     yield from python_names("tfs", tfs, tfs.__all__)
     yield from python_names("tfs.plot", tfs.plot, tfs.plot.__all__)
-    yield from python_names("db", tfs.Database, (name for name in vars(tfs.Database) if name[0] != "_"))
+    own = (name for name in vars(tfs.Database) if name[0] != "_" and name not in TABLES and name not in PUBLIC)
+    yield from python_names("db", tfs.Database, own)
     for name, command in sorted(tfstats.commands.items()):
         yield f"tfstats {name} {' '.join(word for parameter in command.params for word in parameter.opts)}"
     for name, table in TABLES.items():

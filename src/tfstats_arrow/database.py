@@ -16,10 +16,12 @@ from tfstats_arrow.load.constants import constant
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.schema.frames import exact
 from tfstats_arrow.schema.table import Table
+from tfstats_arrow.sql.attributes import with_tables
 from tfstats_arrow.sql.connect import Catalog, connect, is_plain
 from tfstats_arrow.sql.views import VIEWS
 
 
+@with_tables
 class Database:
     """Tables, and SQL over them. Made by `read`, and safe to use from several threads.
 
@@ -45,9 +47,6 @@ class Database:
                 parts = list(self._batches(TABLES[name])) or [TABLES[name].schema.empty_table()]
                 self._tables[name] = exact(pa.concat_tables(parts).unify_dictionaries())
             return self._tables[name]
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *TABLES, *VIEWS]
 
     def __repr__(self) -> str:
         return f"<Database of {len(self.sources):,} sources and {len(self.steps):,} steps>"

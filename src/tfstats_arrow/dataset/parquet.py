@@ -12,6 +12,7 @@ from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.dataset.manifest import Manifest, Part
 from tfstats_arrow.dataset.storage import token
 from tfstats_arrow.errors import Error
+from tfstats_arrow.schema.frames import pandas_metadata
 from tfstats_arrow.schema.table import INT, NAME, Table
 
 ROW_GROUP_ROWS = 1 << 17
@@ -38,7 +39,7 @@ class PartWriter:
         self._file = stack.enter_context((folder / self._name).open("wb"))
         self._writer = pq.ParquetWriter(
             self._file,
-            table.schema,
+            table.schema.with_metadata(pandas_metadata(table.schema)),
             use_dictionary=[name for name, kind in columns if kind == NAME],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in table.columns if name in _FILTERED],
