@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard src/tfstats_arrow/decode/core/*)
 
-.PHONY: demo test lint bench generate
+.PHONY: demo test lint bench generate notebooks
 
 demo: .venv/installed
 	$(BIN)/tfstats summary data/logs
@@ -26,6 +26,10 @@ bench: .venv/installed-dev
 generate: .venv/installed-dev
 	$(BIN)/python protos/build.py
 	$(BIN)/python docs/build_reference.py
+
+# After a change to a chart, or to anything that a notebook shows.
+notebooks: .venv/installed-dev
+	$(BIN)/python notebooks/refresh.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -12,7 +12,7 @@ import tfstats_arrow as tfs
 from benchmarks.critical_path import one_step
 from benchmarks.harness import race
 from benchmarks.inputs import resnet_steps, write_events
-from tfstats_arrow.present.report.file import ReportFile
+from tfstats_arrow.present.report.file import write_report
 from tfstats_arrow.present.summary import summarise
 
 MOST_BYTES = 5_000_000
@@ -23,7 +23,7 @@ def measure(title: str, log: Path, rounds: int) -> None:
     contenders = {
         "reading": lambda: tfs.read(log).nodes,
         "summary": lambda: summarise(tfs.read(log)),
-        "report": lambda: ReportFile(output).write(tfs.read(log)),
+        "report": lambda: write_report(lambda: (tfs.read(log), None), output),
     }
     seconds = race(contenders, rounds)
     print(f"{len(tfs.read(log).nodes):,} nodes {title}, CPU time with reading")

@@ -117,7 +117,8 @@ def test_each_container_in_each_encoding(tfstats, tmp_path, message, kind, nodes
 
 
 def test_every_meta_graph_of_a_saved_model():
-    signature = {"inputs": {"x": {"name": "a:0", "dtype": "DT_INT32", "tensor_shape": {"dim": [{"size": -1}]}}}}
+    argument = tfs.messages.TensorInfo(name="a:0", dtype="DT_INT32", tensor_shape={"dim": [{"size": -1}]})
+    signature = tfs.messages.SignatureDef(inputs={"x": argument})
     model = tfs.messages.SavedModel(
         meta_graphs=[
             {"meta_info_def": {"tags": ["serve"]}, "graph_def": GRAPH, "signature_def": {"predict": signature}},

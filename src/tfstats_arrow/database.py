@@ -49,7 +49,7 @@ class Database:
             return self._tables[name]
 
     def __repr__(self) -> str:
-        return f"<Database of {len(self.sources):,} sources and {len(self.steps):,} steps>"
+        return f"<Database: sources={len(self.sources):,}, steps={len(self.steps):,}>"
 
     def _repr_html_(self) -> str:
         from tfstats_arrow.analysis.overview import overview

@@ -60,7 +60,7 @@ def overview(sql: Callable[..., duckdb.DuckDBPyRelation], stores: Sequence[Store
 
 def _count(store: Store, name: str) -> int:
     if isinstance(store, DatasetStore):
-        return sum(part.rows for part in store._manifest.parts.get(name, []))
+        return store.count(name)
     # There is a row for each tensor, and making them would read every value.
     return sum(map(len, store.batches(TABLES["tensors" if name == "tensor_stats" else name])))
 

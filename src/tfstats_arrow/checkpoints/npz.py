@@ -2,11 +2,9 @@
 
 import os
 import re
-import uuid
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +12,7 @@ import numpy as np
 
 from tfstats_arrow.checkpoints.model import FaultError, Tensor
 from tfstats_arrow.checkpoints.reading import Cursor, blocks, readable, whole
+from tfstats_arrow.containers.replacing import replacing
 from tfstats_arrow.containers.stored import Reader
 from tfstats_arrow.errors import Error, InputWarning
 from tfstats_arrow.flatten.values import Array, item_bytes
@@ -38,25 +37,18 @@ def sound(tensors: Iterable[Tensor], *, strict: bool) -> Iterator[Tensor]:
 
 def write_npz(tensors: Sequence[Tensor], destination: str | os.PathLike[str]) -> list[str]:
     """Write all or nothing, over nothing but another zip. Returns the keys."""
-    path = Path(destination).expanduser()
-    staged = path.parent / f".{uuid.uuid4().hex}.npz"
     keys: dict[str, None] = {}
-    try:
-        if path.exists() and not (path.is_file() and (not path.stat().st_size or zipfile.is_zipfile(path))):
-            raise Error("there is already something here that is not an .npz, and it is left as it is", str(path))
-        with zipfile.ZipFile(staged, "x") as archive, Reader() as reader:
-            for key, shape, pieces in (member for tensor in tensors for member in _members(tensor, reader)):
-                if key in keys:
-                    raise Error(f"two tensors would have the key {key!r}; export them apart", str(path))
-                keys[key] = None
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    _write_npy(member, shape, pieces)
-        staged.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write the file: {error.strerror or error}", str(path)) from None
-    finally:
-        if staged.exists():
-            staged.unlink()
+    with (
+        replacing(destination, "is not an .npz", zipfile.is_zipfile) as staged,
+        zipfile.ZipFile(staged, "w") as archive,
+        Reader() as reader,
+    ):
+        for key, shape, pieces in (member for tensor in tensors for member in _members(tensor, reader)):
+            if key in keys:
+                raise Error(f"two tensors would have the key {key!r}; export them apart", os.fspath(destination))
+            keys[key] = None
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                _write_npy(member, shape, pieces)
     return list(keys)
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from tfstats_arrow.cli import options
-from tfstats_arrow.cli.timeline import timeline
 from tfstats_arrow.errors import Error
 from tfstats_arrow.present.units import counted
 
@@ -73,4 +72,4 @@ def compact(dataset: str) -> None:
     print(f"Merged {counted(merged, 'file')} into {made:,}." if made else "Nothing to merge.", file=sys.stderr)
 
 
-COMMANDS = [export, compact, timeline]
+COMMANDS = [export, compact]

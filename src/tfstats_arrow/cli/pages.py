@@ -24,11 +24,12 @@ def report(paths: tuple[str, ...], output: str, baseline: str | None, **reading:
     \b
     tfstats report logs/new --baseline logs/old -o report.html
     """
-    from tfstats_arrow.present.report.file import ReportFile
+    from tfstats_arrow.present.report.file import write_report
 
-    file = ReportFile(output)
-    db = options.read(paths, **reading)
-    written = file.write(db, None if baseline is None else options.read((baseline,), **reading))
+    def read() -> Any:
+        return options.read(paths, **reading), None if baseline is None else options.read((baseline,), **reading)
+
+    written = write_report(read, output)
     print(f"Wrote {printable(output)}: {size(written)}.", file=sys.stderr)
 
 

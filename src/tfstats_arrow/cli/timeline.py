@@ -22,7 +22,7 @@ def _range_of(number: Callable[[str], float]) -> Callable[[str], tuple[float, fl
                 return low, high
         except ValueError:
             pass
-        raise ValueError(f"{text!r} is not a range such as 3:7, 3: or :7")
+        raise click.BadParameter(f"{text!r} is not a range such as 3:7, 3: or :7")
 
     return parse
 

@@ -71,6 +71,9 @@ class DatasetStore:
         stored = self._held[table.name] if table.name in self._held else self._stored(table)
         return (shifted(rows, table, self._first_id) for rows in stored)
 
+    def count(self, name: str) -> int:
+        return sum(part.rows for part in self._manifest.parts.get(name, []))
+
     def ledger(self) -> Ledger:
         return read_ledger(self.folder / self._manifest.ledger) if self._manifest.ledger else {}
 

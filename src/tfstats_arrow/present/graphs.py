@@ -42,7 +42,8 @@ _MODEL = {
         weights AS (
             FROM held WHERE kind = 'variable'
                 OR (NOT EXISTS (FROM held WHERE kind = 'variable') AND len(shape) > 0
-                    AND dtype NOT IN ('string', 'bool', 'int32', 'int64')))  -- those are shapes, axes and masks
+                    -- a few of these are a shape, axes or a mask
+                    AND (num_elements > 64 OR dtype NOT IN ('string', 'bool', 'int32', 'int64'))))
         SELECT if(grouping(top) = 1, '(all)', top) AS scope, min(kind) AS kind, count(*) AS tensors,
                try_cast(sum(num_elements) AS BIGINT) AS elements, try_cast(sum(size_bytes) AS BIGINT) AS size_bytes
         FROM (SELECT *, split_part(name, '/', 1) AS top FROM weights)
