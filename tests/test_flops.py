@@ -117,10 +117,8 @@ def test_a_graph_with_a_known_and_an_unknown_batch():
 
 def test_graphs_that_disagree_give_no_count():
     def graph(size):
-        shapes = {"list": {"shape": [{"dim": [{"size": size}]}]}}
-        return tfs.messages.GraphDef(
-            node=[{"name": "t", "op": "Tanh", "attr": {"_output_shapes": tfs.messages.AttrValue(**shapes)}}]
-        )
+        shapes = tfs.messages.AttrValue(list={"shape": [{"dim": [{"size": size}]}]})
+        return tfs.messages.GraphDef(node=[{"name": "t", "op": "Tanh", "attr": {"_output_shapes": shapes}}])
 
     ran = step((CPU, [op("t", "Tanh")]))
     assert rows(tfs.read(ran, graph(3), graph(3)), BY_NAME) == [("t", 3)]
