@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from tfstats_arrow.containers import foreign, mangling, tfrecord, timeline
 from tfstats_arrow.containers.fit import fit
-from tfstats_arrow.containers.kinds import EVENTS, MESSAGE_KINDS, TIMELINE, Kind
+from tfstats_arrow.containers.kinds import EVENTS, KINDS, MESSAGE_KINDS, TIMELINE, Kind
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.messages.pool import descriptor_of
 from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text, to_binary
 
 HEAD_BYTES = 1 << 16
+_TRACES = KINDS["run_metadata"], KINDS["step_stats"]
 
 _JSON_START = re.compile(r'\s*("(\s|\\[nrt])*)?\{(\s|\\[nrt])*\\?"\w+\\?"(\s|\\[nrt])*:')
 _JSON_KEY = re.compile(r'"(\w+)\\?"\s*:')
@@ -39,6 +40,10 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
     starts_with_record = tfrecord.payload_length(head) is not None
     if kind is EVENTS or (not kind and starts_with_record and _holds_event(head)):
         return Detected(EVENTS, "binary")
+    # Traces come by the thousand, so a clear one is not weighed against the other kinds.
+    for candidate in () if kind else _TRACES:
+        if (found := fit(descriptor_of(candidate.message), head)).signs >= 2 and not found.misfits:
+            return Detected(candidate, "binary")
     if kind is TIMELINE or (not kind and timeline.is_timeline(head)):
         return Detected(TIMELINE, "json")
 
