@@ -143,3 +143,11 @@ def test_an_export_does_not_build_on_a_damaged_dataset(out, tmp_path):
     nodes_file(out, 0).unlink()
     with pytest.raises(tfs.Error, match="is missing"):
         tfs.export(tmp_path / "a", out)
+
+
+@pytest.mark.parametrize("condition", ["true", "run = 'resnet50'", "step > 3"])
+def test_ops_streams_the_nodes_and_holds_only_the_kernels(tmp_path, condition):
+    """DuckDB holds the right side of a join in memory, and turns a LEFT join into a RIGHT one to swap them."""
+    db = tfs.export(DATA / "resnet50", tmp_path)
+    ((_, plan),) = rows(db, f"EXPLAIN SELECT device, op, sum(dur_ns) FROM ops WHERE {condition} GROUP BY ALL")
+    assert "Join Type: LEFT" in plan

@@ -150,6 +150,7 @@ class Workers:
                 # Unlike the standard pool, loky does not run the user's script again in each process.
                 import loky
 
+                warnings.filterwarnings("ignore", "A worker was restarted", module="loky")  # for its size; no harm
                 self._own = loky.ProcessPoolExecutor(self._count, initializer=_follow_parent, initargs=(os.getpid(),))
             else:
                 self._own = ThreadPoolExecutor(self._count or os.cpu_count())

@@ -133,7 +133,7 @@ class Loader:
 
     def finish(self) -> None:
         self._keeper.reading = None
-        self._traces.flush()
+        self._traces.finish()
         self.graphs.flush()
         self._flush_sources()
         self.problems.flush(self.out)

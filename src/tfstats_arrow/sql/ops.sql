@@ -19,7 +19,7 @@ WITH kernels AS (
     SELECT launch_id, run, step, sum(dur_ns)::BIGINT AS ns, min(device) AS device, min(op) AS op
     FROM nodes
     WHERE launch_id IS NOT NULL AND kind = 'kernel'
-    GROUP BY launch_id, run, step
+    GROUP BY launch_id, run, step  -- so that a filter on the run reaches here
 )
 SELECT
     n.node_id, n.step_id, n.run, n.step, n.tag,
@@ -35,4 +35,6 @@ SELECT
     CASE WHEN k.launch_id IS NULL THEN coalesce(device_ns, host_ns) ELSE k.ns END AS dur_ns
 FROM nodes n
 LEFT JOIN kernels k ON k.launch_id = n.node_id AND k.run = n.run AND k.step IS NOT DISTINCT FROM n.step
-WHERE NOT n.is_duplicate AND (n.kind IN ('op', 'launch') OR (n.kind = 'kernel' AND n.launch_id IS NULL));
+-- Naming `k` keeps this filter after the join. Before it, DuckDB would guess that few nodes pass, and hold them all.
+WHERE k.launch_id IS NOT NULL
+    OR (NOT n.is_duplicate AND (n.kind IN ('op', 'launch') OR (n.kind = 'kernel' AND n.launch_id IS NULL)));
