@@ -66,8 +66,9 @@ class Writer:
             self._replaced.append(entry)
 
     def commit(self) -> None:
-        placed = self._committed.files() | Manifest(parts=self.parts).files()
-        self._move(placed - self._committed.files())
+        committed = self._committed.files()
+        placed = committed | Manifest(parts=self.parts).files()
+        self._move(placed - committed)
         if self._replaced:
             data = {name: parts for name, parts in self.parts.items() if name not in LEDGER_TABLES}
             self.parts, self._replaced = without(self._replaced, data, self.folder, self.staging), []

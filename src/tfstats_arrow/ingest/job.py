@@ -62,7 +62,7 @@ class Job:
             entry = self._ledger.get(source.uri)
             if piece := plan.first_piece(source, entry, self._kind):
                 pieces.append(piece)
-                self._left[source.uri] = source.size - (piece.start.offset if piece.start else 0)
+                self._left[source.uri] = source.size - piece.offset
             elif entry and entry.source:
                 self.tally.changes[source.uri] = "unchanged"
             if entry and not piece:

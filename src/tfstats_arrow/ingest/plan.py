@@ -96,7 +96,7 @@ def weight(piece: Piece) -> int:
     if source.path.endswith(".gz"):
         size = source.size * _GZIP_RATIO
     elif piece.start or EVENTS.name_hint in PurePath(source.path).name:
-        size = piece.stop - (piece.start.offset if piece.start else 0)
+        size = piece.stop - piece.offset
     else:
         size = source.size
     return max(size, TASK_BYTES // _MAX_PIECES)

@@ -32,6 +32,10 @@ class Piece:
     failure: str | None = None  # why it is not to be tried again
 
     @property
+    def offset(self) -> int:
+        return self.start.offset if self.start else 0
+
+    @property
     def is_guess(self) -> bool:
         return bool(self.start and not self.fingerprint)
 
@@ -124,6 +128,6 @@ def _read_open(piece: Piece, window: Window, loader: Loader) -> Reading:
     if start and before and piece.fingerprint in (None, before):
         resumed, cursor = (start.offset, before), loader.resume(source, window, start, piece.stop)
     else:  # it is new, or was rewritten
-        cursor = loader.add(source, window, piece.stop - (start.offset if start else 0))
+        cursor = loader.add(source, window, piece.stop - piece.offset)
     finished = not cursor or window.offset >= source.size or not window.peek(1)
     return Reading(resumed, cursor, window.fingerprint(cursor.offset if cursor else source.size), finished)
