@@ -82,7 +82,8 @@ def read_part(table: Table, path: Place, columns: Sequence[str] | None = None) -
     """A row group at a time. A column that was added since the file was written is NULL."""
     schema = pa.schema([table.schema.field(name) for name in columns or table.columns])
     try:
-        with path.open("rb") as stored, pq.ParquetFile(stored, page_checksum_verification=True) as file:
+        # A thread of Arrow's that still holds a Python buffer at exit aborts the process, so none may read ahead.
+        with path.open("rb") as raw, pq.ParquetFile(raw, pre_buffer=False, page_checksum_verification=True) as file:
             present = [name for name in schema.names if name in file.schema_arrow.names]
             for group in range(file.num_row_groups):
                 rows = file.read_row_group(group, present, use_threads=False)
