@@ -30,13 +30,15 @@ def test_estimates_beside_measured_time():
     db = tfs.read(
         ESTIMATED, *(step((CPU, [op("product", "MatMul", 0, us), op("add", "Add", 99, 5)])) for us in (50, 60, 99))
     )
-    query = "SELECT name, op, bound, executions, measured_ns, measured_ratio, is_measured FROM cost_times ORDER BY name"
+    query = "SELECT name, op, bound, calls, measured_ns, measured_ratio, is_measured FROM cost_times ORDER BY name"
     assert rows(db, query) == [
         ("add", "Add", "memory", 3, 5000, 0.5, False),
         ("product", "MatMul", "compute", 3, 60_000, 2, False),
         ("unseen", None, "memory", 0, None, None, False),
     ]
-    query = "SELECT nodes, cost_ns, compute_bound_ns, memory_bound_ns, matched_cost_ns, measured_ns FROM cost_summary"
+    query = (
+        "SELECT num_nodes, cost_ns, compute_bound_ns, memory_bound_ns, matched_cost_ns, measured_ns FROM cost_summary"
+    )
     assert rows(db, query) == [(3, 44_000, 30_000, 14_000, 40_000, 65_000)]
 
 

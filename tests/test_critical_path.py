@@ -45,7 +45,7 @@ def test_slack():
 
 
 def test_what_if_stops_where_another_path_takes_over():
-    db, columns = tfs.read(DIAMOND), ("op", "nodes", "on_path_ns", "step_ns", "replayed_ns", "best_ns")
+    db, columns = tfs.read(DIAMOND), ("op", "calls", "on_path_ns", "step_ns", "replayed_ns", "best_ns")
     assert micros(db.what_if("MatMul"), *columns) == [("MatMul", 1, 60, 100, 90, 90)]
     assert micros(db.what_if(name="[ab]*"), *columns) == [(None, 3, 70, 100, 73, 70)]  # a, then c, then d
     assert micros(db.what_if("Tanh", speedup=0.5), *columns) == [("Tanh", 2, 0, 100, 180, 180)]

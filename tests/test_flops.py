@@ -97,7 +97,7 @@ def test_a_product_and_its_rate():
         ("b", None, None, None, None, None),
         ("product", "matmul", 7200, 3076, 3076 / 7200, 3.6e9),
     ]
-    query = "SELECT steps, dur_ns, counted_share, flops, flops_per_second, bytes_per_flop FROM efficiency"
+    query = "SELECT num_steps, total_ns, counted_share, flops, flops_per_second, bytes_per_flop FROM efficiency"
     assert rows(db, query) == [(1, 4000, 0.5, 7200, 3.6e9, 3076 / 7200)]
 
 

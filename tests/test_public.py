@@ -3,6 +3,8 @@
 import inspect
 from pathlib import Path
 
+from support import DATA
+
 import tfstats_arrow as tfs
 from tfstats_arrow.cli.commands import tfstats
 from tfstats_arrow.schema import TABLES
@@ -32,8 +34,13 @@ def surface():
         yield f"tfstats {name} {' '.join(word for parameter in command.params for word in parameter.opts)}"
     for name, table in TABLES.items():
         yield f"{name}: {', '.join(f'{column} {sql_type(kind)}' for column, (kind, _) in table.columns.items())}"
-    for name, definition in sorted(PUBLIC.items()):
-        yield f"{name}{' '.join(definition.arguments.split())}: {', '.join(definition.columns)}"
+    db = tfs.read(DATA / "traces/mlp_tf115.run_metadata.pb")
+    for name in sorted(PUBLIC):
+        view = db.sql(f"FROM {name}")
+        yield f"{name}: {', '.join(f'{column} {kind}' for column, kind in zip(view.columns, view.types, strict=True))}"
+    results = {name: getattr(db, name)() for name in ("critical_path", "slack", "what_if", "cost_path")}
+    for name, rows in (results | {"diff": tfs.diff(db, db)}).items():
+        yield f"{name}(): {', '.join(f'{field.name} {sql_type(field.type)}' for field in rows.schema)}"
 
 
 def test_the_public_names_are_those_that_were_promised():

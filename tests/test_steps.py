@@ -80,7 +80,7 @@ def test_an_op_that_gains_a_millisecond_a_step_ranks_first_for_drift():
 
 
 def test_the_drift_of_whole_steps():
-    query = "SELECT steps, per_step_ns, growth_ns, correlation, is_drifting FROM step_drift"
+    query = "SELECT num_steps, per_step_ns, growth_ns, correlation, is_drifting FROM step_drift"
     assert in_us(run_of({"a": 100 + 10 * n} for n in range(12)), query) == [(12, 10, 110, 1, True)]
     assert in_us(run_of({"a": 100_000 + n} for n in range(12)), query) == [(12, 1, 11, 1, False)], "steady, but tiny"
     assert in_us(run_of({"a": 100} for _ in range(12)), query) == [(12, 0, 0, None, False)]

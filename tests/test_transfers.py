@@ -63,7 +63,7 @@ def test_a_measured_copy_has_a_bandwidth_and_is_not_inferred_again():
         )
     )
     assert in_us(db, TRANSFERS) == [("copy", "CPU:0", "GPU:0", 8000, 4, False)]
-    assert rows(db, "SELECT bytes_per_s FROM transfers") == [(2e9,)]
+    assert rows(db, "SELECT bytes_per_second FROM transfers") == [(2e9,)]
 
 
 def test_a_profiles_copies():

@@ -16,7 +16,7 @@ _PROBLEMS = f"""
     SELECT {", ".join(COLUMNS)} FROM problems WHERE {profiles.WORTH_TELLING}
     ORDER BY source_id, path, offset_bytes, message"""
 _MISSING = """
-    SELECT question, sum(steps), min(run), count(*), advice FROM missing_facts
+    SELECT question, sum(num_steps), min(run), count(*), advice FROM missing_facts
     WHERE run IN (SELECT run FROM nodes) GROUP BY ALL ORDER BY question, advice"""
 # What lies outside a profile's steps is not one more step, unless it is the whole profile.
 _STEPS = """

@@ -160,7 +160,8 @@ def _slow_steps(runs: _Runs) -> Iterator[Finding]:
 
 
 _DRIFT = """
-    SELECT run, series_id, steps, early_ns, late_ns, growth_ns FROM step_drift WHERE is_drifting AND growth_ns > 0"""
+    SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
+    WHERE is_drifting AND growth_ns > 0"""
 _DRIFTERS = """
     SELECT series_id, arg_max(name, growth_ns), arg_max(per_step_ns, growth_ns)
     FROM node_drift WHERE is_drifting AND growth_ns > 0 GROUP BY series_id"""
@@ -179,7 +180,7 @@ def _drift(runs: _Runs) -> Iterator[Finding]:
 _HAS_PEERS = """
     SELECT run FROM devices JOIN steps USING (step_id)
     GROUP BY run, job HAVING count(DISTINCT (host, replica, task)) > 1"""
-_STRAGGLERS = "SELECT run, worker, steps, work_ns, peers_ns FROM worker_times WHERE is_straggler"
+_STRAGGLERS = "SELECT run, worker, num_steps, work_ns, peers_ns FROM worker_times WHERE is_straggler"
 
 
 def _stragglers(runs: _Runs) -> Iterator[Finding]:

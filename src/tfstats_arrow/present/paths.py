@@ -80,7 +80,7 @@ def _path(where: str, rows: _Rows) -> Section:
 
 def _what_if(where: str, rows: _Rows, speedup: float) -> Section:
     title = f"{where} with ops {speedup:g} times as fast: replayed with its waits, and at best with none"
-    return _section(title, rows, "op", "name", "nodes", "on_path_ns", "replayed_ns", "best_ns")
+    return _section(title, rows, "op", "name", "calls", "on_path_ns", "replayed_ns", "best_ns")
 
 
 def _costs(rows: _Rows) -> list[Section]:

@@ -7,31 +7,33 @@ FROM cost_nodes GROUP BY cost_graph_id;
 -- Each node of a cost graph: what limits it, and its cost beside the time that it took in its run.
 -- @cost_node_id: The row of `cost_nodes`.
 -- @cost_graph_id: The cost graph.
--- @run: The run.
 -- @step_id: The step that the graph came with, if any.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
 -- @device: The device.
 -- @name: The node's name.
 -- @op: The op type that ran.
 -- @bound: `compute` or `memory`, whichever Grappler expects to take longer. NULL without an estimate.
 -- @compute_cost_ns: Its cost.
--- @executions: Its rows in `ops`: those of the graph's own step, or without one, of the run.
+-- @calls: Its rows in `ops`: those of the graph's own step, or without one, of the run.
 -- @measured_ns: Their median time.
 -- @measured_ratio: That time over the cost.
 -- @is_measured: Whether the cost is itself a measurement, which makes the comparison circular. NULL if unclear.
 CREATE VIEW cost_times AS
 WITH timed AS (SELECT run, step_id, name, op, dur_ns FROM ops o ANTI JOIN _calls ON _calls.node_id = o.parent_id),
 in_step AS (
-    SELECT step_id, name, min(op) AS op, count(*) AS executions, median(dur_ns)::BIGINT AS ns
+    SELECT step_id, name, min(op) AS op, count(*) AS calls, median(dur_ns)::BIGINT AS ns
     FROM timed WHERE step_id IN (SELECT step_id FROM cost_nodes) GROUP BY ALL
 ),
 in_run AS (
-    SELECT run, name, min(op) AS op, count(*) AS executions, median(dur_ns)::BIGINT AS ns
+    SELECT run, name, min(op) AS op, count(*) AS calls, median(dur_ns)::BIGINT AS ns
     FROM timed WHERE run IN (SELECT run FROM cost_nodes WHERE step_id IS NULL) GROUP BY ALL
 )
-SELECT cost_node_id, cost_graph_id, c.run, c.step_id, device, c.name, coalesce(s.op, r.op) AS op,
+SELECT cost_node_id, cost_graph_id, c.step_id, c.run, step, tag, device, c.name, coalesce(s.op, r.op) AS op,
        CASE WHEN compute_time_ns + memory_time_ns > 0 THEN if(compute_time_ns >= memory_time_ns, 'compute', 'memory')
        END AS bound,
-       compute_cost_ns, coalesce(s.executions, r.executions, 0) AS executions, coalesce(s.ns, r.ns) AS measured_ns,
+       compute_cost_ns, coalesce(s.calls, r.calls, 0) AS calls, coalesce(s.ns, r.ns) AS measured_ns,
        measured_ns / nullif(compute_cost_ns, 0) AS measured_ratio, is_measured
 FROM cost_nodes c
 JOIN _cost_origins USING (cost_graph_id)
@@ -40,10 +42,12 @@ LEFT JOIN in_run r ON r.run = if(c.step_id IS NULL, c.run, NULL) AND r.name = c.
 
 -- The totals of each cost graph, for each device.
 -- @cost_graph_id: The cost graph.
--- @run: The run.
 -- @step_id: The step that it came with, if any.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
 -- @device: The device.
--- @nodes: Its nodes.
+-- @num_nodes: Its nodes.
 -- @cost_ns: The sum of their costs.
 -- @compute_bound_ns: The part of it in compute-bound nodes. NULL without estimates.
 -- @memory_bound_ns: The part in memory-bound nodes.
@@ -51,7 +55,7 @@ LEFT JOIN in_run r ON r.run = if(c.step_id IS NULL, c.run, NULL) AND r.name = c.
 -- @measured_ns: The sum of those nodes' median times.
 -- @is_measured: Whether the costs are themselves measurements, which makes the comparison circular. NULL if unclear.
 CREATE VIEW cost_summary AS
-SELECT cost_graph_id, run, step_id, device, count(*) AS nodes, sum(compute_cost_ns)::BIGINT AS cost_ns,
+SELECT cost_graph_id, step_id, run, step, tag, device, count(*) AS num_nodes, sum(compute_cost_ns)::BIGINT AS cost_ns,
        sum(compute_cost_ns * (bound = 'compute')::INT)::BIGINT AS compute_bound_ns,
        sum(compute_cost_ns * (bound = 'memory')::INT)::BIGINT AS memory_bound_ns,
        sum(compute_cost_ns) FILTER (measured_ns IS NOT NULL)::BIGINT AS matched_cost_ns,

@@ -203,29 +203,30 @@ FROM joined;
 -- The operations of each node of a graph that has a formula, from the shapes written there. No trace is needed.
 -- @graph_node_id: The row of `graph_nodes`.
 -- @graph_id: The row of `graphs`. A run can have several forms of one graph, so add up within this.
+-- @run: The run.
 -- @function: The function that it is in, if any.
 -- @name: The node's name.
 -- @op: Its op type.
 -- @family: `matmul`, `convolution`, `einsum` or `elementwise`.
 -- @flops: The operations of one execution. NULL if a dimension, such as the batch, is unknown.
 CREATE VIEW graph_flops AS
-SELECT graph_node_id, graph_id, function, g.name, op, _family(formula) AS family, flops
+SELECT graph_node_id, graph_id, g.run, function, g.name, op, _family(formula) AS family, flops
 FROM graph_nodes g JOIN (WITH described AS (FROM _graph_operands) FROM _counted('described')) USING (graph_node_id);
 
 -- What each device achieved in each run, and how much of its time that covers. For one op, group `flops`.
 -- @run: The run.
 -- @device: The device.
--- @steps: The steps in which it worked.
--- @dur_ns: The time of all its ops.
+-- @num_steps: The steps in which it worked.
+-- @total_ns: The time of all its ops.
 -- @counted_share: The share of that time in ops whose operations are known.
 -- @flops: Those operations.
 -- @flops_per_second: The rate within those ops. Ops that overlap share the device, so its own rate can be higher.
 -- @bytes_per_flop: The bytes that they accessed, over their operations.
 CREATE VIEW efficiency AS
-SELECT run, device, count(DISTINCT step_id) AS steps, sum(f.dur_ns)::BIGINT AS dur_ns,
-       coalesce(sum(f.dur_ns) FILTER (f.flops IS NOT NULL), 0) / nullif(sum(f.dur_ns), 0) AS counted_share,
+SELECT run, device, count(DISTINCT step_id) AS num_steps, sum(dur_ns)::BIGINT AS total_ns,
+       coalesce(sum(dur_ns) FILTER (f.flops IS NOT NULL), 0) / nullif(sum(dur_ns), 0) AS counted_share,
        try_cast(sum(f.flops) AS BIGINT) AS flops,
-       sum(f.flops_per_second * f.dur_ns) / sum(f.dur_ns) FILTER (f.flops_per_second IS NOT NULL) AS flops_per_second,
+       sum(f.flops_per_second * dur_ns) / sum(dur_ns) FILTER (f.flops_per_second IS NOT NULL) AS flops_per_second,
        sum(accessed_bytes) FILTER (f.bytes_per_flop IS NOT NULL) / sum(f.flops) FILTER (f.bytes_per_flop IS NOT NULL)
            AS bytes_per_flop
 FROM flops f GROUP BY run, device;

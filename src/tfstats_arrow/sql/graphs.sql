@@ -6,7 +6,7 @@ WITH step_graphs AS (
     SELECT step_id, list_sort(list(DISTINCT graph_id))::VARCHAR AS graph_set FROM graph_links GROUP BY step_id
 ),
 executed AS (
-    SELECT o.node_id, step_id, run, device, name, o.op, dur_ns, graph_set,
+    SELECT o.node_id, step_id, run, step, tag, device, name, o.op, dur_ns, graph_set,
            caller.node_id IS NOT NULL AS in_call, caller.op AS caller
     FROM query_table(chosen) o
     LEFT JOIN step_graphs USING (step_id)
@@ -32,7 +32,8 @@ best AS (
            count(*) > 1 AS is_ambiguous
     FROM candidates GROUP BY ALL
 )
-SELECT e.node_id, e.step_id, e.run, e.device, e.name, e.op, e.dur_ns, graph_node_id, graph_role, graph_op, is_ambiguous
+SELECT e.node_id, e.step_id, e.run, step, tag, e.device, e.name, e.op, e.dur_ns,
+       graph_node_id, graph_role, graph_op, is_ambiguous
 FROM executed e
 LEFT JOIN best b
     ON b.run = e.run AND b.name = e.name AND b.in_call = e.in_call AND b.op IS NOT DISTINCT FROM e.op
@@ -44,6 +45,8 @@ LEFT JOIN best b
 -- @node_id: The row of `ops`.
 -- @step_id: The row of `steps`.
 -- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
 -- @device: The device that did the work.
 -- @name: The node's name.
 -- @op: The op type that ran.
@@ -58,6 +61,8 @@ CREATE VIEW op_graph_nodes AS WITH every_op AS NOT MATERIALIZED (FROM ops) FROM 
 -- @node_id: The row of `ops`.
 -- @step_id: The row of `steps`.
 -- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
 -- @device: The device that did the work.
 -- @name: The node's name.
 -- @op: The op type that ran.
@@ -71,7 +76,7 @@ of_run AS (  -- ids would tell only which was exported last
     SELECT run, name, arg_max(cost_node_id, (coalesce(step, -1), path, cost_node_id)) AS id
     FROM cost_nodes JOIN (SELECT source_id, path FROM sources) USING (source_id) GROUP BY ALL
 )
-SELECT o.node_id, o.step_id, o.run, o.device, o.name, o.op, o.dur_ns, cost_node_id, compute_cost_ns,
+SELECT o.node_id, o.step_id, o.run, o.step, o.tag, o.device, o.name, o.op, o.dur_ns, cost_node_id, compute_cost_ns,
        c.step_id IS NOT DISTINCT FROM o.step_id AS is_same_step
 FROM ops o
 LEFT JOIN _calls caller ON caller.node_id = o.parent_id
@@ -81,14 +86,14 @@ LEFT JOIN cost_nodes c ON cost_node_id = CASE WHEN caller.node_id IS NULL THEN c
 
 -- For each run, the share of `ops` that found its graph node and its cost node.
 -- @run: The run.
--- @ops: Its rows in `ops`.
+-- @num_ops: Its rows in `ops`.
 -- @graph_share: The share of those with a graph node.
 -- @graph_time_share: The same, weighted by time.
 -- @cost_share: The share with a cost node.
 -- @cost_time_share: The same, weighted by time.
 CREATE VIEW op_match_shares AS
 WITH in_graph AS (
-    SELECT run, count(*) AS ops, count(graph_node_id) / count(*) AS graph_share,
+    SELECT run, count(*) AS num_ops, count(graph_node_id) / count(*) AS graph_share,
            sum(dur_ns * (graph_node_id IS NOT NULL)::INT) / nullif(sum(dur_ns), 0) AS graph_time_share
     FROM op_graph_nodes GROUP BY run
 ),
@@ -191,6 +196,7 @@ LEFT JOIN (SELECT bundle_id, written_id, min(fused_into) AS fused_into FROM part
 -- The variables and constants of each graph, with their sizes. A frozen model's weights are constants.
 -- @graph_node_id: The row of `graph_nodes`.
 -- @graph_id: The row of `graphs`.
+-- @run: The run.
 -- @function: The function that it is in, if any.
 -- @name: The node's name.
 -- @scope: The name up to its last `/`.
@@ -200,7 +206,7 @@ LEFT JOIN (SELECT bundle_id, written_id, min(fused_into) AS fused_into FROM part
 -- @num_elements: Their product.
 -- @size_bytes: Its size. NULL for a variable of strings.
 CREATE VIEW graph_parameters AS
-SELECT n.graph_node_id, graph_id, function, name, nullif(regexp_extract(name, '(?s)^(.*)/', 1), '') AS scope,
+SELECT n.graph_node_id, graph_id, run, function, name, nullif(regexp_extract(name, '(?s)^(.*)/', 1), '') AS scope,
        CASE op WHEN 'Const' THEN 'constant' ELSE 'variable' END AS kind,
        coalesce(sized.dtype, typed.dtype) AS dtype, sized.shape, sized.num_elements,
        coalesce(sized.size_bytes, try(sized.num_elements * CASE WHEN typed.dtype = 'bool' THEN 1

@@ -1,7 +1,7 @@
 -- The questions that a run's traces cannot answer, and how to record what they lack.
 -- @run: The run.
 -- @question: `memory`, `flops` or `cost graph`.
--- @steps: How many of its steps lack the facts.
+-- @num_steps: How many of its steps lack the facts.
 -- @advice: What is missing, and the capture option that records it.
 CREATE VIEW missing_facts AS
 WITH facts AS (
@@ -14,7 +14,7 @@ WITH facts AS (
     FROM steps JOIN (SELECT source_id, format FROM sources) USING (source_id)
     QUALIFY NOT is_outside OR bool_and(is_outside) OVER (PARTITION BY run)
 )
-SELECT run, question, count(*) AS steps, advice
+SELECT run, question, count(*) AS num_steps, advice
 FROM (
     SELECT run, 'memory' AS question, CASE
         WHEN is_timeline THEN 'A timeline keeps no allocations. Read the RunMetadata that it was drawn from.'

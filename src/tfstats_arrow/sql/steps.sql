@@ -101,7 +101,7 @@ FROM thirds;
 -- Whether steps get slower or faster over each series of 3 or more, with the most growth first.
 -- @run: The run.
 -- @series_id: The series, as in `step_times`.
--- @steps: Its steps.
+-- @num_steps: Its steps.
 -- @early_ns: The median step of the first third.
 -- @late_ns: That of the last third.
 -- @per_step_ns: The slope between the two, for each traced step.
@@ -110,7 +110,7 @@ FROM thirds;
 -- @is_drifting: Whether that is beyond chance, and the growth or fall is 5% of a step. NULL with fewer than 12 steps.
 CREATE VIEW step_drift AS
 WITH timed AS MATERIALIZED (SELECT series_id AS lane, step_id, run, position, dur_ns, typical_ns FROM step_times)
-SELECT run, t.lane AS series_id, steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
+SELECT run, t.lane AS series_id, steps AS num_steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
        CASE WHEN is_steady IS NOT NULL THEN is_steady AND abs(growth_ns) >= 0.05 * typical_ns END AS is_drifting
 FROM _trends(timed) t JOIN timed s ON s.step_id = t.lane
 ORDER BY growth_ns DESC, series_id;
@@ -121,7 +121,7 @@ ORDER BY growth_ns DESC, series_id;
 -- @device: The device that did the work.
 -- @name: The node's name.
 -- @op: The op type that ran.
--- @steps: The steps in which it ran.
+-- @num_steps: The steps in which it ran.
 -- @early_ns: Its median time a step, in the first third of those.
 -- @late_ns: That in the last third.
 -- @per_step_ns: The slope between the two, for each traced step.
@@ -130,7 +130,7 @@ ORDER BY growth_ns DESC, series_id;
 -- @is_drifting: Whether that is beyond chance, and the growth or fall is 1% of a step. NULL with fewer than 12 steps.
 CREATE VIEW node_drift AS
 WITH timed AS MATERIALIZED (FROM _node_steps)
-SELECT run, series_id, device, name, op, t.steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
+SELECT run, series_id, device, name, op, t.steps AS num_steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
        CASE WHEN is_steady IS NOT NULL THEN is_steady AND abs(growth_ns) >= 0.01 * typical_ns END AS is_drifting
 FROM _trends(timed) t JOIN timed n ON n.node_id = t.lane JOIN step_times USING (step_id)
 ORDER BY growth_ns DESC, series_id, device, name, op;

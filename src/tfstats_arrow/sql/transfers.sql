@@ -116,9 +116,9 @@ LEFT JOIN sizes z ON z.node_id = s.node_id AND coalesce(slot = src_slot, slots =
 -- @size_bytes: The size. A timeline has none for measured transfers.
 -- @start_ns: When it began. If inferred, when its producer ended.
 -- @dur_ns: Its time. If inferred, until its first consumer began, which is an upper bound; NULL between two clocks.
--- @bytes_per_s: `size_bytes` over `dur_ns`. If inferred, a lower bound.
+-- @bytes_per_second: `size_bytes` over `dur_ns`. If inferred, a lower bound.
 -- @is_inferred: Whether the trace has no row for it.
 CREATE VIEW transfers AS
 SELECT step_id, run, step, tag, node_id, kind, name, src_device, dst_device, size_bytes, m.start_ns, m.dur_ns,
-       1e9 * size_bytes / nullif(m.dur_ns, 0) AS bytes_per_s, node_id IS NULL AS is_inferred
+       1e9 * size_bytes / nullif(m.dur_ns, 0) AS bytes_per_second, node_id IS NULL AS is_inferred
 FROM _transfers m JOIN steps USING (step_id);

@@ -2,7 +2,7 @@
 -- Only lengths are compared, each taken on one clock, so skew changes no verdict.
 -- @run: The run.
 -- @worker: The task, such as `worker:2`, or the host.
--- @steps: Its steps.
+-- @num_steps: Its steps.
 -- @span_ns: The median time from its first row to its last. Workers that wait for each other have the same.
 -- @work_ns: The median time in which it computed or waited for input. Transfers and collectives are left out.
 -- @peers_ns: The median `work_ns` of the other workers of its job. NULL without any.
@@ -28,11 +28,11 @@ in_steps AS (
         USING (step_id, member)
 ),
 usual AS (
-    SELECT run, job, member, count(*) AS steps, median(span_ns)::BIGINT AS span_ns, median(work_ns)::BIGINT AS work_ns,
+    SELECT run, job, member, count(*) AS num_steps, median(span_ns)::BIGINT AS span_ns, median(work_ns)::BIGINT AS work_ns,
            median(offset_ns)::BIGINT AS offset_ns
     FROM (SELECT *, after_ns - median(after_ns) OVER (PARTITION BY run, together) AS offset_ns FROM in_steps) GROUP BY ALL
 )
-SELECT run, member AS worker, steps, span_ns, work_ns,
+SELECT run, member AS worker, num_steps, span_ns, work_ns,
        (median(work_ns) OVER (
            PARTITION BY run, job ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE CURRENT ROW))::BIGINT AS peers_ns,
        work_ns - peers_ns AS lag_ns, offset_ns, lag_ns >= greatest(0.2 * peers_ns, 0.05 * span_ns, 1) AS is_straggler

@@ -109,7 +109,7 @@ class Schedule:
         np.add.at(on_path, self.step[on], (self.dur * faster)[on])
         table = self._of_steps(
             steps,
-            nodes=np.bincount(self.step[faster], minlength=len(self.last))[steps],
+            calls=np.bincount(self.step[faster], minlength=len(self.last))[steps],
             on_path_ns=on_path[steps],
             step_ns=self.step_ns[steps],
             replayed_ns=(self._ends(dag.forward(wait + dur)) + self.step_ns - self.last)[steps],
@@ -180,7 +180,7 @@ def what_if(batches: Iterator[Schedule], op: str | None, name: str | None, speed
     if not speedup >= 0.001:
         raise Error(f"speedup must be at least 0.001, not {speedup}; 2 means twice as fast")
     table = pa.concat_tables(schedule.what_if(op, name, speedup) for schedule in batches)
-    if len(table) and not numbers(table["nodes"]).any():
+    if len(table) and not numbers(table["calls"]).any():
         asked = " and ".join(f"the {key} {text!r}" for key, text in (("op", op), ("name", name)) if text is not None)
         raise Error(f"nothing that ran has {asked}")
     return table.sort_by([("step_id", "ascending"), ("replayed_ns", "ascending")])

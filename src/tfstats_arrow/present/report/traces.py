@@ -36,7 +36,7 @@ _LONGEST = """
            (wait_ns + dur_ns) / nullif(sum(wait_ns + dur_ns) OVER (), 0) AS step_share
     FROM path ORDER BY wait_ns + dur_ns DESC, position LIMIT 8"""
 _WHAT_IF = """
-    SELECT op, nodes, on_path_ns, step_ns AS recorded_ns, replayed_ns, best_ns AS at_best_ns FROM tried"""
+    SELECT op, calls, on_path_ns, step_ns AS recorded_ns, replayed_ns, best_ns AS at_best_ns FROM tried"""
 _COSTS = """
     SELECT name, device, compute_cost_ns FROM path WHERE cost_graph_id = (SELECT max(cost_graph_id) FROM path)
     ORDER BY compute_cost_ns DESC, position LIMIT 10"""
