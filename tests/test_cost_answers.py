@@ -68,6 +68,13 @@ def test_the_path_crosses_partitions():
     assert longest(graph(*first, *second)) == [("a", 5), ("a/_1", 5), ("b", 12)]
 
 
+def test_costs_too_large_to_add():
+    huge = graph(*(node(n, f"n{n}", 2**62 // 1000, *range(1, n)) for n in (1, 2, 3)))
+    assert rows(tfs.read(huge), "SELECT num_nodes, cost_ns FROM cost_summary") == [(3, None)]
+    with pytest.raises(tfs.Error, match="add up to centuries"):
+        longest(huge)
+
+
 def test_without_a_cost_graph():
     with pytest.raises(tfs.Error, match="build_cost_model"):
         longest(step((CPU, [op("a", "Add")])))

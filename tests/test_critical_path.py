@@ -217,6 +217,17 @@ def test_many_runs_in_batches_and_from_a_dataset(tmp_path, monkeypatch):
     assert tfs.read(tmp_path).critical_path().to_pylist() == whole
 
 
+def test_another_steps_node_that_is_named_like_a_recv_hides_no_edge():
+    across = step((CPU, [op("x", "Fill", 0, 10)]), (GPU, [op("y", "Neg", 15, 5, "x/_1")]))
+    assert path(across, step((CPU, [op("x/_1", "Fill", 0, 1)]))) == [("x", 0, 10), ("y", 5, 5), ("x/_1", 0, 1)]
+
+
+@pytest.mark.parametrize("question", ["critical_path", "slack", "what_if", "cost_path"])
+def test_integers_reach_pandas_as_integers(question):
+    answer = getattr(tfs.read(DATA / "traces/mlp_tf2.run_metadata.pb"), question)()
+    assert answer.to_pandas().step.dtype == "Int64"
+
+
 def test_the_command(tfstats, tmp_path):
     file = write(tmp_path / "step.pb", DIAMOND.SerializeToString())
     listed = json.loads(tfstats("critical-path", file, "--format", "json").out)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import xspaces
-from support import CPU, DATA, GPU, SHARED, needs_shared, op, parse, row, rows, step, value
+from support import CPU, DATA, GPU, SHARED, needs_shared, op, parse, row, rows, step, value, write
 
 import tfstats_arrow as tfs
 
@@ -144,6 +144,21 @@ def test_on_a_gpu_the_rate_needs_kernels():
     assert rows(db, query) == [(7200, None), (7200, 7.2e7)]
 
 
+def test_the_kernels_of_a_node_without_a_launch_do_not_each_count_its_operations():
+    shapes = {"_output_shapes": tfs.messages.AttrValue(list={"shape": [{"dim": [{"size": 10}]}]})}
+    graph = tfs.messages.GraphDef(node=[{"name": name, "op": "Tanh", "attr": shapes} for name in ("one", "two")])
+    kernels = [row(name, 9 * at) for at, name in enumerate(["one:Tanh@@k", "two:Tanh@@pack", "two:Tanh@@k"])]
+    db = tfs.read(step(("/device:GPU:0/stream:7", kernels)), graph)
+    assert rows(db, f"{BY_NAME} ORDER BY name") == [("one", 10), ("two", None), ("two", None)]
+
+
+def test_another_runs_node_that_is_named_like_a_recv_hides_no_shape(tmp_path):
+    across = step((CPU, [made("x", "_Arg", 0, "", [4])]), (GPU, [op("n", "Neg", 5, 1, "x/_1")]))
+    write(tmp_path / "a/trace", across.SerializeToString())
+    write(tmp_path / "b/trace", step((CPU, [op("x/_1", "Const")])).SerializeToString())
+    assert rows(tfs.read(tmp_path), BY_NAME) == [("n", 4)]
+
+
 def test_the_compilers_own_count():
     types = {"fusion.1": {"flops": 4000, "bytes_accessed": 1000}}
     db = xspaces.read(xspaces.plane("/device:TPU:0", {"XLA Ops": [xspaces.ev("fusion.1", 0, 2)]}, types))
@@ -159,7 +174,7 @@ def test_shapes_that_cannot_be_right_give_null():
         made("flat", "_MklConv2D", 3, "v, v", [5]),
         made("m", "MatMul", 4, "v, v", []),
     ]
-    ran += [made("partly", "Neg", 5, "", [-1, 3])]
+    ran += [made("partly", "Neg", 5, "", [-1, 3]), made("symbolic", "Neg", 6, "", [-2, -3])]
     assert {flops for _, flops in rows(tfs.read(step((CPU, ran))), BY_NAME)} == {None}
 
 

@@ -42,7 +42,8 @@ def test_the_body_of_a_call_is_found_in_its_function():
     db = tfs.read(step((CPU, ran)), written, parse("CostGraphDef", 'node { name: "m" compute_cost: 3 }'))
     query = "SELECT o.name, function FROM op_graph_nodes o JOIN graph_nodes USING (graph_node_id) ORDER BY node_id"
     assert rows(db, query) == [("m", None), ("call", None), ("m", "f")]
-    assert rows(db, "SELECT compute_cost_ns FROM op_cost_nodes ORDER BY node_id") == [(3000,), (None,), (None,)]
+    query = "SELECT compute_cost_ns, is_same_step IS NULL FROM op_cost_nodes ORDER BY node_id"
+    assert rows(db, query) == [(3000, False), (None, True), (None, True)]
 
 
 def test_the_share_that_matched():

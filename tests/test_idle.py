@@ -4,7 +4,7 @@ from answers import STREAM, covered, in_us, interval, intervals, three_workers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CPU, GPU, op, row, rows, step
-from xspaces import ev, host, read
+from xspaces import ev, host, plane, read
 
 import tfstats_arrow as tfs
 
@@ -34,6 +34,14 @@ def test_each_gap_with_what_ended_it():
 def test_of_ops_that_start_together_the_first_listed_ends_the_gap():
     db = tfs.read(step((CPU, [op("a", "Add", 0, 1), *(op(f"b{n}", "Add", 9, 50 - n) for n in range(40))])))
     assert rows(db, "SELECT name FROM idle_gaps JOIN ops ON node_id = next_id") == [("b0",)]
+
+
+def test_an_op_that_launches_on_two_gpus_keeps_both_busy():
+    launches = [ev("cuLaunchKernel", n, 1, correlation_id=n) for n in (1, 2)]
+    kernels = {n: ev("add", 50 * n, 10 * n, kernel_details="regs:1", correlation_id=n) for n in (1, 2)}
+    gpus = [plane(f"/device:GPU:{n}", {"Stream #1": [kernel]}) for n, kernel in kernels.items()]
+    db = read(host(main=[ev("train", 0, 200, step_num=1, _r=1), ev("a:AddN", 0, 10), *launches]), *gpus)
+    assert in_us(db, "SELECT device, busy_ns FROM device_activity WHERE busy_ns > 0") == [("GPU:1", 10), ("GPU:2", 20)]
 
 
 def test_a_quick_input_op_or_an_early_copy_is_not_to_blame():

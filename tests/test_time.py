@@ -73,6 +73,12 @@ def test_a_call_and_its_body_are_not_both_counted():
     ]
 
 
+def test_a_call_on_a_gpu_works_only_outside_its_body():
+    ran = [row("_SOURCE", 0, 0), op("f", "PartitionedCall", 0, 100), row("_SOURCE", 9, 0), op("a", "Add", 10, 80)]
+    query = "SELECT total_ns, busy_ns, span_ns FROM time_by_scope"
+    assert in_us(tfs.read(step((GPU, ran))), query) == [(100, 100, 100)]
+
+
 def test_the_intervals_of_each_recorded_op_add_up_to_its_time():
     db = tfs.read([DATA / "traces", DATA / "profiles"])
     assert value(db, "SELECT count(DISTINCT step_id) FROM nodes WHERE kind = 'op' AND self_ns < dur_ns") >= 2

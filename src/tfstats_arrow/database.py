@@ -91,7 +91,7 @@ class Database:
         """For each execution, how much later it could have ended without delaying its step."""
         from tfstats_arrow.analysis.paths.steps import schedules
 
-        return pa.concat_tables(schedule.slack() for schedule in schedules(self.sql, run, step, step_id))
+        return exact(pa.concat_tables(schedule.slack() for schedule in schedules(self.sql, run, step, step_id)))
 
     def what_if(
         self,
@@ -110,13 +110,13 @@ class Database:
         """
         from tfstats_arrow.analysis.paths.steps import schedules, what_if
 
-        return what_if(schedules(self.sql, run, step, step_id), op, name, speedup)
+        return exact(what_if(schedules(self.sql, run, step, step_id), op, name, speedup))
 
     def cost_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
         """For each cost graph, the chain of nodes with the greatest cost. A loop counts once."""
         from tfstats_arrow.analysis.paths.costs import cost_path
 
-        return cost_path(self.sql, run, step, step_id)
+        return exact(cost_path(self.sql, run, step, step_id))
 
     def tensor(
         self,

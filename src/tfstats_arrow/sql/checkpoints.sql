@@ -21,10 +21,10 @@ SELECT
     CASE WHEN depth > 0 THEN array_to_string(parts[:depth], '/') END AS scope,
     depth,
     count(*) AS num_tensors,
-    sum(if(role = 'weight', num_elements, 0))::BIGINT AS parameters,
-    sum(if(role = 'weight', size_bytes, 0))::BIGINT AS weight_bytes,
-    sum(if(role = 'slot', num_elements, 0))::BIGINT AS slot_elements,
-    sum(if(role = 'slot', size_bytes, 0))::BIGINT AS slot_bytes,
-    sum(if(role = 'other', size_bytes, 0))::BIGINT AS other_bytes
+    _total(if(role = 'weight', num_elements, 0)) AS parameters,
+    _total(if(role = 'weight', size_bytes, 0)) AS weight_bytes,
+    _total(if(role = 'slot', num_elements, 0)) AS slot_elements,
+    _total(if(role = 'slot', size_bytes, 0)) AS slot_bytes,
+    _total(if(role = 'other', size_bytes, 0)) AS other_bytes
 FROM levels
 GROUP BY ALL;

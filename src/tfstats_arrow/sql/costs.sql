@@ -31,8 +31,8 @@ in_run AS (
     FROM timed WHERE run IN (SELECT run FROM cost_nodes WHERE step_id IS NULL) GROUP BY ALL
 )
 SELECT cost_node_id, cost_graph_id, c.step_id, c.run, step, tag, device, c.name, coalesce(s.op, r.op) AS op,
-       CASE WHEN compute_time_ns + memory_time_ns > 0 THEN if(compute_time_ns >= memory_time_ns, 'compute', 'memory')
-       END AS bound,
+       CASE WHEN compute_time_ns < memory_time_ns THEN 'memory'
+            WHEN compute_time_ns >= memory_time_ns AND compute_time_ns > 0 THEN 'compute' END AS bound,
        compute_cost_ns, coalesce(s.calls, r.calls, 0) AS calls, coalesce(s.ns, r.ns) AS measured_ns,
        measured_ns / nullif(compute_cost_ns, 0) AS measured_ratio, is_measured
 FROM cost_nodes c
@@ -55,9 +55,9 @@ LEFT JOIN in_run r ON r.run = if(c.step_id IS NULL, c.run, NULL) AND r.name = c.
 -- @measured_ns: The sum of those nodes' median times.
 -- @is_measured: Whether the costs are themselves measurements, which makes the comparison circular. NULL if unclear.
 CREATE VIEW cost_summary AS
-SELECT cost_graph_id, step_id, run, step, tag, device, count(*) AS num_nodes, sum(compute_cost_ns)::BIGINT AS cost_ns,
-       sum(compute_cost_ns * (bound = 'compute')::INT)::BIGINT AS compute_bound_ns,
-       sum(compute_cost_ns * (bound = 'memory')::INT)::BIGINT AS memory_bound_ns,
-       sum(compute_cost_ns) FILTER (measured_ns IS NOT NULL)::BIGINT AS matched_cost_ns,
-       sum(measured_ns)::BIGINT AS measured_ns, is_measured
+SELECT cost_graph_id, step_id, run, step, tag, device, count(*) AS num_nodes, _total(compute_cost_ns) AS cost_ns,
+       _total(compute_cost_ns * (bound = 'compute')::INT) AS compute_bound_ns,
+       _total(compute_cost_ns * (bound = 'memory')::INT) AS memory_bound_ns,
+       _total(if(measured_ns IS NULL, NULL, compute_cost_ns)) AS matched_cost_ns,
+       _total(measured_ns) AS measured_ns, is_measured
 FROM cost_times WHERE name NOT IN ('_SOURCE', '_SINK') GROUP BY ALL;

@@ -20,8 +20,8 @@ CREATE MACRO _family(formula) AS CASE
 CREATE MACRO _operands(tensors) AS TABLE
 SELECT id, count(*) AS inputs, any_value(dims) FILTER (slot = 0) AS a, any_value(dims) FILTER (slot = 1) AS b,
        any_value(dims) FILTER (slot = 2) AS c, if(count(dims) = count(*), sum(_elements(dims)), NULL) AS given,
-       arg_max(_element_bytes(dtype), _elements(dims)) AS width
-FROM (SELECT *, _known(shape) AS dims FROM query_table(tensors)) GROUP BY id;
+       arg_max(size, (_elements(dims), size)) FILTER (dims IS NOT NULL) AS width
+FROM (SELECT *, _known(shape) AS dims, _element_bytes(dtype) AS size FROM query_table(tensors)) GROUP BY id;
 
 -- What a graph says of each node that has a formula.
 CREATE VIEW _graph_operands AS
@@ -153,10 +153,15 @@ FROM sized;
 -- @bytes_per_flop: Those bytes over its operations. A high figure means that memory limits it.
 -- @flops_per_second: What it achieved. NULL where only its launch was timed.
 CREATE VIEW flops AS
-WITH formulas AS (SELECT op, _formula(op) AS formula FROM (SELECT DISTINCT op FROM nodes)),
+WITH formulas AS MATERIALIZED (SELECT op, _formula(op) AS formula FROM (SELECT DISTINCT op FROM nodes)),
+-- Without its launch, each of a node's kernels is a row of `ops`, and none can be given all the node's operations.
+split AS (
+    SELECT step_id, kind, name FROM nodes WHERE kind = 'kernel' AND launch_id IS NULL AND NOT is_duplicate
+    GROUP BY ALL HAVING min(kernel) <> max(kernel)
+),
 chosen AS MATERIALIZED (
     SELECT node_id, step_id, parent_id, start_ns, run, name, label, formula
-    FROM nodes JOIN formulas USING (op)
+    FROM nodes JOIN formulas USING (op) ANTI JOIN split USING (step_id, kind, name)
     WHERE formula IS NOT NULL AND NOT is_duplicate AND kind IN ('op', 'launch', 'kernel') AND launch_id IS NULL
 ),
 fed AS (
@@ -187,15 +192,16 @@ compiled AS (
     FROM plane_stats WHERE key IN ('flops', 'bytes_accessed') AND int_value > 0 GROUP BY ALL
 ),
 joined AS (
-    SELECT o.*, formula, kind = 'launch' AND device_ns IS NULL AS is_launch_time, coalesce(x.flops, c.flops) AS flops,
+    SELECT o.*, family, kind = 'launch' AND device_ns IS NULL AS is_launch_time, coalesce(x.flops, c.flops) AS flops,
            if(x.flops IS NULL, basis, 'compiler') AS basis,
            coalesce(x.accessed_bytes, c.accessed_bytes) AS accessed_bytes
     FROM ops o
     JOIN (SELECT node_id, kind, event_type_id FROM nodes) USING (node_id)
+    LEFT JOIN (SELECT op, _family(formula) AS family FROM formulas) USING (op)
     LEFT JOIN _counted('described') c USING (node_id)
     LEFT JOIN compiled x USING (event_type_id)
 )
-SELECT node_id, step_id, run, step, tag, device, name, op, dur_ns, _family(formula) AS family, flops,
+SELECT node_id, step_id, run, step, tag, device, name, op, dur_ns, family, flops,
        if(flops IS NULL, NULL, basis) AS basis, accessed_bytes, accessed_bytes / nullif(flops, 0) AS bytes_per_flop,
        if(is_launch_time, NULL, flops * 1e9 / nullif(dur_ns, 0)) AS flops_per_second
 FROM joined;
@@ -225,7 +231,7 @@ FROM graph_nodes g JOIN (WITH described AS (FROM _graph_operands) FROM _counted(
 CREATE VIEW efficiency AS
 SELECT run, device, count(DISTINCT step_id) AS num_steps, sum(dur_ns)::BIGINT AS total_ns,
        coalesce(sum(dur_ns) FILTER (f.flops IS NOT NULL), 0) / nullif(sum(dur_ns), 0) AS counted_share,
-       try_cast(sum(f.flops) AS BIGINT) AS flops,
+       _total(f.flops) AS flops,
        sum(f.flops_per_second * dur_ns) / sum(dur_ns) FILTER (f.flops_per_second IS NOT NULL) AS flops_per_second,
        sum(accessed_bytes) FILTER (f.bytes_per_flop IS NOT NULL) / sum(f.flops) FILTER (f.bytes_per_flop IS NOT NULL)
            AS bytes_per_flop

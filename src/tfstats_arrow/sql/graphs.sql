@@ -1,3 +1,4 @@
+-- The ops that ran others inside them.
 CREATE VIEW _calls AS SELECT node_id, op FROM nodes WHERE kind IN ('op', 'launch') AND self_ns < dur_ns;
 
 -- `chosen` names a table with some of the rows of `ops`.
@@ -69,7 +70,7 @@ CREATE VIEW op_graph_nodes AS WITH every_op AS NOT MATERIALIZED (FROM ops) FROM 
 -- @dur_ns: Its time, as in `ops`.
 -- @cost_node_id: The row of `cost_nodes`. NULL without one, as in the body of a function.
 -- @compute_cost_ns: The cost there.
--- @is_same_step: Whether that cost graph came with this step.
+-- @is_same_step: Whether that cost graph came with this step. NULL without a cost node.
 CREATE VIEW op_cost_nodes AS
 WITH of_step AS (SELECT step_id, name, max(cost_node_id) AS id FROM cost_nodes GROUP BY ALL),
 of_run AS (  -- ids would tell only which was exported last
@@ -77,7 +78,7 @@ of_run AS (  -- ids would tell only which was exported last
     FROM cost_nodes JOIN (SELECT source_id, path FROM sources) USING (source_id) GROUP BY ALL
 )
 SELECT o.node_id, o.step_id, o.run, o.step, o.tag, o.device, o.name, o.op, o.dur_ns, cost_node_id, compute_cost_ns,
-       c.step_id IS NOT DISTINCT FROM o.step_id AS is_same_step
+       CASE WHEN cost_node_id IS NOT NULL THEN c.step_id IS NOT DISTINCT FROM o.step_id END AS is_same_step
 FROM ops o
 LEFT JOIN _calls caller ON caller.node_id = o.parent_id
 LEFT JOIN of_step s ON s.step_id = o.step_id AND s.name = o.name
@@ -209,8 +210,7 @@ CREATE VIEW graph_parameters AS
 SELECT n.graph_node_id, graph_id, run, function, name, nullif(regexp_extract(name, '(?s)^(.*)/', 1), '') AS scope,
        CASE op WHEN 'Const' THEN 'constant' ELSE 'variable' END AS kind,
        coalesce(sized.dtype, typed.dtype) AS dtype, sized.shape, sized.num_elements,
-       coalesce(sized.size_bytes, try(sized.num_elements * CASE WHEN typed.dtype = 'bool' THEN 1
-           ELSE (regexp_extract(typed.dtype, '^[a-z]+(\d+)', 1)::BIGINT + 7) // 8 END)) AS size_bytes
+       coalesce(sized.size_bytes, try(sized.num_elements * _element_bytes(typed.dtype))) AS size_bytes
 FROM graph_nodes n
 JOIN graph_attrs sized ON sized.graph_node_id = n.graph_node_id AND sized.key = if(op = 'Const', 'value', 'shape')
 LEFT JOIN graph_attrs typed ON typed.graph_node_id = n.graph_node_id AND typed.key = 'dtype'

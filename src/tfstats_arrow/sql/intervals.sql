@@ -9,11 +9,12 @@ SELECT *,
 FROM query_table(intervals)
 WHERE end_ns IS NOT NULL;
 
--- The stretches of each call in which no op of its body ran.
+-- The stretches of each call in which no op of its body ran. A call with kernels is timed by those instead.
 CREATE VIEW _call_pieces AS
 WITH RECURSIVE calls AS (
     SELECT node_id, step_id, start_ns, start_ns + dur_ns AS end_ns
-    FROM nodes WHERE kind = 'op' AND self_ns < dur_ns AND NOT is_duplicate
+    FROM nodes ANTI JOIN (FROM nodes WHERE kind = 'kernel') k ON k.launch_id = nodes.node_id
+    WHERE kind IN ('op', 'launch') AND self_ns < dur_ns AND NOT is_duplicate
 ),
 nested AS MATERIALIZED (
     SELECT node_id, parent_id, start_ns, start_ns + dur_ns AS end_ns,
@@ -38,14 +39,16 @@ bodies AS (
 SELECT lane AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns FROM _swept(bodies, start_ns) WHERE from_ns < to_ns;
 
 -- When each row of `ops` spent its `dur_ns`: in each of its kernels, or else on the host, outside the body of a call.
+-- One op can launch kernels on several devices, and `ran_on` is each kernel's own.
 CREATE VIEW _work AS
 WITH pieces AS (
-    SELECT launch_id AS id, start_ns AS from_ns, start_ns + dur_ns AS to_ns
+    SELECT launch_id AS id, start_ns AS from_ns, start_ns + dur_ns AS to_ns, device AS kernel_device
     FROM nodes WHERE kind = 'kernel' AND launch_id IS NOT NULL
     UNION ALL
-    FROM _call_pieces
+    SELECT *, NULL FROM _call_pieces
 )
-SELECT node_id, step_id, run, device, name, op, scope, device_ns IS NOT NULL AS is_kernel,
+SELECT node_id, step_id, run, device, coalesce(kernel_device, device) AS ran_on, name, op, scope,
+       device_ns IS NOT NULL AS is_kernel,
        if(id IS NULL, o.start_ns, from_ns) AS start_ns, if(id IS NULL, o.start_ns + dur_ns, to_ns) AS end_ns
 FROM ops o LEFT JOIN pieces ON id = node_id;
 
@@ -64,7 +67,7 @@ WITH sorts AS (
     SELECT sort, _activity(sort) AS activity
     FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE kind <> 'runtime')
 )
-SELECT node_id, step_id, device, is_kernel, start_ns, end_ns, coalesce(activity, 'compute') AS activity
+SELECT node_id, step_id, ran_on AS device, is_kernel, start_ns, end_ns, coalesce(activity, 'compute') AS activity
 FROM _work LEFT JOIN sorts ON sort = coalesce(op, name)
 UNION ALL
 SELECT node_id, step_id, device, false, start_ns, start_ns + dur_ns, 'input'

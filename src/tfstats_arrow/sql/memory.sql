@@ -37,15 +37,15 @@ WINDOW curve AS (
 -- @allocator_in_use_bytes: The most seen in the whole allocator, weights included. NULL if it does not say.
 CREATE VIEW memory_peaks AS
 WITH used AS (
-    SELECT step_id, device, allocator, try_cast(sum(total_bytes) AS BIGINT) AS total_bytes,
+    SELECT step_id, device, allocator, _total(total_bytes) AS total_bytes,
            max(allocator_in_use_bytes) AS allocator_in_use_bytes
     FROM allocations JOIN nodes USING (node_id) WHERE NOT is_duplicate GROUP BY ALL
 ),
 curves AS (
     SELECT step_id, device, allocator, max(live_bytes) AS peak_bytes,
            arg_max(time_ns, (live_bytes, -position)) FILTER (live_bytes IS NOT NULL) AS time_ns,
-           try_cast(sum(greatest(delta_bytes, 0)) AS BIGINT) AS recorded_bytes,
-           try_cast(sum(delta_bytes) AS BIGINT) AS retained_bytes
+           _total(greatest(delta_bytes, 0)) AS recorded_bytes,
+           _total(delta_bytes) AS retained_bytes
     FROM memory_curve GROUP BY ALL
 )
 SELECT u.step_id, run, step, tag, u.device, u.allocator, peak_bytes, time_ns,
@@ -80,7 +80,7 @@ WITH marked AS (
 ),
 held AS (
     SELECT step_id, allocator, node_id, peak_bytes,
-           try_cast(sum(delta_bytes) FILTER (is_before) AS BIGINT) AS held_bytes,
+           _total(if(is_before, delta_bytes, 0)) AS held_bytes,
            min(time_ns) AS allocated_ns, CASE WHEN sum(delta_bytes) <= 0 THEN max(time_ns) END AS freed_ns
     FROM marked WHERE peak_bytes > 0 GROUP BY ALL
 )

@@ -1,5 +1,5 @@
--- A shape, if all of it is known.
-CREATE MACRO _known(shape) AS CASE WHEN NOT list_contains(shape, -1) THEN shape END;
+-- A shape, if all of it is known. Grappler names unknown dimensions -2, -3 and so on.
+CREATE MACRO _known(shape) AS CASE WHEN coalesce(list_min(shape), 0) >= 0 THEN shape END;
 
 CREATE MACRO _elements(shape) AS CASE WHEN len(shape) = 0 THEN 1 ELSE list_product(shape) END;
 
@@ -12,22 +12,19 @@ CREATE MACRO _element_bytes(dtype) AS CASE dtype
     WHEN 'float32' THEN 4 WHEN 'float16' THEN 2 WHEN 'bfloat16' THEN 2 WHEN 'int32' THEN 4 WHEN 'bool' THEN 1
     ELSE (try_cast(regexp_extract(dtype, '^[a-z]+(\d+)', 1) AS INT) + 7) // 8 END;
 
--- An aggregate: the value, if all that know it agree.
-CREATE MACRO _agreed(x) AS CASE WHEN min(x) = max(x) THEN min(x) END;
-
 -- What each of the `chosen` ops was given, in a trace: the outputs of the nodes that its label names.
 CREATE MACRO _labelled_inputs(chosen) AS TABLE
 WITH listed AS (
-    SELECT label, unnest(inputs) AS input, generate_subscripts(inputs, 1) - 1 AS slot
-    FROM (SELECT label, string_split(regexp_extract(label, ' = [^\s(]+\((.+)\)$', 1), ', ') AS inputs
-          FROM (SELECT DISTINCT label FROM query_table(chosen)))
+    SELECT run, label, unnest(inputs) AS input, generate_subscripts(inputs, 1) - 1 AS slot
+    FROM (SELECT run, label, string_split(regexp_extract(label, ' = [^\s(]+\((.+)\)$', 1), ', ') AS inputs
+          FROM (SELECT DISTINCT run, label FROM query_table(chosen)))
 ),
 -- A Recv has no row. It is named after its sender, but does not say which output it carries.
 named AS MATERIALIZED (
-    SELECT label, slot, coalesce(ran, regexp_replace(input, '(/_\d+|(_[SG]\d+)+)$', '')) AS name,
+    SELECT run, label, slot, coalesce(ran, regexp_replace(input, '(/_\d+|(_[SG]\d+)+)$', '')) AS name,
            if(ran IS NULL, NULL, coalesce(try_cast(split_part(input, ':', 2) AS BIGINT), 0)) AS src_slot
-    FROM listed LEFT JOIN (SELECT DISTINCT name AS ran FROM nodes WHERE kind IN ('op', 'launch'))
-        ON ran = split_part(input, ':', 1)
+    FROM listed LEFT JOIN (SELECT DISTINCT run AS ran_in, name AS ran FROM nodes WHERE kind IN ('op', 'launch'))
+        ON ran_in = run AND ran = split_part(input, ':', 1)
     WHERE input <> '' AND input[1] <> '^'
 ),
 senders AS MATERIALIZED (
@@ -44,8 +41,8 @@ varying AS MATERIALIZED (
 wanted AS MATERIALIZED (
     SELECT node_id, step_id, parent_id, start_ns, slot, tensor, senders.src_slot
     FROM query_table(chosen)
-    JOIN (SELECT label, slot, tensor FROM named JOIN senders
-          ON senders.name = named.name AND senders.src_slot IS NOT DISTINCT FROM named.src_slot) USING (label)
+    JOIN (SELECT run, label, slot, tensor FROM named JOIN senders
+          ON senders.name = named.name AND senders.src_slot IS NOT DISTINCT FROM named.src_slot) USING (run, label)
     JOIN senders USING (tensor)
 )
 SELECT node_id, slot, dtype, shape

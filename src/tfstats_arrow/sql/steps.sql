@@ -93,7 +93,7 @@ thirds AS (
 )
 SELECT lane, steps, early_ns::BIGINT AS early_ns, late_ns::BIGINT AS late_ns, slope AS per_step_ns,
        (slope * width)::BIGINT AS growth_ns,
-       if(isfinite(rho), round(rho, 6), NULL) AS correlation,  -- the last digits depend on the order of the rows
+       if(isfinite(rho), round(rho, 6) + 0, NULL) AS correlation,  -- the last digits and a zero's sign depend on the order of the rows
        -- Under one chance in a thousand, which 11 steps cannot reach.
        CASE WHEN steps >= 12 THEN coalesce(abs(correlation) * sqrt(steps - 1) >= 3.3, false) END AS is_steady
 FROM thirds;

@@ -87,10 +87,7 @@ sent AS MATERIALIZED (
 -- A view has the size of the buffer beneath it, so the shape comes first.
 sizes AS (
     SELECT node_id, slot, count(*) OVER (PARTITION BY node_id) AS slots,
-           coalesce(CASE WHEN coalesce(list_min(shape), 0) >= 0 THEN try(
-               list_reduce(shape, lambda a, b: a * b, 1::BIGINT)
-               * if(dtype = 'bool', 1, (regexp_extract(dtype, '^[a-z]+(\d+)', 1)::BIGINT + 7) // 8)) END,
-               requested_bytes) AS size_bytes
+           coalesce(try_cast(_elements(_known(shape)) * _element_bytes(dtype) AS BIGINT), requested_bytes) AS size_bytes
     FROM outputs SEMI JOIN sent USING (node_id)
 )
 FROM measured

@@ -73,7 +73,7 @@ def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vec
 def _depth_first(roots: Vector, src: Vector, dst: Vector) -> Vector:
     """An order in which only edges that close a cycle point backward."""
     bounds = np.cumsum(np.bincount(src, minlength=len(roots)))
-    successors = dst[np.argsort(src, kind="stable")].tolist()
+    successors = dst[np.lexsort((dst, src))].tolist()
     unseen, limit = [0, *bounds.tolist()], bounds.tolist()
     visited, finished = bytearray(len(roots)), []
     for root in roots.tolist():

@@ -90,7 +90,10 @@ class Executions:
     def __init__(self, sql: Sql, steps: pa.Table) -> None:
         ids = steps["step_id"].to_pylist()
         self.steps, self.in_steps = steps, {"first": ids[0], "last": ids[-1], "ids": ids}
-        self.table = table = sql(_ROWS, self.in_steps).to_arrow_table()
+        table = sql(_ROWS, self.in_steps).to_arrow_table()
+        if (np.diff(numbers(table["node_id"])) < 0).any():  # rows break ties, and a join may reorder them
+            table = table.sort_by("node_id")
+        self.table = table
         self.node_id, self.track = numbers(table["node_id"]), numbers(table["device_id"])
         self.step = np.searchsorted(ids, numbers(table["step_id"]))
         self.name, self.op, self.label = words(table["name"]), words(table["op"]), words(table["label"])

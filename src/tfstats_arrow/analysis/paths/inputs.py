@@ -45,6 +45,9 @@ class _Names(dict[str, int]):
     """The codes of the names that ran. A Recv has no row, so it stands for its sender; any other name is -1."""
 
     def __missing__(self, name: str) -> int:
+        return self.sender(name)
+
+    def sender(self, name: str) -> int:
         sender, code = name, -1
         while code < 0 and (suffix := _PARTITION_SUFFIX.search(sender)):
             sender = sender[: suffix.start()]
@@ -71,6 +74,7 @@ def find_inputs(sql: Sql, rows: Executions) -> Inputs:
     asking = np.flatnonzero(labelled | rows.is_move)
     which, wanted = _unnest(listed, rows.label.codes[asking])
     dst, known = asking[which], labelled.copy()
+    wanted = _in_own_step(rows, names, dst, wanted)
 
     # TensorFlow 2 leaves a constant's control inputs out of its label. One that runs late may have some.
     has_inputs, under_way = np.bincount(dst, minlength=len(known)) > 0, np.full(len(rows.steps), _NEVER)
@@ -90,6 +94,19 @@ def find_inputs(sql: Sql, rows: Executions) -> Inputs:
             more = _from_graphs(sql, rows, names, row[useful], numbers(matches["graph_node_id"])[useful])
             dst, wanted = np.append(dst, more[0]), np.append(wanted, more[1])
     return Inputs(dst[wanted >= 0], wanted[wanted >= 0], labelled, known)
+
+
+def _in_own_step(rows: Executions, names: _Names, dst: Vector, wanted: Vector) -> Vector:
+    """A name that ran only in other steps is like one that never did."""
+    if len(rows.steps) == 1:
+        return wanted
+    count = len(rows.name.words)
+    ran, doubted = (rows.step * count + rows.name.codes)[rows.is_op], np.flatnonzero(wanted >= 0)
+    while len(doubted := doubted[~np.isin(rows.step[dst[doubted]] * count + wanted[doubted], ran)]):
+        codes, which = np.unique(wanted[doubted], return_inverse=True)
+        wanted[doubted] = np.array([names.sender(rows.name.words[code]) for code in codes])[which]
+        doubted = doubted[wanted[doubted] >= 0]
+    return wanted
 
 
 def _runs(rows: Executions) -> list[str]:
