@@ -34,14 +34,18 @@ struct Tables {
   }
 };
 
-// As module.cpp does, into blocks of the exact size.
+char* tfstats::reallocate(std::any& owner, std::string_view kept, size_t size) {
+  const std::shared_ptr<char[]> block(new char[size]);
+  std::copy(kept.begin(), kept.end(), block.get());
+  owner = block;
+  return block.get();
+}
+
+// As module.cpp does.
 static void drain(Decoder& decoder) {
-  const auto copy = [](Column& column, size_t rows) {
-    if (column.touched() && rows) column.drain(std::make_unique<char[]>(rows * column.width()).get(), rows);
-  };
   for (Slot& slot : decoder.slots) {
-    copy(slot.values, slot.table->rows);
-    copy(slot.counts, slot.parent->table->rows);
+    slot.values.take(slot.table->rows);
+    slot.counts.take(slot.parent->table->rows);
     slot.dictionary.clear();
   }
   for (Slot& slot : decoder.slots) slot.rows = 0;

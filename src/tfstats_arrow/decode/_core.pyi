@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -7,7 +7,5 @@ class Decoder:
     def append(self, data: bytes | memoryview) -> bool:
         """Raises ValueError(cause, offset) for a malformed message."""
 
-    def drain(
-        self, allocate: Callable[[int], pa.Buffer]
-    ) -> list[tuple[int, pa.Buffer | None, pa.Buffer | None, pa.Buffer | None, pa.Buffer | None]]:
+    def drain(self) -> list[tuple[int, pa.Buffer | None, pa.Buffer | None, pa.Buffer | None, pa.Buffer | None]]:
         """For each slot: rows, values, counts, dictionary offsets, dictionary bytes. None is all zeros."""

@@ -23,7 +23,7 @@ class NativeDecoder:
             raise MalformedError(*error.args) from None
 
     def drain(self) -> Rows:
-        drained = self._core.drain(pa.allocate_buffer)
+        drained = self._core.drain()
         # Columns that no message wrote share one block of zeros, whose pages are never touched.
         zeros = np.zeros(max(rows for rows, *_ in drained), np.int64)
         zeros.flags.writeable = False

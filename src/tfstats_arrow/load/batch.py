@@ -17,7 +17,7 @@ UNKNOWN_FIELDS = Problem(
 
 class Batch:
     def __init__(self, plan: Plan, flatten: Callable[[Rows, Sequence[Origin], Output], None], out: Output) -> None:
-        self._plan, self._decoder = plan, decode.best_decoder()(plan)
+        self._decoder = decode.best_decoder()(plan)
         self._flatten, self._out = flatten, out
         self._origins: list[Origin] = []
         self._bytes = 0
@@ -35,8 +35,3 @@ class Batch:
         origins, self._origins, self._bytes = self._origins, [], 0
         if origins:
             self._flatten(self._decoder.drain(), origins, self._out)
-
-    def finish(self) -> None:
-        """Gives the decoder's scratch memory back now; left to the garbage collector, that of many tasks piles up."""
-        self.flush()
-        self._decoder = decode.best_decoder()(self._plan)

@@ -133,7 +133,7 @@ class Loader:
 
     def finish(self) -> None:
         self._keeper.reading = None
-        self._traces.finish()
+        self._traces.flush()
         self.graphs.flush()
         self._flush_sources()
         self.problems.flush(self.out)

@@ -30,7 +30,6 @@ class Profiles:
         flatten_profile(self._decode(data, origin), origin, self._out, host=host, qualified=qualified)
 
     def _decode(self, data: memoryview, origin: Origin) -> Rows:
-        """A profile is one large message, so the decoder's scratch memory is given back at once."""
         decoder = decode.best_decoder()(PLAN)
         if decoder.append(data):
             self._out.report(origin, UNKNOWN_FIELDS)

@@ -50,6 +50,6 @@ class Traces:
         if data:
             self._costs.append(data, origin)
 
-    def finish(self) -> None:
-        self._steps.finish()
-        self._costs.finish()
+    def flush(self) -> None:
+        self._steps.flush()
+        self._costs.flush()

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "column.hpp"
 #include "dictionary.hpp"
 
 namespace tfstats {
@@ -12,50 +13,13 @@ namespace tfstats {
 // The same order as Type in ../plan.py.
 enum class Type { Int64, Int32, UInt32, Bool, Double, Float, String, Bytes, Opaque, Message, Skipped };
 
-// Fixed-width values by row. Rows never written read as zero, and cost nothing.
-class Column {
- public:
-  explicit Column(size_t width) : width_(width) {}
-
-  template <class T>
-  T& at(size_t row) {
-    if (row >= rows_) grow(row);
-    return reinterpret_cast<T*>(words_.data())[row];
-  }
-
-  bool has(size_t row) { return row < rows_ && at<int32_t>(row); }  // for a column of counts
-
-  void zero(size_t from, size_t to = SIZE_MAX) {
-    if (from >= rows_) return;
-    std::memset(reinterpret_cast<char*>(words_.data()) + from * width_, 0, (std::min(to, rows_) - from) * width_);
-  }
-
-  // Copies `rows` rows out and empties the column. Its memory stays, since fresh pages cost as much as decoding.
-  void drain(char* out, size_t rows) {
-    const size_t held = std::min(rows, rows_) * width_;
-    if (held) std::memcpy(out, words_.data(), held);
-    std::memset(out + held, 0, rows * width_ - held);
-    zero(0, rows);
-  }
-
-  bool touched() const { return rows_; }
-  size_t width() const { return width_; }
-
- private:
-  [[gnu::cold, gnu::noinline]] void grow(size_t row) {
-    rows_ = row + row / 2 + 64;
-    words_.resize(rows_ * width_ / 8 + 1);
-  }
-
-  std::vector<uint64_t> words_;
-  size_t width_, rows_ = 0;
-};
-
 // One field at one place in the message tree. Slot 0 is the message itself.
 struct Slot {
+  // The commonest kinds of field have a way of their own, which asks nothing more about the slot.
+  enum class Way { Unknown, Int64, String, Message, Packed, General };
   struct Route {
     Slot* slot = nullptr;
-    bool packed = false;
+    Way way = Way::Unknown;
   };
 
   Type type;
@@ -100,8 +64,11 @@ class Decoder {
       if (&slot == slot.parent) continue;
       auto& routes = slot.parent->routes;
       routes.resize(std::max<size_t>(routes.size(), (number + 1) * 8));
-      routes[number * 8 + slot.wire()] = {&slot, false};
-      if (repeated && slot.wire() != kDelimited) routes[number * 8 + kDelimited] = {&slot, true};
+      Way way = slot.type == Type::Message ? Way::Message : Way::General;
+      if (!repeated && oneof < 0 && slot.type == Type::Int64) way = Way::Int64;
+      if (!repeated && oneof < 0 && slot.type == Type::String) way = Way::String;
+      routes[number * 8 + slot.wire()] = {&slot, way};
+      if (repeated && slot.wire() != kDelimited) routes[number * 8 + kDelimited] = {&slot, Way::Packed};
     }
     for (size_t a = 0; a < plan.size(); ++a)
       for (size_t b = 0; b < plan.size(); ++b)
@@ -133,6 +100,7 @@ class Decoder {
   }
 
  private:
+  using Way = Slot::Way;
   bool saw_unknown_ = false;
 
   void read_fields(const Slot& message, size_t row, Reader in, int depth) {
@@ -140,20 +108,25 @@ class Decoder {
     const size_t route_count = message.routes.size();
     while (!in.done()) {
       const uint64_t tag = in.tag();
-      if (tag >= route_count || !routes[tag].slot) {
+      const auto [slot, way] = tag < route_count ? routes[tag] : Slot::Route{};
+      if (way == Way::Int64) {
+        slot->values.at<uint64_t>(row) = in.varint();
+      } else if (way == Way::Message) {
+        if (!slot->repeated) slot->values.at<Byte>(row) = 1;
+        read_fields(*slot, slot->repeated ? add_entry(*slot, row) : row, in.delimited(), depth + 1);
+      } else if (way == Way::String) {
+        read_text(*slot, row, in.delimited().rest());
+      } else if (way == Way::General) {
+        if (!slot->oneof.empty()) choose(*slot, row);
+        read_value(*slot, slot->repeated ? add_entry(*slot, row) : row, in);
+      } else if (way == Way::Packed) {
+        read_packed(*slot, row, in.delimited());
+      } else {
         Reader rest = in;  // a copy, so that `in` can stay in registers
         rest.skip(tag, depth);
         in.at = rest.at;
         saw_unknown_ = true;
-        continue;
       }
-      Slot& slot = *routes[tag].slot;
-      if (routes[tag].packed) {
-        read_packed(slot, row, in.delimited());
-        continue;
-      }
-      if (!slot.oneof.empty()) choose(slot, row);
-      read_value(slot, slot.repeated ? add_entry(slot, row) : row, in, depth);
     }
   }
 
@@ -162,11 +135,11 @@ class Decoder {
     return slot.rows++;
   }
 
-  [[gnu::noinline]] void read_packed(Slot& slot, size_t row, Reader in) {
-    while (!in.done()) read_value(slot, add_entry(slot, row), in, 0);
+  [[gnu::noinline]] static void read_packed(Slot& slot, size_t row, Reader in) {
+    while (!in.done()) read_value(slot, add_entry(slot, row), in);
   }
 
-  [[gnu::always_inline]] void read_value(Slot& slot, size_t row, Reader& in, int depth) {
+  [[gnu::always_inline]] static void read_value(Slot& slot, size_t row, Reader& in) {
     switch (slot.type) {
       case Type::Int64: slot.values.at<uint64_t>(row) = in.varint(); break;
       case Type::Int32:
@@ -177,10 +150,7 @@ class Decoder {
       case Type::String:
       case Type::Bytes: read_text(slot, row, in.delimited().rest()); break;
       case Type::Opaque: read_opaque(slot, row, in.delimited().rest()); break;
-      case Type::Skipped: in.delimited(); break;
-      case Type::Message:
-        if (!slot.repeated) slot.values.at<Byte>(row) = 1;
-        read_fields(slot, row, in.delimited(), depth + 1);
+      default: in.delimited();  // Skipped
     }
   }
 

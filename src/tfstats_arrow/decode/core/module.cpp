@@ -31,23 +31,19 @@ bool append(Decoder& decoder, nb::handle data) {
   }
 }
 
-// Python owns every buffer that leaves here: `allocate(size)` makes them.
-nb::list drain(Decoder& decoder, nb::callable allocate) {
-  const auto filled = [&](size_t size, auto fill) {
-    nb::object buffer = allocate(size);
-    const Borrowed out(buffer, PyBUF_WRITABLE);
-    if (size_t(out.len) != size) throw nb::value_error("allocate() gave another size");
-    nb::gil_scoped_release unlocked;
-    if (size) fill(static_cast<char*>(out.buf));
+nb::list drain(Decoder& decoder) {
+  const auto column = [](Column& source, size_t rows) {
+    const std::any owner = source.take(rows);
+    if (!owner.has_value()) return nb::object(nb::none());
+    const auto buffer = std::any_cast<nb::object>(owner);
+    buffer.attr("resize")(rows * source.width(), nb::arg("shrink_to_fit") = true);
     return buffer;
   };
-  const auto column = [&](Column& source, size_t rows) {
-    if (!source.touched()) return nb::object(nb::none());
-    return filled(rows * source.width(), [&](char* out) { source.drain(out, rows); });
-  };
-  const auto copy = [&](const auto& source) {
+  const auto copy = [](const auto& source) {
+    std::any owner;
     const size_t size = source.size() * sizeof source[0];
-    return filled(size, [&](char* out) { std::memcpy(out, source.data(), size); });
+    reallocate(owner, {reinterpret_cast<const char*>(source.data()), size}, size);
+    return std::any_cast<nb::object>(owner);
   };
 
   nb::list drained;
@@ -63,6 +59,16 @@ nb::list drain(Decoder& decoder, nb::callable allocate) {
 }
 
 }  // namespace
+
+// Arrow's pool has huge pages, and uses again what was freed. Fresh small pages cost as much as decoding.
+char* tfstats::reallocate(std::any& owner, std::string_view kept, size_t size) {
+  const nb::gil_scoped_acquire locked;
+  nb::object buffer = nb::module_::import_("pyarrow").attr("allocate_buffer")(size, nb::arg("resizable") = true);
+  char* const data = static_cast<char*>(Borrowed(buffer, PyBUF_WRITABLE).buf);
+  std::copy(kept.begin(), kept.end(), data);
+  owner = std::move(buffer);
+  return data;
+}
 
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a traceback that is alive at exit may still hold a decoder
