@@ -32,7 +32,7 @@ def main() -> None:
         contenders = {"tfstats": lambda: ours(path), "ptars": lambda: with_ptars(steps)}
         seconds = race({**contenders, "Python loop": lambda: with_a_loop(steps)}, rounds=1 if tiny else 5)
         title = f"{len(ours(path)['nodes']):,} nodes, {path.stat().st_size / 1e6:.0f} MB, CPU time"
-        report(title, seconds, targets={"ptars": 1.5, "Python loop": 15})
+        report(title, seconds, targets={"ptars": 2.5, "Python loop": 25})
 
 
 if __name__ == "__main__":
