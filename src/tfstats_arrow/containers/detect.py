@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tfstats_arrow.containers import foreign, mangling, tfrecord, timeline
-from tfstats_arrow.containers.fit import Fit, fit
+from tfstats_arrow.containers.fit import clearly_fits, fit
 from tfstats_arrow.containers.kinds import EVENTS, KINDS, MESSAGE_KINDS, TIMELINE, Kind
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.messages.pool import descriptor_of
@@ -41,10 +41,8 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
     if kind is EVENTS or (not kind and starts_with_record and _holds_event(head)):
         return Detected(EVENTS, "binary")
     # Traces come by the thousand, so a clear one is not weighed against the other kinds.
-    fits: dict[Kind, Fit] = {}
     for candidate in () if kind else _TRACES:
-        found = fits[candidate] = fit(descriptor_of(candidate.message), head)
-        if found.signs >= 2 and not found.misfits:
+        if clearly_fits(descriptor_of(candidate.message), head):
             return Detected(candidate, "binary")
     if kind is TIMELINE or (not kind and timeline.is_timeline(head)):
         return Detected(TIMELINE, "json")
@@ -58,7 +56,7 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
     if kind:
         return Detected(kind, encoding if keys else "binary")
 
-    fits = {each: fits.get(each) or fit(descriptor_of(each.message), head) for each in MESSAGE_KINDS}
+    fits = {each: fit(descriptor_of(each.message), head) for each in MESSAGE_KINDS}
     if plausible := [candidate for candidate, found in fits.items() if found.plausible]:
         best = max(plausible, key=lambda k: (fits[k].score, bool(re.search(k.name_hint, file_name.lower()))))
         return None if fits[best].misfits and mangling.recoded(head) else Detected(best, "binary")

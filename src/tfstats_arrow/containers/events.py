@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -18,8 +18,7 @@ _WALL_TIME, _STEP, _GRAPH, _SUMMARY, _TAGGED, _META_GRAPH = 1, 2, 4, 5, 8, 9  # 
 _TAG, _RUN_METADATA = 1, 2  # fields of TaggedRunMetadata
 
 
-@dataclass(frozen=True)
-class Embedded:
+class Embedded(NamedTuple):
     """A message from an event. `data` is valid until the next one is asked for."""
 
     kind: str

@@ -4,8 +4,8 @@ Bare messages have no magic number, and most parse as several types. So this sam
 weighs those that look right against those that cannot be.
 """
 
+import math
 import re
-from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,7 +15,7 @@ from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.messages import wire
 from tfstats_arrow.messages.pool import Descriptor, is_repeated
 
-_FIELDS_PER_MESSAGE, _ENTRIES_PER_FIELD, _MAX_DEPTH, _MAX_MISFITS = 24, 3, 5, 8
+_FIELDS_PER_MESSAGE, _ENTRIES_PER_FIELD, _MAX_DEPTH = 24, 3, 5
 _DEVICE = re.compile(r"/?(job|device|host|cpu|gpu):\S", re.IGNORECASE)
 # What these fields look like is what tells their messages from others of the same layout.
 _SIGNS = {
@@ -43,6 +43,8 @@ class Fit:
     fits: int = 0
     signs: int = 0
     misfits: int = 0
+    enough_signs: float = math.inf
+    enough_misfits: int = 9
 
     @property
     def score(self) -> int:
@@ -60,12 +62,21 @@ def fit(message: Descriptor, head: memoryview) -> Fit:
     return found
 
 
+def clearly_fits(message: Descriptor, head: memoryview) -> bool:
+    """Whether two signs come before the first misfit."""
+    found = Fit(enough_signs=2, enough_misfits=1)
+    _sample(message, head, found, partial=True, depth=0)
+    return found.signs >= found.enough_signs
+
+
 def _sample(message: Descriptor, data: memoryview, found: Fit, *, partial: bool, depth: int) -> None:
-    seen: Counter[int] = Counter()
+    seen: dict[int, int] = {}
     try:
         for number, wire_type, start, end in islice(wire.fields(data, partial=partial), _FIELDS_PER_MESSAGE):
-            seen[number] += 1
-            if seen[number] > _ENTRIES_PER_FIELD or found.misfits > _MAX_MISFITS:
+            if found.signs >= found.enough_signs or found.misfits >= found.enough_misfits:
+                return
+            seen[number] = seen.get(number, 0) + 1
+            if seen[number] > _ENTRIES_PER_FIELD:
                 continue
             field = message.fields_by_number.get(number)
             if field is None or not _can_carry(wire_type, field):

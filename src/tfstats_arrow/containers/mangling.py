@@ -4,14 +4,14 @@ import codecs
 import re
 
 _CONTROL = re.compile(r"[\0\x01\x08\x10\x12\x18\x1a]")  # in every binary format here, and in no text
+_BARE_NEWLINE = re.compile(rb"\n(?<!\r\n)")
 _ENOUGH = 3
 _ADVICE = "write it with 'wb', and copy it as binary"
 
 
 def line_ends_changed(head: bytes | memoryview) -> str | None:
     """What the file is, if it is binary and has no 0a without 0d. In protobuf, 0a is the commonest tag."""
-    data = bytes(head)
-    if data.count(b"\n") == data.count(b"\r\n") >= _ENOUGH and _is_binary(str(data, "latin-1")):
+    if not _BARE_NEWLINE.search(head) and bytes(head).count(b"\n") >= _ENOUGH and _is_binary(str(head, "latin-1")):
         return f"binary data that was written in text mode, which put \\r before each \\n; {_ADVICE}"
     return None
 

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfstats_arrow.decode.plan import Plan
-
 Vector = NDArray[Any]
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     """One slot's content. See `Slot` in core/decoder.hpp."""
 
     values: Vector
@@ -31,9 +27,8 @@ class Rows:
     reads as zero, and a singular message as whether it is present.
     """
 
-    def __init__(self, plan: Plan, slots: list[Decoded], path: str = "") -> None:
-        self._plan, self._slots, self._path = plan, slots, path
-        self._by_path = {slot.path: decoded for slot, decoded in zip(plan, slots, strict=True)}
+    def __init__(self, by_path: dict[str, Decoded], path: str = "") -> None:
+        self._by_path, self._path = by_path, path
 
     def _full(self, field: str) -> str:
         return f"{self._path}.{field}".strip(".")
@@ -55,7 +50,7 @@ class Rows:
 
     def entries(self, field: str) -> Rows:
         """The table of a repeated field. For repeated scalars, `entries(field)[""]` has the values."""
-        return Rows(self._plan, self._slots, self._full(field))
+        return Rows(self._by_path, self._full(field))
 
     @property
     def counts(self) -> Vector:

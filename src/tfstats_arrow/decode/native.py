@@ -31,12 +31,12 @@ class NativeDecoder:
         def vector(buffer: pa.Buffer | None, dtype: str, rows: int) -> Vector:
             return np.frombuffer(zeros.data if buffer is None else buffer, dtype, rows)
 
-        slots = []
+        slots = {}
         for slot, (rows, values, counts, offsets, text) in zip(self._plan, drained, strict=True):
             dictionary = None
             if offsets is not None and slot.type in CODED:
                 kind = pa.string() if slot.type is Type.STRING else pa.binary()
                 dictionary = pa.Array.from_buffers(kind, offsets.size // 4 - 1, [None, offsets, text])
             parent_rows = drained[slot.parent][0]
-            slots.append(Decoded(vector(values, slot.dtype, rows), vector(counts, "i4", parent_rows), dictionary))
-        return Rows(self._plan, slots)
+            slots[slot.path] = Decoded(vector(values, slot.dtype, rows), vector(counts, "i4", parent_rows), dictionary)
+        return Rows(slots)

@@ -86,4 +86,4 @@ class RuntimeDecoder:
                 values = [codes.setdefault(value, len(codes)) for value in values]
                 dictionary = pa.array(list(codes))
             slots.append(Decoded(np.array(values, slot.dtype), np.array(counts, np.int32), dictionary))
-        return Rows(self._plan, slots)
+        return Rows({slot.path: decoded for slot, decoded in zip(self._plan, slots, strict=True)})

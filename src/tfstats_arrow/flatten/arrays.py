@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.schema.table import INT, NAME, TEXT
+
+_SHARED_ROWS = 1 << 18
+_ZEROS = np.frombuffer(bytes(4 * _SHARED_ROWS), np.int32)  # the indices of every column that has one word
 
 
 class Maybe(NamedTuple):
@@ -33,11 +36,20 @@ def to_arrow(column: Vector | Maybe, kind: pa.DataType = INT) -> pa.Array:
         return pa.Array.from_buffers(kind, len(values), [validity, _bits(values)])
     dtype = np.dtype(f"{'f' if pa.types.is_floating(kind) else 'i'}{kind.byte_width}")
     if values.flags.owndata or values.dtype != dtype or not values.flags.c_contiguous:
-        # Arrow's pool has huge pages. Left to NumPy, what we keep would cost a fault every 4 KiB.
-        pooled = np.frombuffer(pa.allocate_buffer(len(values) * dtype.itemsize), dtype)
+        pooled = _pooled(len(values), dtype)
         pooled[:] = values
         values = pooled
     return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(values)])
+
+
+def _pooled(count: int, dtype: np.dtype[Any]) -> Vector:
+    """Arrow's pool has huge pages. Left to NumPy, what we keep would cost a fault every 4 KiB."""
+    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
+
+
+def taken(values: Vector, rows: Vector) -> Vector:
+    """`values[rows]`, in memory that `to_arrow` need not copy."""
+    return values.take(rows, out=_pooled(len(rows), values.dtype), mode="wrap")
 
 
 def _bits(flags: Vector) -> pa.Buffer:
@@ -46,7 +58,7 @@ def _bits(flags: Vector) -> pa.Buffer:
 
 def nulls(count: int, kind: pa.DataType) -> pa.Array:
     """Columns that are all NULL share their memory."""
-    return _shared_nulls(1 << count.bit_length(), kind)[:count] if count < 1 << 18 else pa.nulls(count, kind)
+    return _shared_nulls(1 << count.bit_length(), kind)[:count] if count < _SHARED_ROWS else pa.nulls(count, kind)
 
 
 @lru_cache(maxsize=256)
@@ -61,9 +73,9 @@ def spread(values: Sequence[object], rows: Vector, kind: pa.DataType) -> pa.Arra
         return nulls(len(rows), kind)
     if kind == NAME:
         names = Vocabulary()
-        return names.column(names.encode(values)[rows])  # type: ignore[arg-type]
+        return names.column(names.encode(values).take(rows))  # type: ignore[arg-type]
     if kind == INT:
-        numbers = np.array([value or 0 for value in values], np.int64)[rows]
+        numbers = taken(np.array([value or 0 for value in values], np.int64), rows)
         known = np.array([value is not None for value in values])
         return to_arrow(Maybe(numbers, known[rows]) if None in distinct else numbers)
     return pa.array(values, kind).take(rows)
@@ -79,8 +91,11 @@ def lists(offsets: Vector, values: pa.Array, known: Vector) -> pa.Array:
 
 def names(codes: Vector, dictionary: pa.Array) -> pa.Array:
     """A dictionary column in which code 0, the empty string, is NULL."""
-    shifted = to_arrow(Maybe(codes - 1, codes != 0), pa.int32())
-    return pa.DictionaryArray.from_arrays(shifted, dictionary[1:], safe=False)
+    if len(dictionary) > 2 or len(codes) > len(_ZEROS):
+        indices = np.subtract(codes, 1, out=_pooled(len(codes), _ZEROS.dtype))
+    else:
+        indices = _ZEROS[: len(codes)]
+    return pa.DictionaryArray.from_arrays(to_arrow(Maybe(indices, codes != 0), pa.int32()), dictionary[1:], safe=False)
 
 
 def text(rows: Rows, field: str) -> pa.Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Rows, Vector
-from tfstats_arrow.flatten.arrays import Maybe, lists, names, nonzero, text, to_arrow
+from tfstats_arrow.flatten.arrays import Maybe, lists, names, nonzero, taken, text, to_arrow
 from tfstats_arrow.flatten.clocks import from_micros, out_of_range
 from tfstats_arrow.flatten.output import Output, Report, Values
 from tfstats_arrow.flatten.tensors import tensor_columns
@@ -30,7 +30,7 @@ def add_memory_tables(nodes: Rows, node_ids: Vector, report: Report, out: Output
     buffer = "tensor_description.allocation_description"
     out.add(
         OUTPUTS,
-        node_id=node_ids[outputs.parent],
+        node_id=np.repeat(node_ids, outputs.counts),
         slot=outputs["slot"],
         **tensor_columns(outputs, "tensor_description."),
         **_buffer_columns(outputs, f"{buffer}.", outputs[buffer]),
@@ -42,7 +42,7 @@ def add_memory_tables(nodes: Rows, node_ids: Vector, report: Report, out: Output
     used = nodes.entries("memory")
     out.add(
         ALLOCATIONS,
-        node_id=node_ids[used.parent],
+        node_id=taken(node_ids, used.parent),
         allocator=text(used, "allocator_name"),
         total_bytes=used["total_bytes"],
         peak_bytes=used["peak_bytes"],
@@ -51,13 +51,13 @@ def add_memory_tables(nodes: Rows, node_ids: Vector, report: Report, out: Output
     )
 
     records = used.entries("allocation_records")
-    node = used.parent[records.parent]
+    node = used.parent.take(records.parent)
     time = from_micros(records["alloc_micros"])
     report(node[~time.known], out_of_range("alloc_micros"))
     out.add(
         ALLOCATION_RECORDS,
-        node_id=node_ids[node],
-        allocator=names(used["allocator_name"][records.parent], used.text("allocator_name").dictionary),
+        node_id=taken(node_ids, node),
+        allocator=names(used["allocator_name"].take(records.parent), used.text("allocator_name").dictionary),
         time_ns=time,
         delta_bytes=records["alloc_bytes"],
     )

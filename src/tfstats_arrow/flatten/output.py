@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,7 @@ Values: TypeAlias = Vector | Maybe | pa.Array | list[Any]
 Report = Callable[[Vector, Problem], None]
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Where a message came from. Its fields are named as the columns that they fill."""
 
     source_id: int
@@ -41,7 +40,7 @@ def origin_columns(table: Table, origins: Sequence[Origin], rows: Vector) -> dic
     return {
         name: spread([getattr(origin, name) for origin in origins], rows, kind)
         for name, (kind, _) in table.columns.items()
-        if name in Origin.__dataclass_fields__
+        if name in Origin._fields
     }
 
 

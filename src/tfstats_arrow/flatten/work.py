@@ -48,7 +48,7 @@ class Work:
         self.device = by_track(self.devices.encode(track.device for track in tracks), "i4")
         self.kind = by_track([_usual_kind(track) for track in tracks], "i4")
         self.name = nodes["node_name"].copy()
-        self.op = self.ops.encode(map(labels.executor_op, self.labels))[self.label]
+        self.op = self.ops.encode(map(labels.executor_op, self.labels)).take(self.label)
         self.kernel = np.zeros(count, np.int32)
         self.size = Maybe(np.zeros(count, np.int64), np.zeros(count, bool))
         self.is_duplicate = np.zeros(count, bool)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -98,7 +97,7 @@ class Checkpoints:
     def _report(self, origin: Origin, fault: Fault) -> None:
         """Under the path of the shard at fault, which the offset counts in."""
         problem = Problem(fault.kind, fault.cause, fault.offset, severity="damage" if fault.is_damage else "note")
-        self._out.report(replace(origin, path=fault.path), problem)
+        self._out.report(origin._replace(path=fault.path), problem)
 
 
 def _tensor_row(tensor: Tensor, tensor_id: int) -> Row:

@@ -76,7 +76,7 @@ class Loader:
             "meta_graph": self.graphs.add_meta_graph,
             "saved_model": self.graphs.add_saved_model,
             "checkpoint": self.checkpoints.add_message,
-            "timeline": lambda data, origin: self._traces.add_step_stats(data, replace(origin, has_op_times=False)),
+            "timeline": lambda data, origin: self._traces.add_step_stats(data, origin._replace(has_op_times=False)),
             "xspace": lambda data, origin: profiles.add_xspace(data, origin, self._sources[-1][0].content),
         }
 
@@ -151,8 +151,8 @@ class Loader:
             if isinstance(item, Problem):
                 self.out.report(origin, item)
             else:
-                inner = replace(
-                    origin, offset=item.offset, step=item.step, tag=item.tag, wall_time_ns=item.wall_time_ns
+                inner = origin._replace(
+                    offset=item.offset, step=item.step, tag=item.tag, wall_time_ns=item.wall_time_ns
                 )
                 try:
                     self._readers[item.kind](item.data, inner)

@@ -1,7 +1,5 @@
 """RunMetadata, StepStats and CostGraphDef."""
 
-from dataclasses import replace
-
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.flatten import costs, steps
 from tfstats_arrow.flatten.output import Origin, Output
@@ -26,7 +24,7 @@ class Traces:
             self._out.report(origin, UNKNOWN_FIELDS)
         if parts[_SESSION]:
             session = parse("SessionMetadata", wire.merged(parts[_SESSION]))
-            origin = replace(origin, session_name=session.name or None, session_version=session.version)
+            origin = origin._replace(session_name=session.name or None, session_version=session.version)
         try:
             origin = self.add_step_stats(wire.merged(parts[_STEP_STATS]), origin)
         except MalformedError as error:
@@ -40,7 +38,7 @@ class Traces:
     def add_step_stats(self, data: memoryview, origin: Origin) -> Origin:
         """Returns the origin of whatever came with this step."""
         if _DEVICES in wire.delimited(data):
-            origin = replace(origin, step_id=self._out.new_id("step_id"))
+            origin = origin._replace(step_id=self._out.new_id("step_id"))
             self._steps.append(data, origin)
         else:
             self._out.report(origin, UNKNOWN_FIELDS if data else steps.NO_TIMINGS)

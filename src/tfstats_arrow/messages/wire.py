@@ -12,6 +12,8 @@ DAMAGED_OR_DEEP = "is damaged, or nests more than 100 levels deep"
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     """The unsigned value at `at`, and the position after it."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << (7 * index)
@@ -41,7 +43,7 @@ def fields(data: memoryview, *, partial: bool = False) -> Iterator[tuple[int, in
     at, size = 0, len(data)
     groups: list[int] = []
     while at < size:
-        tag, start = (data[at], at + 1) if data[at] < 0x80 else read_varint(data, at)
+        tag, start = read_varint(data, at)
         number, wire = tag >> 3, tag & 7
         if not number or tag >> 32 or wire > FOUR_BYTES or (wire == GROUP_END and groups[-1:] != [number]):
             raise MalformedError("a field has an impossible tag", at)
