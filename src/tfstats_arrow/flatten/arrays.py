@@ -11,7 +11,7 @@ from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.schema.table import INT, NAME, TEXT
 
 _SHARED_ROWS = 1 << 18
-_ZEROS = np.frombuffer(bytes(4 * _SHARED_ROWS), np.int32)  # the indices of every column that has one word
+_ZEROS = np.frombuffer(bytes(4 * _SHARED_ROWS), np.int32)  # shared by columns of one word, or of empty lists
 
 
 class Maybe(NamedTuple):
@@ -85,6 +85,8 @@ def lists(offsets: Vector, values: pa.Array, known: Vector) -> pa.Array:
     kind = pa.list_(values.type)
     if not known.any():
         return nulls(len(known), kind)
+    if not len(values) and len(offsets) <= len(_ZEROS):
+        offsets = _ZEROS[: len(offsets)]
     buffers = [None if known.all() else _bits(known), to_arrow(offsets, pa.int32()).buffers()[1]]
     return pa.Array.from_buffers(kind, len(known), buffers, children=[values])
 

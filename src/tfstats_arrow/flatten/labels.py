@@ -1,6 +1,7 @@
 """What a row's name and label say. Each release of each tracer spells them its own way."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _CALL = re.compile(r" = ([^\s(]+)\(")
@@ -21,6 +22,7 @@ class Traced(NamedTuple):
     size: int | None = None
 
 
+@lru_cache(maxsize=1 << 14)  # each batch has the labels of the last
 def executor_op(label: str) -> str | None:
     """From `[cpu 1.0MB] name = Op(inputs)`, or the bare `Op` of Grappler's simulation."""
     if match := _CALL.search(label):

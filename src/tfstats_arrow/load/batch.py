@@ -9,7 +9,7 @@ from tfstats_arrow.errors import Problem
 from tfstats_arrow.flatten.output import Origin, Output
 
 # Large enough to spread the fixed cost of flattening, small enough to stay in the processor's cache.
-BATCH_BYTES = 32 << 20
+BATCH_BYTES = 48 << 20
 UNKNOWN_FIELDS = Problem(
     "unknown_fields", "fields that this version does not know were skipped: newer ones, or damage", severity="note"
 )
