@@ -28,13 +28,11 @@ print(timeline.Timeline(metadata.step_stats).generate_chrome_trace_format())
 
 
 def ptars_to_parquet(steps: list[bytes], folder: str) -> None:
-    """With our settings: dictionaries for text, and deltas for times and row numbers."""
+    """With our settings: dictionaries for text, and deltas for times, ids and row numbers."""
     for name, table in with_ptars(steps).items():
         text = [field.name for field in table.schema if pa.types.is_string(field.type)]
-        rising = [
-            name for name in table.column_names if name.startswith(("parent", "all_start", "scheduled", "alloc_m"))
-        ]
-        deltas = dict.fromkeys(rising, "DELTA_BINARY_PACKED")
+        endings = ("parent", "_id", "_micros", "_nanos", "slot")
+        deltas = {name: "DELTA_BINARY_PACKED" for name in table.column_names if name.endswith(endings)}
         options = {"use_dictionary": text, "column_encoding": deltas, "write_statistics": ["parent"], **SETTINGS}
         pq.write_table(table, Path(folder, f"{name}.parquet"), ROW_GROUP_ROWS, **options)
 

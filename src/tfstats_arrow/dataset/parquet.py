@@ -23,7 +23,8 @@ SETTINGS = {
     "write_batch_size": 1 << 14,
     "max_rows_per_page": ROW_GROUP_ROWS,
 }
-_RISING = ("start_ns", "scheduled_ns", "time_ns", "wall_time_ns")
+# Deltas shrink ids and times. Durations stay as large, and are written twice as fast.
+_DELTA_ENDINGS = ("_id", "_ns", "step", "slot")
 _FILTERED = ("run", "step", "step_id", "source_id", "node_id", "launch_id", "graph_id", "checkpoint_id")
 
 
@@ -35,13 +36,13 @@ class PartWriter:
         self._table, self._slots = table, (first_slot, last_slot)
         self._name = f"part-{first_slot:07}-{token()}.parquet"
         columns = [(name, kind) for name, (kind, _) in table.columns.items()]
-        rising = [name for name, kind in columns if kind == INT and (name.endswith("_id") or name in _RISING)]
+        deltas = [name for name, kind in columns if kind == INT and name.endswith(_DELTA_ENDINGS)]
         self._file = stack.enter_context((folder / self._name).open("wb"))
         self._writer = pq.ParquetWriter(
             self._file,
             table.schema.with_metadata(pandas_metadata(table.schema)),
             use_dictionary=[name for name, kind in columns if kind == NAME],
-            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
             write_statistics=[name for name in table.columns if name in _FILTERED],
             **SETTINGS,
         )

@@ -45,7 +45,7 @@ class Column {
 
   [[gnu::cold, gnu::noinline]] void extend(size_t rows) {
     if (rows > capacity_) {
-      const size_t capacity = std::max({rows, 2 * capacity_, expected_});
+      const size_t capacity = std::max({rows, 4 * capacity_, expected_});
       data_ = reallocate(owner_, {data_, rows_ * width_}, capacity * width_);
       capacity_ = capacity;
     }
