@@ -207,7 +207,7 @@ LEFT JOIN (SELECT bundle_id, written_id, min(fused_into) AS fused_into FROM part
 -- @num_elements: Their product.
 -- @size_bytes: Its size. NULL for a variable of strings.
 CREATE VIEW graph_parameters AS
-SELECT n.graph_node_id, graph_id, run, function, name, nullif(regexp_extract(name, '(?s)^(.*)/', 1), '') AS scope,
+SELECT n.graph_node_id, graph_id, run, function, name, _scope(name) AS scope,
        CASE op WHEN 'Const' THEN 'constant' ELSE 'variable' END AS kind,
        coalesce(sized.dtype, typed.dtype) AS dtype, sized.shape, sized.num_elements,
        coalesce(sized.size_bytes, try(sized.num_elements * _element_bytes(typed.dtype))) AS size_bytes

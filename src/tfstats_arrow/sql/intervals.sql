@@ -4,7 +4,7 @@
 CREATE MACRO _swept(intervals, ordering) AS TABLE
 SELECT *,
        max(end_ns) OVER (
-           PARTITION BY step_id, lane ORDER BY ordering ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
+           PARTITION BY lane, step_id ORDER BY ordering ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
        greatest(end_ns - greatest(start_ns, reached_ns), 0) AS added_ns
 FROM query_table(intervals)
 WHERE end_ns IS NOT NULL;

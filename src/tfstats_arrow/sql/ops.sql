@@ -1,3 +1,6 @@
+-- A name up to its last `/`. A regular expression would cost more than all the rest of `ops`.
+CREATE MACRO _scope(name) AS CASE WHEN name LIKE '_%/%' THEN parse_dirpath(name, 'forward_slash') END;
+
 -- One row for each execution of a graph node, counted once: the view to reach for.
 -- Devices work at the same time, so group by `device` before adding up.
 -- @node_id: The row of `nodes`.
@@ -26,9 +29,7 @@ SELECT
     coalesce(k.device, n.device) AS device,
     n.name,
     coalesce(n.op, k.op) AS op,
-    -- A regular expression here would cost more than all the rest.
-    CASE WHEN n.name IS DISTINCT FROM n.kernel AND n.name LIKE '_%/%'
-         THEN left(n.name, -1 - length(split_part(n.name, '/', -1))) END AS scope,
+    CASE WHEN n.name IS DISTINCT FROM n.kernel THEN _scope(n.name) END AS scope,
     n.parent_id, n.start_ns,
     CASE WHEN n.kind <> 'kernel' THEN n.self_ns END AS host_ns,
     CASE WHEN n.kind = 'kernel' THEN n.dur_ns ELSE k.ns END AS device_ns,

@@ -93,7 +93,7 @@ levels AS MATERIALIZED (
     SELECT run, device, leaf, depth, if(depth = coalesce(len(parts), 0), ns, 0) AS own_ns,
            CASE WHEN depth > 0 THEN array_to_string(parts[:depth], '/') END AS scope,
            CASE WHEN depth > 1 THEN array_to_string(parts[:depth - 1], '/') END AS parent,
-           dense_rank() OVER (ORDER BY run, device, scope) AS lane
+           (dense_rank() OVER (ORDER BY run, device, scope))::INT AS lane  -- a short key sorts faster
     FROM (SELECT *, unnest(range(coalesce(len(parts), 0) + 1)) AS depth FROM leaves)
 ),
 scope_runs AS (

@@ -38,10 +38,7 @@ def cost_path(sql: Sql, run: str | None, step: int | None, step_id: int | None) 
     src, dst = (rows_of(ids, numbers(column)) for column in edges.columns)
     src, dst = src[dst >= 0], dst[dst >= 0]
     dag = Dag(np.bincount(dst, minlength=len(ids)) > 0, src, dst)
-    try:
-        finish = dag.forward(np.maximum(numbers(nodes["compute_cost_ns"]), 0))
-    except OverflowError:
-        raise Error("the costs along a path add up to centuries; see `cost_nodes.compute_cost_ns`") from None
+    finish = dag.forward(np.maximum(numbers(nodes["compute_cost_ns"]), 0))
     graph = np.unique(numbers(nodes["cost_graph_id"]), return_inverse=True)[1]
     on = dag.paths(finish, graph)
     path = nodes.take(to_arrow(on)).add_column(5, "position", to_arrow(ranks(graph[on]) + 1))

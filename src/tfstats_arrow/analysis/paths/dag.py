@@ -1,8 +1,11 @@
 """Longest paths in one pass over the edges. A recursive query would take a pass for each level."""
 
+from functools import cached_property
+
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.errors import Error
 
 
 class Dag:
@@ -17,10 +20,15 @@ class Dag:
         kept = np.flatnonzero(place[src] < place[dst])
         kept = kept[np.argsort(place[dst[kept]], kind="stable")]
         self.src, self.dst = src[kept], dst[kept]
-        self._lists = self.src.tolist(), self.dst.tolist()
+
+    @cached_property
+    def _lists(self) -> tuple[list[int], list[int]]:
+        return self.src.tolist(), self.dst.tolist()
 
     def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
         """When each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
+        if least is not None and (least[self.src] + weight[self.dst] <= least[self.dst]).all():
+            return least
         return _relax(weight if least is None else least, *self._lists, weight)
 
     def backward(self, weight: Vector) -> Vector:
@@ -63,11 +71,15 @@ def _inverse(order: Vector) -> Vector:
 
 
 def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vector:
-    reached, more = least.tolist(), weight.tolist()
+    """Python adds floats faster than large integers, and they hold 100 days to the nanosecond."""
+    reached, more = least.astype(float).tolist(), weight.astype(float).tolist()
     for earlier, later in zip(src, dst, strict=True):
         if (time := reached[earlier] + more[later]) > reached[later]:
             reached[later] = time
-    return np.array(reached, np.int64)
+    times = np.fromiter(reached, float, len(reached))
+    if times.max(initial=0) >= 2**63:
+        raise Error("the times along a path add up to centuries, so they cannot be right")
+    return times.astype(np.int64)
 
 
 def _depth_first(roots: Vector, src: Vector, dst: Vector) -> Vector:
