@@ -82,7 +82,9 @@ def test_damage_warns_and_strict_stops(tfstats, tmp_path):
     [
         (["summary", "missing"], "error: missing: no such file or folder"),
         (["sql", "SELECT nope FROM ops", MLP], 'error: Binder Error: Referenced column "nope"'),
-        (["tables", "nope"], "no table or view named 'nope'"),
+        (["sql", MLP, "FROM ops"], "is a path. The query comes first"),
+        (["sql", " ", MLP], "it is empty"),
+        (["tables", "memory_peak"], "no table or view named 'memory_peak'; did you mean memory_peaks"),
         (["decode", DATA / "traces"], "name one file"),
         (["decode", DATA / "record.py"], "text of no kind"),
         (["export", MLP], "Missing option '-o'"),
@@ -101,7 +103,29 @@ def test_tables(tfstats):
     assert {("nodes", "table"), ("ops", "view")} <= {(row["name"], row["type"]) for row in listed}
     columns = {row["name"]: row["type"] for row in json.loads(tfstats("tables", "outputs", "--format", "json").out)}
     assert (columns["shape"], columns["dtype"]) == ("BIGINT[]", "VARCHAR")
-    assert "device_ns" in tfstats("tables", "ops").out
+    assert "device_ns" in tfstats("tables", "OPS").out
+    assert max(map(len, tfstats("tables").out.splitlines())) <= 120
+
+
+def test_help_has_a_whole_line_for_each_command(tfstats, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "..." not in tfstats("--help").out.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize("command", [["summary"], ["export", "-o", "out"]])
+def test_run_is_not_taken_for_a_filter(tfstats, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    write_log(tmp_path / "logs/a/log", [1])
+    assert "warning" not in tfstats(*command, "logs", "--run", "a").err
+    write_log(tmp_path / "logs/b/log", [1])
+    assert "To read only that one, name logs/a" in tfstats(*command, "logs", "--run", "a").err
+
+
+def test_a_diffs_screen_says_once_that_steps_are_too_few(tfstats, tmp_path):
+    base, new = (write_log(tmp_path / name / "log", [number]) for name, number in (("base", 1), ("new", 5)))
+    lines = tfstats("diff", base, new).out.splitlines()
+    assert [line.split()[1] for line in lines if "too few steps" in line] == ["step", "step"]
+    assert any(line.split()[:3] == ["unknown", "node", "a"] for line in lines)
 
 
 def test_decode_gives_tensorflows_own_text(tfstats):
@@ -139,7 +163,7 @@ def test_a_pipe_as_input_and_a_closed_one_as_output():
 
 
 def test_a_long_read_shows_progress_on_a_terminal_only():
-    eager = "from tfstats_arrow import cli; cli.options._QUIET_SECONDS = 0; cli.main()"
+    eager = "from tfstats_arrow.cli import main, options; options._QUIET_SECONDS = 0; main()"
     command = [sys.executable, "-c", eager, "sql", "SELECT 1", str(DATA / "logs")]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
     screen, terminal = pty.openpty()

@@ -1,17 +1,18 @@
-"""The `tfstats` command."""
+"""The `tfstats` command. All but the standard library is imported where a Ctrl-C is caught."""
 
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
+from types import FrameType
 from typing import Any, NoReturn
 
-import click
-
-from tfstats_arrow.cli.commands import tfstats
 from tfstats_arrow.errors import Error, InputWarning, printable
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+_GRACE_SECONDS = 1
 
 
 class _WithoutPandas:
@@ -22,48 +23,83 @@ class _WithoutPandas:
             raise ModuleNotFoundError("commands do not load pandas", name=name)
 
 
+class _CtrlC:
+    """Remembers one, as DuckDB and an extension's import turn its exception into errors of their own."""
+
+    was_pressed = False
+
+    @classmethod
+    def handle(cls, number: int, frame: FrameType | None) -> NoReturn:
+        cls.was_pressed = True
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second one does not wait for the clean-up
+        sys.excepthook = lambda *_: None
+        sys.unraisablehook = lambda _: None
+        if frame and frame.f_globals.get("__name__", "").startswith("duckdb"):
+            # DuckDB first waits for its other threads to finish their tasks, and one can be the whole query.
+            timer = threading.Timer(_GRACE_SECONDS, os.kill, (os.getpid(), number))
+            timer.daemon = True
+            timer.start()
+        raise KeyboardInterrupt
+
+
 def main() -> NoReturn:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _CtrlC.handle)
     if "pandas" not in sys.modules:
         sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
-    if status == PIPE_CLOSED:  # or Python would complain as it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if status in (PIPE_CLOSED, INTERRUPTED):  # or Python would complain, or wait, as it flushes at exit
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    if _CtrlC.was_pressed:
+        raise KeyboardInterrupt  # Python then dies of the signal, and only that stops a shell's loop
     sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", InputWarning)
-            warnings.showwarning = _show_warning
-            with tfstats.make_context("tfstats", arguments) as context:
-                status = tfstats.invoke(context)
-        sys.stdout.flush()
-        return int(status or 0)
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.ClickException as error:
-        error.show()
+        return _invoke(arguments)
     except BrokenPipeError:
         return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
     except MemoryError:
-        _say("error", "out of memory; name fewer files, or `tfstats export` them, which streams, and query the dataset")
+        _say("error: out of memory; name fewer files, or `tfstats export` them, which streams, and query the dataset")
     except Exception as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # as DuckDB reports it
+        if _CtrlC.was_pressed:
             return INTERRUPTED
         ours = isinstance(error, Error) or "duckdb" in type(error).__module__
-        _say("error", str(error) if ours else f"{type(error).__name__}: {error}")
+        _say(f"error: {error}" if ours else f"error: {type(error).__name__}: {error}")
     return FAILED
 
 
+def _invoke(arguments: list[str]) -> int:
+    import click
+
+    from tfstats_arrow.cli.commands import tfstats
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = _show_warning
+            with tfstats.make_context("tfstats", arguments) as context:
+                status = tfstats.invoke(context)
+    except click.exceptions.Exit as done:
+        status = done.exit_code
+    except click.ClickException as error:
+        error.show(usage := io.StringIO())  # it quotes arguments, which a shell's glob takes from file names
+        _say(usage.getvalue().rstrip())
+        return FAILED
+    sys.stdout.flush()
+    return int(status or 0)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", str(message))
+    _say(f"warning: {message}")
 
 
-def _say(level: str, message: str) -> None:
-    print(f"{level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+def _say(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)

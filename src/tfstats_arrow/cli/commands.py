@@ -1,5 +1,6 @@
 """The commands. Each parses its arguments, calls the API and prints; heavy imports wait until then."""
 
+import os
 import sys
 from typing import Any
 
@@ -7,7 +8,7 @@ import click
 
 import tfstats_arrow as tfs
 from tfstats_arrow.cli import datasets, inspection, options, pages
-from tfstats_arrow.present.rows import write_rows
+from tfstats_arrow.present.rows import tuples, write_rows
 
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -29,7 +30,10 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
 def tfstats() -> None:
     """TensorFlow's traces as tables, without TensorFlow.
 
-    A PATH is a file, a folder, a glob or an exported dataset. Start with: tfstats summary logs/
+    A PATH is a file, a folder, a glob, a URL or an exported dataset. Start with:
+
+    \b
+    tfstats summary logs/
     """
 
 
@@ -49,8 +53,16 @@ def summary(paths: tuple[str, ...], form: str, **reading: Any) -> None:
         write_rows(*as_rows(sections), form, sys.stdout)
 
 
+def _query(_: click.Context, __: click.Parameter, text: str) -> str:
+    if not text.strip():
+        raise click.BadParameter("it is empty")
+    if os.path.exists(text):  # noqa: PTH110, which raises for a long one
+        raise click.BadParameter(f"{text!r} is a path. The query comes first, and then the files")
+    return text
+
+
 @tfstats.command()
-@click.argument("query")
+@click.argument("query", callback=_query)
 @options.paths_argument
 @options.format_option
 @options.reading_options
@@ -67,8 +79,8 @@ def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
 
 @tfstats.command("critical-path")
 @options.paths_argument
-@click.option("--step", type=int, help="Only the steps with this number.")
-@click.option("--step-id", type=int, help="Only this row of `steps`.")
+@click.option("--step", type=int, metavar="N", help="Only the steps with this number.")
+@click.option("--step-id", type=int, metavar="N", help="Only this row of `steps`.")
 @click.option(
     "--show", type=click.Choice(["path", "slack", "what-if", "costs"]),
     help="The path (default), each node's slack, the step with faster ops, or the cost graph's longest path.",
@@ -81,14 +93,18 @@ def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
 def critical_path(
     paths: tuple[str, ...], step: int | None, step_id: int | None, show: str | None, form: str, **rest: Any
 ) -> None:
-    """Show the chain of ops that decided how long a step took, and what would shorten it.
+    """Show the chain of ops that decided how long a step took.
 
-    The table shows the main rows of each run's median step; csv and json have every row of every step.
+    It also says what would shorten it. The table shows the main rows of each run's median step; csv and json have
+    every row of every step.
+
+    \b
+    tfstats critical-path logs/ --op Conv2D --speedup 3
     """
     from tfstats_arrow.present.paths import on_screen
     from tfstats_arrow.present.sections import screen
 
-    faster = {key: value for key in ("op", "name", "speedup") if (value := rest.pop(key)) is not None}
+    faster = options.given({key: rest.pop(key) for key in ("op", "name", "speedup")})
     show = show or ("what-if" if faster else "path")
     if faster and show != "what-if":
         raise click.UsageError("--op, --name and --speedup go with --show what-if.")
@@ -103,8 +119,7 @@ def critical_path(
     if form == "table":
         print(*screen(on_screen(db, show, table, faster.get("speedup", 2))), sep="\n")
     else:
-        rows = (row for batch in table.to_batches(10_000) for row in zip(*batch.to_pydict().values(), strict=True))
-        write_rows(table.column_names, rows, form, sys.stdout)
+        write_rows(table.column_names, tuples(table), form, sys.stdout)
 
 
 @tfstats.command()
@@ -112,9 +127,10 @@ def critical_path(
 @options.format_option
 def tables(name: str | None, form: str) -> None:
     """Explain the tables and views, or the columns of one."""
-    from tfstats_arrow.present.reference import list_columns, list_tables
+    from tfstats_arrow.present.reference import list_columns, list_tables, wrapped
 
-    write_rows(*(list_tables() if name is None else list_columns(name)), form, sys.stdout)
+    columns, rows = list_tables() if name is None else list_columns(name)
+    write_rows(columns, wrapped(rows) if form == "table" else rows, form, sys.stdout)
 
 
 @tfstats.command()
@@ -123,7 +139,10 @@ def tables(name: str | None, form: str) -> None:
 @options.kind_option
 @options.strict_option
 def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
-    """Print a file's message as protobuf text or JSON; for an event file, each trace and graph."""
+    """Print a file's message as protobuf text or JSON.
+
+    For an event file, it prints each trace and graph.
+    """
     from tfstats_arrow.load.single import messages_of
     from tfstats_arrow.present.messages import write_messages
 

@@ -24,14 +24,18 @@ _CONNECT_SECONDS = 10
 @click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 @options.reading_options
 def export(paths: tuple[str, ...], output: str, workers: int | None, scheduler: str | None, **reading: Any) -> None:
-    """Add what is new in the files to a Parquet dataset, in DEST/<table>/.
+    """Add what is new in the files to a Parquet dataset.
 
-    PATH and DEST may be s3:// or gs:// URLs. If it is interrupted, run it again.
+    Each table is in DEST/<table>/. PATH and DEST may be s3:// or gs:// URLs. If it is interrupted, run it again.
+
+    \b
+    tfstats export logs/ -o dataset/
     """
     from tfstats_arrow.api.exporting import add_to_dataset
 
     if workers and scheduler:
         raise click.UsageError("give --workers or --scheduler, not both")
+    options.doubt_run(paths, reading["run"])
     with _cluster(scheduler) as executor, options.progress_bar() as progress:
         tally = add_to_dataset(paths, output, executor, workers, progress=progress, **reading)
     changes = Counter(tally.changes.values())

@@ -1,9 +1,12 @@
 """What the commands share: options, and reading with a progress bar."""
 
+import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -23,11 +26,27 @@ format_option = click.option(
 
 
 def reading_options(command: Command) -> Command:
-    run_option = click.option("--run", metavar="NAME", help="Name the run of every file, instead of by its folder.")
+    run_option = click.option(
+        "--run", metavar="NAME", help="Treat all the files as one run of this name. To pick a run, name its folder."
+    )
     return kind_option(run_option(strict_option(command)))
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """The defaults are the API's."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def doubt_run(paths: tuple[str, ...], run: str | None) -> None:
+    """`--run` is easily taken for a filter, and the merged figures would then pass for those of one run."""
+    for folder in map(Path, paths):
+        if run and os.path.isdir(folder / run) and len(list(folder.glob("*/"))) > 1:  # noqa: PTH112, which can raise
+            cause = f"--run picks no run: it merges all that are here. To read only that one, name {folder / run}"
+            warnings.warn(str(tfs.Error(cause, str(folder))), tfs.InputWarning, stacklevel=1)
+
+
 def read(paths: tuple[str, ...], **options: Any) -> "tfs.Database":
+    doubt_run(paths, options.get("run"))
     with progress_bar() as progress:
         return tfs.read(paths, progress=progress, **options)
 

@@ -1,31 +1,52 @@
-"""A diff on a screen."""
+"""A diff in words."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from tfstats_arrow.present.rows import aligned
 from tfstats_arrow.present.units import readable
 
+Change = dict[str, Any]  # a row of `tfs.diff`
+
 _NUMBERS = ("base", "new", "delta", "relative_delta", "max_delta", "p_value")
 _COLUMNS = ("verdict", "run", "series", "subject", "name", "metric", *_NUMBERS, "detail")
 
 
-def on_screen(rows: Sequence[dict[str, Any]]) -> list[str]:
+def tally(rows: Sequence[Change]) -> str:
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
+
+
+def doubts(rows: Sequence[Change]) -> list[str]:
+    """Why the steps were not judged."""
+    return list(dict.fromkeys(row["detail"] for row in rows if (row["subject"], row["verdict"]) == ("step", "unknown")))
+
+
+def on_screen(rows: Sequence[Change]) -> list[str]:
     """Leaves out the rows that are the same, and the columns that are then empty."""
-    shown = [row for row in rows if row["verdict"] != "same"]
+    shown = [_brief(row) for row in rows if row["verdict"] != "same"]
     columns = [column for column in _COLUMNS if any(row[column] is not None for row in shown)]
-    cells = [[_cell(column, row[column], row["metric"]) for column in columns] for row in shown]
+    cells = [[cell(row, column) or "-" for column in columns] for row in shown]
     headings = [column.replace("_", " ") for column in columns]
     return aligned(headings, cells, [column in _NUMBERS for column in columns]) if shown else []
 
 
-def _cell(column: str, value: Any, metric: str) -> str:
+def cell(row: Change, column: str) -> str | None:
+    value = row[column]
     if value is None:
-        return "-"
+        return None
+    if column == "name":  # every variable of an object-based checkpoint has this ending
+        return str(value).removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
     if column == "relative_delta":
         return f"{100 * value:.3g}%" if abs(value) < 9 else f"{value:,.0%}"
     if column == "p_value":
         return f"{value:.1g}"
-    if column in _NUMBERS and metric.endswith(("_ns", "_bytes")):
-        return readable(metric, value)[1]
+    if column in _NUMBERS and row["metric"].endswith(("_ns", "_bytes")):
+        return readable(row["metric"], value)[1]
     return f"{value:.6g}" if column in _NUMBERS else str(value)
+
+
+def _brief(row: Change) -> Change:
+    """What is said of all the steps is not repeated for each node."""
+    detail = (row["detail"] or "").partition("too few steps")[0].removesuffix("; ")
+    return {**row, "detail": detail or None} if row["subject"] == "node" else row

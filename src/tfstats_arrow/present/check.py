@@ -1,5 +1,6 @@
 """Whether the files are sound, and what they can answer."""
 
+from tfstats_arrow.api.checking import stored_damage
 from tfstats_arrow.database import Database
 from tfstats_arrow.present import checkpoints, profiles, traces
 from tfstats_arrow.present.rows import Row
@@ -35,7 +36,7 @@ _ANSWERS = (
 
 def findings(db: Database) -> list[Row]:
     """Reads every value. Damage comes first; a NaN is damage, and an infinity is a note, as masks hold them."""
-    found: list[Row] = []
+    found: list[Row] = [("damage", "corrupt", error.path, None, error.cause) for error in stored_damage(db)]
     for path, name, nans, infinities in db.sql(_NOT_FINITE).fetchall():
         what = " and ".join([f"{nans:,} NaN"] * bool(nans) + [f"{infinities:,} infinite"] * bool(infinities))
         severity, kind = ("damage", "nan") if nans else ("note", "infinity")

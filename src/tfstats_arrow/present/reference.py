@@ -1,7 +1,11 @@
 """The tables, views, macros and columns, explained."""
 
+import difflib
+import textwrap
+from collections.abc import Iterator
+
 from tfstats_arrow.errors import Error
-from tfstats_arrow.present.rows import Row
+from tfstats_arrow.present.rows import LINE_CHARS, Row
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.sql.connect import Catalog, connect, sql_type
 from tfstats_arrow.sql.views import PUBLIC, VIEWS
@@ -18,6 +22,7 @@ def list_tables() -> tuple[list[str], list[Row]]:
 
 def list_columns(name: str) -> tuple[list[str], list[Row]]:
     rows: list[Row]
+    name = name.lower()  # as in SQL
     if name in TABLES:
         rows = [(column, sql_type(kind), doc) for column, (kind, doc) in TABLES[name].columns.items()]
     elif name in VIEWS:
@@ -27,5 +32,15 @@ def list_columns(name: str) -> tuple[list[str], list[Row]]:
     elif name in PUBLIC:  # a macro's types follow from its arguments
         rows = [(column, "", doc) for column, doc in PUBLIC[name].columns.items()]
     else:
-        raise Error(f"there is no table or view named {name!r}; there are: {', '.join([*TABLES, *PUBLIC])}")
+        like = " or ".join(difflib.get_close_matches(name, [*TABLES, *PUBLIC]))
+        advice = f"did you mean {like}?" if like else "`tfstats tables` lists them"
+        raise Error(f"there is no table or view named {name!r}; {advice}")
     return ["name", "type", "description"], rows
+
+
+def wrapped(rows: list[Row]) -> Iterator[Row]:
+    """A long description goes on over further rows."""
+    room = LINE_CHARS - max(len(row[0]) for row in rows) - max(len(row[1]) for row in rows)
+    for name, kind, doc in rows:
+        first, *rest = textwrap.wrap(doc, room, break_long_words=False, break_on_hyphens=False)
+        yield from [(name, kind, first), *(("", "", line) for line in rest)]

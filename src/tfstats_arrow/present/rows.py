@@ -4,14 +4,23 @@ import csv
 import json
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tfstats_arrow.errors import printable
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Row = Sequence[Any]
+LINE_CHARS = 116
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def tuples(table: "pa.Table") -> Iterator[tuple[Any, ...]]:
+    for batch in table.to_batches(1 << 16):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def write_rows(columns: Sequence[str], rows: Iterable[Row], form: str, out: TextIO) -> None:

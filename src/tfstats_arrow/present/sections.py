@@ -7,12 +7,11 @@ from typing import Any
 
 from tfstats_arrow.database import Database
 from tfstats_arrow.errors import printable
-from tfstats_arrow.present.rows import Row, aligned
+from tfstats_arrow.present.rows import LINE_CHARS, Row, aligned
 from tfstats_arrow.present.units import duration, readable, size
 
 FINDING_COLUMNS = ("run", "kind", "finding", "query", "stake_share", "stake_ns", "stake_bytes")
 _MAX_CELL_CHARS = 76
-_LINE_CHARS = 116
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def screen(sections: Sequence[Section]) -> Iterator[str]:
 
 
 def _bullets(rows: Sequence[Row]) -> list[str]:
-    wrapper = textwrap.TextWrapper(_LINE_CHARS, "- ", "  ", break_long_words=False, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(LINE_CHARS, "- ", "  ", break_long_words=False, break_on_hyphens=False)
     return [line for (sentence,) in rows for line in wrapper.wrap(printable(sentence))]
 
 

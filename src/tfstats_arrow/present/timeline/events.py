@@ -12,11 +12,12 @@ import pyarrow as pa
 from tfstats_arrow.analysis.paths.executions import numbers, rows_of, words
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.flatten.labels import executor_op
+from tfstats_arrow.present.rows import tuples
 from tfstats_arrow.present.timeline.choice import Choice
 from tfstats_arrow.present.timeline.flows import edges
 from tfstats_arrow.present.timeline.lanes import lanes
 
-_BATCH_ROWS = 1 << 16
+_CACHED_ROWS = 1 << 16
 _text = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -67,9 +68,9 @@ class _Drawing:
             on_track = zip(*(column[first:last].tolist() for column in spans), strict=True)
             self._place[first:last] = self._lay_out(row["run"], row["device"], _lane_name(row), list(on_track))
 
-        described = lru_cache(_BATCH_ROWS)(_described)
+        described = lru_cache(_CACHED_ROWS)(_described)
         table = bars.select(["node_id", "start", "finish", "kind", "name", "op", "kernel", "label", "transfer_bytes"])
-        for node_id, start, end, *facts, place in _rows(table.append_column("place", pa.array(self._place))):
+        for node_id, start, end, *facts, place in tuples(table.append_column("place", pa.array(self._place))):
             when = f'"ts":{micros(start)},"dur":{micros(end - start)}'
             yield f'{{"ph":"X",{places[place]},{when},{described(*facts)},"node_id":{node_id}}}}}'
 
@@ -78,13 +79,13 @@ class _Drawing:
         launches = np.stack([numbers(self._choice.bars["launch_id"]), self._node_id])
         inputs = np.hstack([launches[:, :0], *map(np.stack, edges(self._choice.sql, self._choice.steps))])
         for name, (sources, targets) in (("launch", launches), ("input", inputs)):
-            for src, left, dst, reached in _rows(self._arrows(sources, targets)):
+            for src, left, dst, reached in tuples(self._arrows(sources, targets)):
                 common = f'"cat":"flow","name":"{name}","id":{next(ids)}'
                 yield f'{{"ph":"s",{common},{places[src]},"ts":{micros(left)}}}'
                 yield f'{{"ph":"f","bp":"e",{common},{places[dst]},"ts":{micros(reached)}}}'
 
     def counters(self) -> Iterator[str]:
-        for curve, points in groupby(_rows(self._choice.memory()), lambda row: row[:3]):
+        for curve, points in groupby(tuples(self._choice.memory()), lambda row: row[:3]):
             run, device, allocator = curve
             common = f'"ph":"C","cat":"memory","name":{_text(allocator or "memory")},"pid":{self._pid(run, device)}'
             for *_, time, held in points:
@@ -112,11 +113,6 @@ class _Drawing:
             args = _text({"name": f"{run}: " * self._many_runs + (device or "unknown device")})
             self.names.append(f'{{"ph":"M","name":"process_name","pid":{pid},"args":{args}}}')
         return self._pids[run, device]
-
-
-def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in table.to_batches(_BATCH_ROWS):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _lane_name(row: dict[str, Any]) -> str:
