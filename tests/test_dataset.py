@@ -115,12 +115,34 @@ def test_a_column_that_an_older_file_lacks_is_null_there(out):
         (lambda out: write(nodes_file(out, 0), b"PAR1"), r"nodes/part.*is damaged"),
         (lambda out: write(out / "_tfstats.json", "{"), r"_tfstats.json: .*damaged"),
         (lambda out: edit_manifest(out, lambda manifest: manifest.update(ledger="../x")), "outside the dataset"),
+        (lambda out: edit_manifest(out, lambda manifest: manifest["parts"].update({"..": []})), "outside the dataset"),
+        (lambda out: edit_manifest(out, lambda manifest: manifest["parts"]["nodes"][0].update(name="/x")), "outside"),
+        (lambda out: edit_manifest(out, lambda manifest: manifest.update(slots=2**40)), "ids are out of range"),
+        (lambda out: edit_manifest(out, lambda manifest: manifest.update(slots=1e999)), "damaged"),
     ],
 )
 def test_a_damaged_dataset_says_where(out, harm, message):
     harm(out)
     with pytest.raises(tfs.Error, match=message):
         tfs.read(out)
+
+
+@pytest.mark.parametrize("name", ["nodes", "_tfstats-lock"])
+def test_a_link_does_not_lead_a_writer_outside(out, tmp_path, name):
+    outside = shutil.copytree(out / "nodes", tmp_path / "outside")
+    write(outside / "part-0000009-0123456789ab.parquet", "of another dataset")
+    before = set(outside.iterdir())
+    shutil.rmtree(out / name, ignore_errors=True)
+    (out / name).symlink_to(outside if name == "nodes" else outside / "new")
+    with pytest.raises(tfs.Error, match="link"):
+        tfs.compact(out)
+    assert (set(outside.iterdir()), steps_of(tfs.read(out))) == (before, [0, 1, 2, 10, 11])
+
+
+def test_a_dataset_that_has_used_up_its_ids_says_so(out, tmp_path):
+    edit_manifest(out, lambda manifest: manifest.update(slots=2**30))
+    with pytest.raises(tfs.Error, match="run out of ids"):
+        tfs.export(write_log(tmp_path / "c/x", [20]), out)
 
 
 def test_a_dataset_can_be_moved(out, tmp_path):

@@ -9,6 +9,7 @@ from datasets import append, assert_holds, assert_tidy, content, graphed_event, 
 from support import DATA, event, rows, trace_event, value, write, write_log
 
 import tfstats_arrow as tfs
+from tfstats_arrow.dataset import copying
 from tfstats_arrow.ingest import plan
 
 EVENTS = "events.out.tfevents.1"
@@ -239,6 +240,48 @@ def test_runs_across_exports(logs, tmp_path, out):
             attempt()
     tfs.export(other, out, run="b")
     assert runs() == [("b", 2), ("c", 1), ("first", 2)]
+
+
+def test_a_run_is_not_shared_through_a_file_that_was_empty_at_first(logs, tmp_path, out):
+    tfs.export(logs, out)
+    write(tmp_path / "other/b" / EVENTS, b"")
+    write_log(tmp_path / "other/c/x", [5])
+    with pytest.raises(tfs.Error, match=r"other/b/events.*already has a run 'b'"):
+        tfs.export(tmp_path / "other", out)
+    assert_holds(out, logs)
+
+
+def test_merged_datasets_share_a_run_only_on_purpose(logs, tmp_path, out):
+    tfs.export(logs, out)
+    tfs.export(write_log(tmp_path / "other/b/x", [6]), tmp_path / "theirs")
+    with pytest.raises(tfs.Error, match="already has a run 'b'"):
+        tfs.export(tmp_path / "theirs", out)
+    db = tfs.export(tmp_path / "theirs", out, run="b")
+    assert value(db, "SELECT list(step ORDER BY step) FROM steps WHERE run = 'b'") == [6, 10, 11]
+
+
+def test_a_dataset_that_is_written_onto_itself_does_not_use_up_its_ids(logs, out):
+    tfs.export(logs, out)
+    for number in range(3):
+        tfs.read(out, write_log(logs / f"c/{number}", [20 + number])).to_parquet(out)
+    assert rows(tfs.read(out), "SELECT DISTINCT step_id >> 32 FROM nodes ORDER BY 1") == [(0,), (1,), (2,), (3,)]
+    assert_holds(out, logs)
+
+
+def test_a_large_copy_is_cut_into_files(logs, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(copying, "PART_ROWS", 2)
+    for run in "ab":
+        tfs.export(logs / run, tmp_path / "theirs")
+    tfs.export(tmp_path / "theirs", out)
+    assert len(list((out / "nodes").iterdir())) == 2
+    assert_holds(out, logs)
+
+
+def test_merging_does_not_give_up_rows_for_a_later_state_that_has_none(logs, tmp_path, out):
+    tfs.export(logs, out)
+    write(logs / "a" / EVENTS, b"")
+    quietly(tfs.export, logs, tmp_path / "theirs")
+    assert steps_of(tfs.export(tmp_path / "theirs", out)) == [0, 1, 2, 10, 11]
 
 
 def test_to_parquet_export_and_merging_never_double_a_source(logs, tmp_path, out):

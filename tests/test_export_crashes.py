@@ -124,7 +124,9 @@ def test_no_room_to_write(logs, tmp_path, limit):
     for number in range(100):
         write(logs / f"many/{number}", trace_event(number))
     script = f"import resource as r, tfstats_arrow.cli as c; r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); c.main()"
-    done = subprocess.run([sys.executable, "-c", script, "export", logs, "-o", tmp_path / "out"], capture_output=True)
+    # Without -B, the limit could leave a .pyc file cut off, for every later import.
+    command = [sys.executable, "-B", "-c", script, "export", logs, "-o", tmp_path / "out"]
+    done = subprocess.run(command, capture_output=True)
     assert (done.returncode, done.stderr.decode()) == (
         2,
         f"error: {tmp_path}/out: cannot write the dataset: File too large\n",

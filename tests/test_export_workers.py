@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from datasets import assert_tidy, graphed_event, steps_of
@@ -56,6 +57,7 @@ def cluster():
         scheduler_kwargs=loopback,
     ) as started:
         yield started
+        started.wait_for_workers(2, timeout=120)  # closing it while a worker restarts can time out
 
 
 def dying_once(marker):
@@ -90,16 +92,32 @@ def test_a_worker_of_our_own_pool_is_killed(logs, tmp_path, assert_serial, monke
 
 
 def test_a_worker_of_a_given_pool_is_killed(logs, tmp_path, assert_serial):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
-        victims = [executor.submit(os.getpid).result()]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
 
         def kill(done, total):
-            if done and victims:
-                os.kill(victims.pop(), signal.SIGKILL)
+            if done:  # it waits, since before Python 3.12 a pool can lose a task that it gets while it breaks
+                with pytest.raises(BrokenExecutor):
+                    executor.submit(os._exit, 1).result()
 
         with pytest.warns(RuntimeWarning, match="the executor broke"):
             tfs.export(logs, tmp_path / "out", executor=executor, progress=kill)
     assert_serial(tmp_path / "out")
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_an_interruption_ends_our_processes_quietly(tmp_path, monkeypatch, caplog):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers, "THREADED_BYTES", 0)
+    monkeypatch.setattr(workers, "run_task", lambda *_: time.sleep(60))
+    for number in range(20):
+        write_log(tmp_path / f"logs/{number}", range(4))
+    before = set(multiprocessing.active_children())
+    with pytest.raises(KeyboardInterrupt):
+        tfs.export(tmp_path / "logs", tmp_path / "out", workers=2, progress=interrupt)
+    assert set(multiprocessing.active_children()) <= before
+    assert [record.message for record in caplog.records if record.name == "concurrent.futures"] == []
 
 
 def test_a_dask_worker_is_killed(logs, tmp_path, assert_serial, cluster, monkeypatch, tfstats):
@@ -115,7 +133,7 @@ def test_dask_from_python_and_from_the_shell(logs, tmp_path, assert_serial, clus
     assert_serial(tmp_path / "out")
     command = ["export", logs, "-o", tmp_path / "shell", "--scheduler", cluster.scheduler_address]
     done = subprocess.run([sys.executable, "-m", "tfstats_arrow", *command], capture_output=True, text=True)
-    assert done.stderr.startswith("Added 36 steps")
+    assert "Added 36 steps" in done.stderr
 
 
 def test_a_source_that_kills_every_worker_is_a_problem(tmp_path, monkeypatch):

@@ -138,7 +138,7 @@ def test_leases(bucket, monkeypatch):
     bucket.put("logs/0", trace_event(0))
 
     def rival(done, total):
-        with pytest.raises(tfs.Error, match="another export"):
+        with pytest.raises(tfs.Error, match="another export"), pytest.warns(RuntimeWarning):
             tfs.export(logs, out)
 
     tfs.export(logs, out, progress=rival)
@@ -153,5 +153,6 @@ def test_leases(bucket, monkeypatch):
 
     # That one is never renewed, as after a crash, and the export before it has left its files behind.
     monkeypatch.setattr(lock, "LAPSE_SECONDS", 0.5)
-    assert steps_of(tfs.export(logs, out)) == [0, 1]
+    with pytest.warns(RuntimeWarning, match="or has crashed; waiting"):
+        assert steps_of(tfs.export(logs, out)) == [0, 1]
     bucket.assert_tidy()

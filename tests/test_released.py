@@ -9,6 +9,8 @@ from support import rows, write_log
 
 import tfstats_arrow as tfs
 from tfstats_arrow.dataset.manifest import FORMAT_VERSION
+from tfstats_arrow.dataset.writer import open_writer
+from tfstats_arrow.schema import TABLES
 from tfstats_arrow.sql.views import VIEWS
 
 RELEASED = Path(__file__).with_name("released")
@@ -45,3 +47,13 @@ def test_it_can_grow_and_be_compacted(stored, tmp_path):
     db = tfs.compact(copy)
     assert_has_every_cell(db, stored)
     assert len(db.nodes) == len(pq.read_table(stored / "nodes")) + 1
+
+
+def test_the_rows_of_its_sources_can_be_replaced(stored, tmp_path):
+    """Which source a row belongs to must never rest on a column that was added since."""
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    with open_writer(copy) as writer:
+        while writer.ledger:
+            writer.drop(writer.ledger.popitem()[1])
+        writer.commit()
+    assert [name for name in TABLES if pq.read_table(copy / name)] == []

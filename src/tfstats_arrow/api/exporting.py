@@ -1,7 +1,6 @@
 """From inputs to a dataset."""
 
 import os
-import time
 from concurrent.futures import Executor
 
 from tfstats_arrow.api.reading import open_datasets
@@ -12,9 +11,7 @@ from tfstats_arrow.dataset import compaction
 from tfstats_arrow.dataset.storage import place_of
 from tfstats_arrow.dataset.writer import open_writer
 from tfstats_arrow.errors import Error
-from tfstats_arrow.ingest.arrivals import follow_renames, revisit_profiles
 from tfstats_arrow.ingest.job import Job, Tally
-from tfstats_arrow.ingest.plan import name_runs
 from tfstats_arrow.load.loader import Progress
 
 
@@ -53,14 +50,11 @@ def add_to_dataset(
     folder, kind = place_of(destination), kind and kind_named(kind).name
     with open_writer(folder) as writer:
         # Listed under the lock, so that no other export can have seen a later state of a file.
-        job = Job(writer, time.time_ns(), kind, strict, progress)
+        job = Job(writer, kind=kind, share_runs=run is not None, strict=strict, progress=progress)
         found, own = find(inputs, run=run), uri_of(folder)
         sources = [source for source in found.sources if not source.uri.startswith(f"{own}/")]
         if datasets := open_datasets([dataset for dataset in found.datasets if uri_of(dataset) != own]):
             job.copy(datasets)
-        follow_renames(sources, writer.ledger)
-        revisit_profiles(sources, writer.ledger)
-        name_runs(sources, writer.ledger, given=run is not None)
         job.run(sources, executor, workers, must_read=None if datasets else found.described)
     job.problems.warn(stacklevel=3)
     return job.tally

@@ -18,6 +18,7 @@ _S3_VARIABLES = {
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
 }
 _LEAST_FETCH, _MOST_FETCH = 1 << 19, 1 << 24
+_PATIENCE_SECONDS = 20
 
 
 class Stat(NamedTuple):
@@ -134,9 +135,14 @@ def _filesystem(access: str, process: int) -> Any:
     from pyarrow.fs import FileSystem
 
     try:
-        return FileSystem.from_uri(access)[0]
+        filesystem = FileSystem.from_uri(access)[0]
     except (ValueError, NotImplementedError) as error:
         raise OSError(str(error).replace(access, "the URL")) from None
+    if filesystem.type_name != "s3" or "tls_" in access:  # not all of those options would outlast what follows
+        return filesystem
+    # A URL cannot set this, and by default a server that takes 3 seconds to answer is given up on.
+    rebuild, (options,) = filesystem.__reduce__()
+    return rebuild(options | {"request_timeout": _PATIENCE_SECONDS})
 
 
 def _described(info: Any) -> Stat | str | None:

@@ -98,7 +98,7 @@ class _Search:
                 if source.named or source.uri not in self.sources:
                     self.sources[source.uri] = source
                     if not isinstance(source.content, bytes):
-                        folder = _run_folder(file)
+                        folder = run_folder(file)
                         source.folder = self._uri_of_folder(folder)
                         self.runs.setdefault(source.folder, (folder, max(1, len(folder.parts) - len(root.parts))))
 
@@ -138,7 +138,7 @@ def _stored(file: Place, named: bool, uri_of_folder: Callable[[Place], str]) -> 
         return Source(shown(file), uri_of(file), 0, file, named=named)  # opening it reports the cause
 
 
-def _run_folder(file: Place) -> Place:
+def run_folder(file: Place) -> Place:
     folder = file.parent
     if folder.parts[-3:-1] == ("plugins", "profile"):
         return folder.parent.parent.parent

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -39,7 +40,7 @@ def _locked(folder: Path) -> Iterator[StillHeld]:
     if _held_here.setdefault(path, claim) is not claim:
         raise _busy(folder)
     try:
-        with path.open("ab") as file:
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o666)) as file:
 
             def still_held() -> bool:
                 with suppress(FileNotFoundError):
@@ -90,6 +91,11 @@ def _leased(folder: Place) -> Iterator[StillHeld]:
 def _outwait_others(folder: Place) -> None:
     """A lease that is not renewed while we watch was left by a crash. This needs no two clocks to agree."""
     first = leases = _leases(folder)
+    if leases:
+        cause = (
+            f"another export is writing here, or has crashed; waiting up to {LAPSE_SECONDS:.0f} seconds to tell which"
+        )
+        warnings.warn(f"{shown(folder)}: {cause}", RuntimeWarning, stacklevel=1)
     deadline = time.monotonic() + LAPSE_SECONDS
     while leases and time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 5)

@@ -12,6 +12,7 @@ from tfstats_arrow.errors import Error
 FORMAT_VERSION = 1
 # Ids are given out in slots of this many, so that tasks need not ask each other.
 SLOT_IDS = 1 << 32
+MAX_SLOTS = 1 << 30
 OUR_FILES = re.compile(r"part-[0-9]+-[0-9a-f]{12}\.parquet|_ledger-[0-9a-f]{12}\.json")
 
 
@@ -58,11 +59,13 @@ def _read(folder: Place) -> Manifest:
             raise Error(f"{cause}; upgrade tfstats-arrow", shown(folder))
         parts = {table: [_part(part) for part in parts] for table, parts in content["parts"].items()}
         manifest = Manifest(int(content["slots"]), content["ledger"], parts)
-        if not all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files()):
+        if not (all(map(str.isidentifier, parts)) and all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files())):
             raise ValueError("it names a file outside the dataset")
+        if not 0 <= manifest.slots <= MAX_SLOTS:
+            raise ValueError("its ids are out of range")
     except OSError as error:
         raise Error(f"cannot be read: {error.strerror or error}", shown(path)) from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, OverflowError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Error(f"the dataset's record is damaged ({error})", shown(path)) from None
     return manifest
 

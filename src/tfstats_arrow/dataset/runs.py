@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tfstats_arrow.dataset.ledger import Ledger
+from tfstats_arrow.dataset.ledger import Entry, Ledger
 from tfstats_arrow.errors import Error
 
 
@@ -18,7 +18,8 @@ class Runs:
     def clashes(self, run: str, folder: str | None) -> bool:
         return bool(folder and self._folders.get(run)) and folder not in self._folders[run]
 
-    def refuse_clash(self, run: str, folder: str | None, path: str) -> None:
-        if self.clashes(run, folder):
+    def refuse_clash(self, entry: Entry) -> None:
+        if entry.source and self.clashes(run := entry.source["run"], entry.folder):
             cause = f"the dataset already has a run {run!r}, from {min(self._folders[run])}"
-            raise Error(f"{cause}; export with --run (run=), to give these files a name or to share that one", path)
+            advice = "export with --run (run=), to give these files a name or to share that one"
+            raise Error(f"{cause}; {advice}", entry.source["path"])

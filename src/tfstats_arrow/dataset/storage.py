@@ -41,10 +41,13 @@ def make_folder(folder: Place) -> None:
 
 
 def remove_folder(folder: Place) -> None:
+    """As far as it can: a worker that outlived its export may be writing there."""
     if isinstance(folder, Path):
-        shutil.rmtree(folder, ignore_errors=True)  # a worker that outlived its export may be writing there
-    elif folder.is_dir():
-        folder.filesystem.delete_dir(str(folder.key))
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    with suppress(OSError):
+        if folder.is_dir():
+            folder.filesystem.delete_dir(str(folder.key))
 
 
 def remove_if_empty(folder: Place) -> None:

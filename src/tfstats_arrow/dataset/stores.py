@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfstats_arrow.containers.listing import shown
 from tfstats_arrow.containers.remote import Place, Remote
 from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Ledger, read_ledger
 from tfstats_arrow.dataset.manifest import SLOT_IDS, read_manifest
@@ -21,20 +22,26 @@ from tfstats_arrow.schema.table import NAME, TEXT, Table
 
 
 class Store(Protocol):
+    first_id: int  # a multiple of SLOT_IDS
+
     @property
     def id_limit(self) -> int:
         """Above every id in the store."""
 
     def batches(self, table: Table) -> Iterator[pa.Table]: ...
 
+    def ledger(self) -> Ledger:
+        """What an export has recorded of its sources, if one has."""
+
 
 class MemoryStore:
     """Holds what its loader reads. The options are the loader's."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, first_id: int = 0, **options: Any) -> None:
+        self.first_id = first_id
         self._rows: dict[str, list[pa.Table]] = defaultdict(list)
         self._lock = threading.RLock()
-        self.loader = Loader(lambda name, rows: self._rows[name].append(rows), lazy=True, **options)
+        self.loader = Loader(lambda name, rows: self._rows[name].append(rows), lazy=True, first_id=first_id, **options)
 
     @property
     def id_limit(self) -> int:
@@ -43,6 +50,9 @@ class MemoryStore:
     def batches(self, table: Table) -> Iterator[pa.Table]:
         self.catch_up(table)
         return iter(self._rows[table.name].copy())
+
+    def ledger(self) -> Ledger:
+        return {}
 
     def catch_up(self, table: Table | None = None) -> None:
         with self._lock:
@@ -54,7 +64,7 @@ class DatasetStore:
     """A dataset as it was when it was opened. Its ids are raised by `first_id`."""
 
     def __init__(self, folder: Place, first_id: int) -> None:
-        self.folder, self._first_id = folder, first_id
+        self.folder, self.first_id = folder, first_id
         while True:
             self._manifest = read_manifest(folder)
             try:
@@ -62,20 +72,22 @@ class DatasetStore:
                 # Each commit writes these anew, so they cannot wait.
                 self._held = {name: list(self._stored(TABLES[name])) for name in LEDGER_TABLES}
                 break
-            except Error:
-                if read_manifest(folder) == self._manifest:
-                    raise
+            except (Error, OSError) as error:
+                if read_manifest(folder) == self._manifest:  # or else a commit has come between
+                    raise (
+                        error if isinstance(error, Error) else Error(f"cannot be read: {error}", shown(folder))
+                    ) from None
         self.id_limit = first_id + self._manifest.slots * SLOT_IDS
 
     def batches(self, table: Table) -> Iterator[pa.Table]:
         stored = self._held[table.name] if table.name in self._held else self._stored(table)
-        return (shifted(rows, table, self._first_id) for rows in stored)
+        return (shifted(rows, table, self.first_id) for rows in stored)
 
     def count(self, name: str) -> int:
         return sum(part.rows for part in self._manifest.parts.get(name, []))
 
     def ledger(self) -> Ledger:
-        return read_ledger(self.folder / self._manifest.ledger) if self._manifest.ledger else {}
+        return read_ledger(self.folder, self._manifest)
 
     def damage(self) -> Iterator[Error]:
         """Verifies the checksum of every page, which DuckDB does not."""
@@ -103,7 +115,7 @@ class DatasetStore:
                 patterns = (duckdb.ConstantExpression(re.sub(r"[\[*?]", r"[\g<0>]", str(path))) for path in paths)
                 scans.append(f"FROM read_parquet([{', '.join(map(str, patterns))}], hive_partitioning = false)")
         columns = (
-            f'"{name}" + {self._first_id} AS "{name}"' if name in table.keys and self._first_id else f'"{name}"'
+            f'"{name}" + {self.first_id} AS "{name}"' if name in table.keys and self.first_id else f'"{name}"'
             for name in table.columns
         )
         return f"SELECT {', '.join(columns)} FROM ({' UNION ALL BY NAME '.join(scans)})"
@@ -114,10 +126,10 @@ class DatasetStore:
                 yield from read_part(table, self.folder / table.name / part.name)
 
 
-def shifted(rows: pa.Table, table: Table, first_id: int) -> pa.Table:
-    if not first_id:
+def shifted(rows: pa.Table, table: Table, by: int) -> pa.Table:
+    if not by:
         return rows
-    columns = [pc.add(rows[name], first_id) if name in table.keys else rows[name] for name in table.columns]
+    columns = [pc.add_checked(rows[name], by) if name in table.keys else rows[name] for name in table.columns]
     return pa.Table.from_arrays(columns, schema=table.schema)
 
 

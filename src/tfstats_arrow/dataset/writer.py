@@ -6,7 +6,7 @@ only then deletes what that no longer lists. So at every moment the manifest's f
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.dataset import storage
 from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Entry, encode_ledger, ledger_rows, read_ledger
 from tfstats_arrow.dataset.lock import LOCK, StillHeld, exclusive
-from tfstats_arrow.dataset.manifest import OUR_FILES, Manifest, Part, read_manifest
+from tfstats_arrow.dataset.manifest import MAX_SLOTS, OUR_FILES, Manifest, Part, read_manifest
 from tfstats_arrow.dataset.parquet import check_parts, write_part
 from tfstats_arrow.dataset.removal import without
 from tfstats_arrow.errors import Error
@@ -25,29 +25,24 @@ _STAGING = "_tfstats-staging-"
 
 
 class Writer:
-    def __init__(self, folder: Place, still_held: StillHeld) -> None:
-        self.folder, self._still_held = folder, still_held
-        if not (folder / DATASET_MARKER).is_file():
-            self._replace_manifest(Manifest())  # from here on, the folder is known as ours
-        self._committed = read_manifest(folder)
-        for name, parts in self._committed.parts.items():
-            if name not in TABLES or any(part.columns > len(TABLES[name].columns) for part in parts):
-                cause = f"a newer release has added to the table {name}; upgrade tfstats-arrow to change this dataset"
-                raise Error(cause, shown(folder))
-        check_parts(folder, self._committed)
-        self.ledger = read_ledger(folder / self._committed.ledger) if self._committed.ledger else {}
+    def __init__(self, folder: Place, staging: Place, still_held: StillHeld) -> None:
+        self.folder, self.staging, self._still_held = folder, staging, still_held
+        is_new = _is_empty(folder)
+        self._committed = Manifest() if is_new else read_manifest(folder)
+        _check_changeable(folder, self._committed)
+        self.ledger = read_ledger(folder, self._committed)
         self.parts = {name: [part for part in self._committed.parts.get(name, []) if part.rows] for name in TABLES}
         self._slots = self._committed.slots
         self._replaced: list[Entry] = []
-
-    @cached_property
-    def staging(self) -> Place:
-        folder = self.folder / f"{_STAGING}{storage.token()}"
-        storage.make_folder(folder)
-        return folder
+        self._sweep(self._committed)  # first, since what a crash left may fill the disk
+        storage.make_folder(staging)
+        if is_new:
+            self._replace_manifest(self._committed)  # from here on, the folder is known as ours
 
     def take_slots(self, count: int) -> int:
         """The first of `count` unused slots."""
+        if self._slots + count > MAX_SLOTS:
+            raise Error("this dataset has run out of ids; export the sources to a new one", shown(self.folder))
         self._slots += count
         return self._slots - count
 
@@ -94,56 +89,69 @@ class Writer:
         return write_part(TABLES[name], self.staging, 0, 0, [pa.Table.from_pylist(rows, TABLES[name].schema)])
 
     def _empty_table(self, name: str) -> Part:
-        reusable = (part for part in self._committed.parts.get(name, []) if not part.rows)
+        columns = len(TABLES[name].columns)
+        reusable = (part for part in self._committed.parts.get(name, []) if (part.rows, part.columns) == (0, columns))
         return next(reusable, None) or self._whole_table(name, [])
 
     def _replace_manifest(self, manifest: Manifest) -> None:
         storage.write_file(self.staging / DATASET_MARKER, manifest.encoded())
         self._move({(DATASET_MARKER,)})
 
-    def sweep(self, *, last: bool = False) -> None:
-        """Delete our files that the stored manifest does not list; at the last, that too if it lists none."""
-        if not self._still_held():
-            return
-        manifest = read_manifest(self.folder)
+    def _sweep(self, manifest: Manifest) -> None:
+        """Delete our files that it does not list."""
         listed = manifest.files()
-        vars(self).pop("staging", None)
         for child in children(self.folder):
             if child.name.startswith(_STAGING):
                 storage.remove_folder(child)
             in_table = child.name in TABLES and child.is_dir()
             for file in children(child) if in_table else [child]:
-                if OUR_FILES.fullmatch(file.name) and file.parts[-1 - in_table :] not in listed:
+                # A writer that stalled must not delete what its successor has written since.
+                if OUR_FILES.fullmatch(file.name) and file.parts[-1 - in_table :] not in listed and self._still_held():
                     file.unlink()
-            if last and in_table and not listed:
-                storage.remove_if_empty(child)
-        if last and not listed:
+
+    def roll_back(self) -> None:
+        """Leave only what was committed. If that is nothing, leave no dataset."""
+        if not self._still_held():
+            return
+        manifest = read_manifest(self.folder)  # a commit that failed may have come this far
+        self._sweep(manifest)
+        if not manifest.files():
+            for name in TABLES:
+                storage.remove_if_empty(self.folder / name)
             (self.folder / DATASET_MARKER).unlink()
 
 
 @contextmanager
 def open_writer(folder: Place) -> Iterator[Writer]:
-    """Leaves only what was committed. If that is nothing, it leaves no dataset."""
     with storage.writing(folder), ExitStack() as stack:
         if not folder.exists():
             storage.make_folder(folder)
             stack.callback(storage.remove_if_empty, folder)
-        elif not _is_ours(folder):
+        elif not (folder.is_dir() and (_is_empty(folder) or (folder / DATASET_MARKER).is_file())):
             cause = "there is already something here, and it is left as it is; name a dataset, or a new or empty folder"
             raise Error(cause, shown(folder))
-        writer = Writer(folder, stack.enter_context(exclusive(folder)))
-        writer.sweep()
+        still_held = stack.enter_context(exclusive(folder))
+        staging = folder / f"{_STAGING}{storage.token()}"
+        stack.callback(storage.remove_folder, staging)
+        writer = Writer(folder, staging, still_held)
         try:
             yield writer
         except BaseException:
             with suppress(OSError, Error):  # the first cause is the one to tell
-                writer.sweep(last=True)
+                writer.roll_back()
             raise
-        writer.sweep(last=True)
 
 
-def _is_ours(folder: Place) -> bool:
-    if not folder.is_dir():
-        return False
-    empty = all(child.name.startswith((LOCK, _STAGING)) for child in folder.iterdir())
-    return empty or (folder / DATASET_MARKER).is_file()
+def _is_empty(folder: Place) -> bool:
+    return all(child.name.startswith((LOCK, _STAGING)) for child in folder.iterdir())
+
+
+def _check_changeable(folder: Place, manifest: Manifest) -> None:
+    for name, parts in manifest.parts.items():
+        if name not in TABLES or any(part.columns > len(TABLES[name].columns) for part in parts):
+            cause = f"a newer release has added to the table {name}; upgrade tfstats-arrow to change this dataset"
+            raise Error(cause, shown(folder))
+    for name in TABLES:
+        if isinstance(path := folder / name, Path) and path.is_symlink():
+            raise Error("this is a link, and nothing is written or deleted outside a dataset's folder", shown(path))
+    check_parts(folder, manifest)

@@ -1,4 +1,4 @@
-"""What a new file means for the sources that a dataset already has."""
+"""How the files that were found relate to the sources that a dataset already has."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.dataset.ledger import Ledger
+from tfstats_arrow.dataset.runs import Runs
 
 # The names that rsync, gsutil, the AWS client and others use while they copy, and gzip's.
 _PASSING = re.compile(
@@ -35,6 +36,13 @@ def revisit_profiles(sources: Sequence[Source], ledger: Ledger) -> None:
     for source in profiles:
         if source.uri in ledger and source.folder in joined:
             ledger[source.uri].state = "stale"
+
+
+def name_runs(sources: Sequence[Source], ledger: Ledger, runs: Runs) -> None:
+    """A source keeps its first run, and a new one joins that of its folder."""
+    for source in sources:
+        entry = ledger.get(source.uri)
+        source.run = entry.source["run"] if entry and entry.source else runs.of_folder.get(source.folder, source.run)
 
 
 def _lasting(uri: str) -> str:

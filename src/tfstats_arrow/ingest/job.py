@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.dataset.copying import copy_stores
 from tfstats_arrow.dataset.ledger import Entry, Row, State, source_id
+from tfstats_arrow.dataset.runs import Runs
 from tfstats_arrow.dataset.stores import DatasetStore
 from tfstats_arrow.dataset.writer import Writer
 from tfstats_arrow.errors import Error, Problem
 from tfstats_arrow.flatten.output import Origin
 from tfstats_arrow.ingest import plan
+from tfstats_arrow.ingest.arrivals import follow_renames, name_runs, revisit_profiles
 from tfstats_arrow.ingest.task import Outcome, Piece, Reading, Task
 from tfstats_arrow.ingest.workers import Workers
 from tfstats_arrow.load.loader import NOTHING_READ, Progress
@@ -34,10 +36,12 @@ class Tally:
 
 class Job:
     def __init__(
-        self, writer: Writer, listed_at_ns: int, kind: str | None, strict: bool, progress: Progress | None
+        self, writer: Writer, *, kind: str | None, share_runs: bool, strict: bool, progress: Progress | None
     ) -> None:
-        self._writer, self._ledger, self._kind = writer, writer.ledger, kind
-        self._settled_ns, self._progress = listed_at_ns - _FRESH_NS, progress or (lambda done, total: None)
+        """Made before the sources are listed. With `share_runs`, two folders may have one run."""
+        self._writer, self._ledger, self._kind, self._share_runs = writer, writer.ledger, kind, share_runs
+        self._settled_ns, self._progress = time.time_ns() - _FRESH_NS, progress or (lambda done, total: None)
+        self._runs = Runs({})
         self.problems, self.tally = Problems(strict=strict), Tally()
         self._left: dict[str, int] = {}  # bytes to read, for each source that is not finished
         self._misjudged: set[str] = set()
@@ -47,7 +51,7 @@ class Job:
 
     def copy(self, datasets: Sequence[DatasetStore]) -> None:
         before = dict(self._ledger)
-        self.tally.rows += copy_stores(datasets, self._writer)
+        self.tally.rows += copy_stores(datasets, self._writer, share_runs=self._share_runs)
         for uri, entry in self._ledger.items():
             if entry is not before.get(uri):
                 self.tally.changes[uri] = "rewritten" if uri in before else "new"
@@ -57,8 +61,14 @@ class Job:
         self, sources: Sequence[Source], executor: Executor | None, count: int | None, must_read: str | None
     ) -> None:
         """`must_read` names the inputs for the error if nothing is readable; None allows that."""
+        if not self._share_runs:
+            self._runs = Runs(self._ledger)
+        follow_renames(sources, self._ledger)
+        revisit_profiles(sources, self._ledger)
+        name_runs(sources, self._ledger, self._runs)
         pieces = []
-        for source in sources:
+        # Only reading a file tells whether it is a source, so those that would be refused come first.
+        for source in sorted(sources, key=lambda source: not self._runs.clashes(source.run, source.folder)):
             entry = self._ledger.get(source.uri)
             if piece := plan.first_piece(source, entry, self._kind):
                 pieces.append(piece)
@@ -113,15 +123,13 @@ class Job:
 
     def _accept(self, task: Task, outcome: Outcome) -> None:
         for piece, reading in zip(task.pieces, outcome.readings, strict=True):
-            source = piece.source
-            reading = self._unless_spoilt(source, reading, task.slot)
-            for row in reading.problems:
-                problem = Problem(row["kind"], row["message"], row["offset_bytes"], severity=row["severity"])
-                self.problems.add(Origin(row["source_id"], row["path"], source.run), problem)
-                if problem.severity == "damage":
-                    self.tally.damaged.add(source.uri)
-            self._has_read |= self._enter(source, reading, task.slot).readable
+            source, entry = piece.source, self._ledger.get(piece.source.uri)
             self._done += self._left.pop(source.uri)
+            if entry and entry.readable and reading.finished and not (reading.readable or reading.resumed):
+                self._keep(source, entry, reading, task.slot)
+            else:
+                self._enter(source, entry, reading, task.slot)
+            self._has_read |= self._ledger[source.uri].readable
             if reading.cursor and not reading.finished:
                 self._left[source.uri] = source.size - reading.cursor.offset
                 self._done -= self._left[source.uri]
@@ -135,31 +143,33 @@ class Job:
             ended, self._dirty = time.monotonic(), False
             self._commit_at = ended + max(COMMIT_SECONDS, COMMIT_RATIO * (ended - began))
 
-    def _unless_spoilt(self, source: Source, reading: Reading, slot: int) -> Reading:
-        """Rows are not given up for a file that gives none, such as one that is being copied over."""
-        entry = self._ledger.get(source.uri)
-        gave_nothing = reading.fingerprint and reading.finished and not (reading.readable or reading.resumed)
-        if not (entry and entry.readable and gave_nothing):
-            return reading
-        self._writer.drop(Entry(reading.source, slot, slot, None))
+    def _report(self, source: Source, problems: Sequence[Row]) -> None:
+        for row in problems:
+            problem = Problem(row["kind"], row["message"], row["offset_bytes"], severity=row["severity"])
+            self.problems.add(Origin(row["source_id"], row["path"], source.run), problem)
+            if problem.severity == "damage":
+                self.tally.damaged.add(source.uri)
+
+    def _keep(self, source: Source, entry: Entry, reading: Reading, slot: int) -> None:
+        """Rows are not given up for a file that gives none: it may be locked, or being copied over."""
         cause = reading.problems[0]["message"] if reading.problems else "it is of no kind that tfstats reads"
         row = dict.fromkeys(PROBLEMS.columns) | {"source_id": source_id(entry), "path": source.path}
         row |= {"severity": "damage", "kind": "unreadable", "message": f"{cause}; its earlier rows are kept"}
-        return Reading(problems=[row])
+        self._report(source, [row])
+        entry.problems = [*(old for old in entry.problems if old["kind"] != "unreadable"), row]
+        self._writer.drop(Entry(reading.source, slot, slot, None))
 
-    def _enter(self, source: Source, reading: Reading, slot: int) -> Entry:
-        entry, change = self._ledger.get(source.uri), "grown"
-        if entry and entry.source and not reading.fingerprint:  # it cannot be read just now, so its rows stay
-            entry.problems = [row for row in entry.problems if row["kind"] != "unreadable"]
-            entry.problems += [{**row, "source_id": source_id(entry)} for row in reading.problems]
-            return entry
+    def _enter(self, source: Source, entry: Entry | None, reading: Reading, slot: int) -> None:
+        self._report(source, reading.problems)
         if entry and entry.cursor and reading.cursor and reading.resumed:
             entry.problems = _continued(entry.problems, reading.problems, entry.cursor.offset)
             entry.cursor = replace(reading.cursor, graphs=entry.cursor.graphs | reading.cursor.graphs)
-            entry.source, entry.last_slot = reading.source, slot
+            entry.source, entry.last_slot, change = reading.source, slot, "grown"
         else:
             change = "rewritten" if entry and entry.source else "new"
             entry = Entry(reading.source, slot, slot, source.folder, cursor=reading.cursor, problems=reading.problems)
+            if change == "new":
+                self._runs.refuse_clash(entry)
             self._writer.put(source.uri, entry)
         entry.size, entry.mtime_ns, entry.fingerprint = source.size, source.mtime_ns, reading.fingerprint
         entry.readable, entry.kind = entry.readable or reading.readable, self._kind
@@ -171,7 +181,6 @@ class Job:
             entry.state = self._finished_state(source) if reading.finished else "partial"
         if entry.source and reading.fingerprint:
             self.tally.changes.setdefault(source.uri, change)
-        return entry
 
     def _finished_state(self, source: Source) -> State:
         return "done" if source.mtime_ns is not None and source.mtime_ns < self._settled_ns else "fresh"

@@ -5,37 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
 
-from tfstats_arrow.containers.detect import HEAD_BYTES, detect
 from tfstats_arrow.containers.kinds import EVENTS
 from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.containers.window import UnreadableError, open_window
-from tfstats_arrow.dataset.ledger import Entry, Ledger
-from tfstats_arrow.dataset.runs import Runs
+from tfstats_arrow.dataset.ledger import Entry
 from tfstats_arrow.ingest.task import Piece
 
 TASK_BYTES = 256 << 20
 _MAX_PIECES = 2048
 _SCOUT_SHARE = 32  # a long event file's first piece is this much smaller than a task
 _GZIP_RATIO = 6
-
-
-def name_runs(sources: Sequence[Source], ledger: Ledger, *, given: bool) -> None:
-    """A source keeps its first run. Unless a run was given, so does a folder."""
-    runs = Runs(ledger)
-    for source in sources:
-        if (entry := ledger.get(source.uri)) and entry.source:
-            source.run = entry.source["run"]
-        elif not given:
-            source.run = runs.of_folder.get(source.folder, source.run)
-            if runs.clashes(source.run, source.folder) and _is_related(source):
-                runs.refuse_clash(source.run, source.folder, source.path)
-
-
-def _is_related(source: Source) -> bool:
-    with suppress(UnreadableError), open_window(source.content) as window:
-        head, name = window.peek(HEAD_BYTES), PurePath(source.path).name
-        return name.endswith(".index") or bool(head and detect(head, name, None))
-    return True
 
 
 def first_piece(source: Source, entry: Entry | None, kind: str | None) -> Piece | None:

@@ -44,7 +44,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._ended = True
         for future in self._flying:
-            future.cancel()
+            self._cancel(future)
         self._stop_own()
 
     def results(self, tasks: Sequence[Task], wanted: Callable[[Task], bool]) -> Iterator[tuple[Task, Outcome]]:
@@ -57,7 +57,7 @@ class Workers:
             future = None if here else self._flying.popleft()
             if not wanted(task):
                 if future:
-                    future.cancel()
+                    self._cancel(future)
                 continue
             result = self._wait(task, future)
             if not isinstance(result, Outcome):
@@ -115,6 +115,11 @@ class Workers:
                     future.exception(_TICK_SECONDS)
                 if not future.done():
                     self._tick()
+
+    def _cancel(self, future: Future[Outcome]) -> None:
+        """Not loky's: as it shuts down it fails each waiting future, and prints a traceback for a cancelled one."""
+        if self._given or not self._large:
+            future.cancel()
 
     def _stop_if_ended(self, *_: int) -> None:
         """A thread cannot be killed, so it asks."""
