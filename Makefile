@@ -3,13 +3,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard src/tfstats_arrow/decode/core/*)
 
-.PHONY: demo test lint bench generate notebooks
+.PHONY: demo test test-oldest lint bench generate notebooks
 
 demo: .venv/installed
 	$(BIN)/tfstats summary data/logs
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q
+
+# On the lowest versions that pyproject.toml allows. Tests skip whose tools need newer ones.
+test-oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > build/oldest/pins.txt
+	build/oldest/bin/pip install --quiet --constraint build/oldest/pins.txt --editable ".[dask,notebook]" \
+		hypothesis "moto[server]" nbclient pillow polars pytest
+	build/oldest/bin/pytest -q
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

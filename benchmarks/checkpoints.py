@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.checkpoint_writer import write_v1, write_v2
-from benchmarks.harness import report
+from benchmarks.harness import PEAK_MB, report
 
 PEER = "TensorFlow and NumPy"
 MAX_PEAK_MB = 500
@@ -41,20 +41,19 @@ def work(path):
         found[name] = float(values.min()), float(values.max()), float(values.std())
     return found
 """
-# ru_maxrss would count the parent's memory at the fork.
 MEASURE = """
-import json, pathlib, re, sys, time
+import json, sys, time
 cpu, wall = time.process_time(), time.perf_counter()
 found = work(sys.argv[1])
 cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-status = pathlib.Path("/proc/self/status")
-peak = int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]) * 1024 / 1e6 if status.exists() else float("nan")
-print(json.dumps({"cpu": cpu, "wall": wall, "peak": peak, "found": found}))
+print(json.dumps({"cpu": cpu, "wall": wall, "peak": peak_mb(), "found": found}))
 """
 
 
 def measure(python: str, program: str, path: Path) -> dict:
-    done = subprocess.run([python, "-c", program + MEASURE, path], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [python, "-c", PEAK_MB + program + MEASURE, path], capture_output=True, text=True, check=False
+    )
     if done.returncode:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout)

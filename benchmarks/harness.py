@@ -6,6 +6,14 @@ import sys
 import time
 from collections.abc import Callable
 
+# For programs that run in a process of their own. ru_maxrss would count the parent's memory at the fork.
+PEAK_MB = """
+def peak_mb():
+    import pathlib, re
+    status = pathlib.Path("/proc/self/status")
+    return int(re.search("VmHWM:(.*)kB", status.read_text())[1]) * 1024 / 1e6 if status.exists() else float("nan")
+"""
+
 
 def race(contenders: dict[str, Callable[[], object]], rounds: int, clock=time.process_time) -> dict[str, list[float]]:
     """Seconds for each contender in each round. The default clock is CPU time, of all threads."""

@@ -8,21 +8,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import tfstats_arrow as tfs
-from benchmarks.harness import report
+from benchmarks.harness import PEAK_MB, report
 
 SEED = Path(__file__).resolve().parent.parent / "data/profiles/keras.xplane.pb"
 # Each repetition needs its own, or it would be tied to the others.
 IDS = {"_p", "_c", "id", "step_num", "group_id", "correlation_id"}
 # Each side stays in a process of its own, so that its peak memory is its own and neither is timed on its imports.
 WORKER = """
-import pathlib, re, sys, time
+import sys, time
 {imports}
 for line in sys.stdin:
     wall, cpu = time.perf_counter(), time.process_time()
     convert(sys.argv[1], line.strip())
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    status = pathlib.Path("/proc/self/status")  # ru_maxrss would count the parent's memory at the fork
-    print(wall, cpu, re.search("VmHWM:(.*)kB", status.read_text())[1] if status.exists() else "nan", flush=True)
+    print(wall, cpu, peak_mb(), flush=True)
 """
 OURS = "from tfstats_arrow import export as convert"
 XPROF = """
@@ -53,7 +52,7 @@ def lengthen(seed: Path, events: int) -> tuple[bytes, int]:
 
 
 def convert(worker: subprocess.Popen, destination: Path) -> list[float]:
-    """Wall and CPU seconds, and the process's peak memory in KiB."""
+    """Wall and CPU seconds, and the process's peak memory in MB."""
     print(destination, file=worker.stdin, flush=True)
     if not (line := worker.stdout.readline()):
         raise SystemExit(f"{worker.args[0]} failed")
@@ -74,7 +73,7 @@ def main() -> None:
         workers = {}
         for name, python, imports in (("tfstats", sys.executable, OURS), ("XProf", options.xprof_python, XPROF)):
             if python:
-                command = [python, "-c", WORKER.format(imports=imports), str(file)]
+                command = [python, "-c", PEAK_MB + WORKER.format(imports=imports), str(file)]
                 worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
                 workers[name] = stack.enter_context(worker)
         first, *rounds = (
@@ -85,7 +84,7 @@ def main() -> None:
     for column, clock in enumerate(("wall", "CPU")):
         seconds = {name: [each[name][column] for each in rounds] for name in workers}
         report(f"XSpace to Parquet, {clock} time: {events:,} events, {len(data) / 1e6:.0f} MB", seconds, {"XProf": 5})
-    print("Peak RSS of one conversion:", ", ".join(f"{name} {first[name][2] / 1024:,.0f} MiB" for name in workers))
+    print("Peak RSS of one conversion:", ", ".join(f"{name} {first[name][2]:,.0f} MB" for name in workers))
 
 
 if __name__ == "__main__":

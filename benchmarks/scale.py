@@ -12,25 +12,23 @@ from pathlib import Path
 from statistics import median
 
 import tfstats_arrow as tfs
-from benchmarks.harness import race, report
+from benchmarks.harness import PEAK_MB, race, report
 from benchmarks.inputs import NODES_PER_STEP, RESNET50, resnet_steps, write_events
 
 TOP_OPS = "SELECT device, op, sum(dur_ns)::BIGINT AS ns FROM ops GROUP BY ALL ORDER BY ns DESC LIMIT 10"
-# ru_maxrss would count the parent's memory at the fork.
 MEASURED = """
-import json, re, sys, time
+import json, time
 import pandas
 from tfstats_arrow import export, read
 began = time.perf_counter()
 {statement}
-seconds = time.perf_counter() - began
-print(json.dumps([seconds, int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024 / 1e6]))
+print(json.dumps([time.perf_counter() - began, peak_mb()]))
 """
 
 
 def apart(statement: str) -> tuple[float, float]:
     """Wall seconds and peak RSS in MB, in a new process."""
-    return json.loads(subprocess.check_output([sys.executable, "-c", MEASURED.format(statement=statement)]))
+    return json.loads(subprocess.check_output([sys.executable, "-c", PEAK_MB + MEASURED.format(statement=statement)]))
 
 
 def exported(source: Path, out: Path, workers: int) -> tuple[float, float]:

@@ -159,6 +159,26 @@ def test_deep_nesting_is_refused(decoder):
         decoder(PLANS["StepStats"]).append(tagged(9, 3, b"") * 100_000 + tagged(9, 4, b"") * 100_000)
 
 
+def test_columns_grow_and_a_drained_batch_stays_as_it_was():
+    """A column may be written on every row, first on a late one, or last on an early one."""
+
+    def step(count):
+        nodes = [{"all_start_micros": row + 1} for row in range(count)]
+        nodes[0]["thread_id"], nodes[-1]["scheduled_nanos"] = 7, 9
+        return tfs.messages.StepStats(dev_stats=[{"node_stats": nodes}]).SerializeToString()
+
+    decoder, batches = NativeDecoder(PLANS["StepStats"]), {}
+    for count in (2, 50_000, 3, 200_000, 199_999):
+        decoder.append(step(count))
+        with pytest.raises(MalformedError):
+            decoder.append(step(20_000) + b"\x0a\x05")
+        batches[count] = decoder.drain().entries("dev_stats").entries("node_stats")
+    for count, nodes in batches.items():
+        assert nodes["all_start_micros"].tolist() == list(range(1, count + 1))
+        assert nodes["thread_id"].tolist() == [7] + [0] * (count - 1)
+        assert nodes["scheduled_nanos"].tolist() == [0] * (count - 1) + [9]
+
+
 def test_the_native_decoder_says_where():
     with pytest.raises(MalformedError) as raised:
         NativeDecoder(PLANS["StepStats"]).append(tagged(1, 2, tagged(1, 2, b"\xff")))

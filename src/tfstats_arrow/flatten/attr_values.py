@@ -5,26 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
-from tfstats_arrow import messages
 from tfstats_arrow.errors import MalformedError, printable
 from tfstats_arrow.flatten.tensors import dtype_name, is_ref, shape_of
 from tfstats_arrow.flatten.values import item_bytes, to_numpy
-from tfstats_arrow.messages.wire import DAMAGED_OR_DEEP
 
 Cells = dict[str, Any]
 TEXT_CHARS = 200
 _INLINE_ELEMENTS, _INLINE_BYTES = 64, 4096
 _TYPE_NAMES = {"i": "int", "f": "float", "b": "bool", "s": "string"}
 _LIST_COLUMNS = {"i": "int_list", "u": "int_list", "f": "float_list", "c": "float_list", "b": "bool_list"}
-
-
-def parse_attr(raw: bytes) -> Any:
-    try:
-        return messages.AttrValue.FromString(raw)
-    except DecodeError:
-        raise MalformedError(f"an attr {DAMAGED_OR_DEEP}") from None
 
 
 def attr_cells(attr: Any) -> Cells:

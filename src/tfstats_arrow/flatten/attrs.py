@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.flatten.arrays import lists, nulls, spread
-from tfstats_arrow.flatten.attr_values import attr_cells, parse_attr
+from tfstats_arrow.flatten.attr_values import attr_cells
+from tfstats_arrow.messages.pool import parse
 from tfstats_arrow.schema.graphs import GRAPH_ATTRS
 from tfstats_arrow.schema.table import NAME, TEXT
 
@@ -22,7 +23,7 @@ class AttrColumns:
         # Most distinct values are a node's name, alone or in a list. Those skip the protobuf runtime.
         names, in_lists = _plain_strings(distinct, [_STRING_TAG]), _plain_strings(distinct, [_LIST_TAG, _STRING_TAG])
         others = np.setdiff1d(np.arange(len(distinct)), np.concatenate([names[0], in_lists[0]]), assume_unique=True)
-        cells = [attr_cells(parse_attr(raw)) for raw in distinct.take(others).to_pylist()]
+        cells = [attr_cells(parse("AttrValue", raw)) for raw in distinct.take(others).to_pylist()]
         self.tensor_codes = others[[row.get("type") == "tensor" for row in cells]]
         parts = [
             (len(others), {name: _column(cells, name) for name in set().union(*cells)}),

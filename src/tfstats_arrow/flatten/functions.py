@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfstats_arrow.decode.columns import Rows
-from tfstats_arrow.flatten.attr_values import Cells, attr_text, parse_attr
+from tfstats_arrow.flatten.attr_values import Cells, attr_text
 from tfstats_arrow.flatten.tensors import dtype_name, shape_of
 from tfstats_arrow.messages.pool import parse
 
@@ -57,7 +57,7 @@ def _maps(entries: Rows) -> list[dict[str, Any]]:
 
 
 def _as_text(attrs: dict[str, bytes]) -> list[tuple[str, str | None]]:
-    return [(key, attr_text(parse_attr(attrs[key]))) for key in sorted(attrs)]
+    return [(key, attr_text(parse("AttrValue", attrs[key]))) for key in sorted(attrs)]
 
 
 def _type(argument: Any) -> str:

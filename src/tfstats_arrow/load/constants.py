@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfstats_arrow.errors import Error, MalformedError
-from tfstats_arrow.flatten.attr_values import parse_attr
 from tfstats_arrow.flatten.graphs import Constants
 from tfstats_arrow.flatten.values import Array, to_numpy
+from tfstats_arrow.messages.pool import parse
 
 
 def constant(held: Sequence[Constants], node: str | int, run: str | None, max_bytes: int) -> Array | None:
@@ -25,7 +25,7 @@ def constant(held: Sequence[Constants], node: str | int, run: str | None, max_by
         raise Error(f"several different constants are named {node!r}; pass a graph_node_id instead: {ids}")
     for raw, (path, _) in found.items():
         try:
-            return to_numpy(parse_attr(raw).tensor, max_bytes=max_bytes)
+            return to_numpy(parse("AttrValue", raw).tensor, max_bytes=max_bytes)
         except MalformedError as error:
             raise Error(f"the constant {node!r}: {error.cause}", path) from None
     return None

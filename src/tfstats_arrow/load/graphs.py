@@ -173,7 +173,7 @@ class Graphs:
 def _stages(function_graphs: memoryview) -> Iterator[tuple[str, memoryview]]:
     parts = wire.delimited(function_graphs)
     for number, role in _STAGES.items():
-        if parts[number]:
-            yield from (
-                (role, graph) for graph in (parts[number] if role == "partition" else [wire.merged(parts[number])])
-            )
+        if role == "partition":
+            yield from ((role, graph) for graph in parts[number])
+        elif parts[number]:
+            yield role, wire.merged(parts[number])
