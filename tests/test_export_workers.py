@@ -10,12 +10,13 @@ import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
-from datasets import assert_tidy, graphed_event, steps_of
+from datasets import assert_holds, assert_tidy, graphed_event, steps_of
 from distributed import Client, LocalCluster
 from support import rows, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.ingest import plan, task, workers
+from tfstats_arrow.ingest import plan, staged, task, workers
+from tfstats_arrow.load import batch
 from tfstats_arrow.schema import TABLES
 
 
@@ -169,3 +170,19 @@ def test_workers_that_cannot_do_the_job(logs, tmp_path, monkeypatch):
     with pytest.raises(tfs.Error, match="cannot run a task"):
         tfs.export(logs, tmp_path / "out", executor=executor)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_lone_task_writes_a_large_table_as_several_files_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "TASK_BYTES", 1 << 28)
+    monkeypatch.setattr(batch, "BATCH_BYTES", 1)
+    monkeypatch.setattr(staged, "THREAD_CELLS", 10 * len(TABLES["steps"].columns))
+    write_log(tmp_path / "logs/a", range(45))
+    write_log(tmp_path / "logs/b", [45])
+    db = tfs.export(tmp_path / "logs", tmp_path / "out", workers=2)
+    assert len(list((tmp_path / "out/steps").iterdir())) == 5
+    assert db.steps["step"].to_pylist() == list(range(46))
+    assert_holds(tmp_path / "out", tmp_path / "logs")
+
+    write_log(tmp_path / "logs/a", [99])
+    assert steps_of(tfs.export(tmp_path / "logs", tmp_path / "out")) == [45, 99]
+    assert_holds(tmp_path / "out", tmp_path / "logs")

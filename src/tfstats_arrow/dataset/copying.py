@@ -43,7 +43,7 @@ def copy_stores(stores: Sequence[Store], writer: Writer, *, share_runs: bool = F
         for name, table in TABLES.items():
             for batches in () if name in LEDGER_TABLES else _by_part(store.batches(table)):
                 part = write_part(table, writer.staging, *slots, (shifted(rows, table, shift) for rows in batches))
-                writer.add({name: part})
+                writer.add(name, part)
                 copied[name] += part.rows
     return copied
 

@@ -4,7 +4,7 @@ New files are written in a staging folder. A commit moves them into place, repla
 only then deletes what that no longer lists. So at every moment the manifest's files are all there.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -46,9 +46,8 @@ class Writer:
         self._slots += count
         return self._slots - count
 
-    def add(self, staged: Mapping[str, Part]) -> None:
-        for name, part in staged.items():
-            self.parts[name].append(part)
+    def add(self, name: str, staged: Part) -> None:
+        self.parts[name].append(staged)
 
     def put(self, uri: str, entry: Entry) -> None:
         """The rows that this source had go in the next commit."""

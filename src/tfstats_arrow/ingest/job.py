@@ -133,8 +133,9 @@ class Job:
             if reading.cursor and not reading.finished:
                 self._left[source.uri] = source.size - reading.cursor.offset
                 self._done -= self._left[source.uri]
-        self._writer.add(outcome.parts)
-        self.tally.rows.update({name: part.rows for name, part in outcome.parts.items()})
+        for name, part in outcome.parts:
+            self._writer.add(name, part)
+            self.tally.rows[name] += part.rows
         self._dirty = True
         self._show_progress()
         if self._has_read and (began := time.monotonic()) >= self._commit_at:

@@ -1,4 +1,4 @@
-"""What a worker does: reads some pieces of sources, and stages a Parquet file for each table."""
+"""What a worker does: reads some pieces of sources, and stages their Parquet files."""
 
 from collections import defaultdict
 from contextlib import ExitStack
@@ -15,7 +15,7 @@ from tfstats_arrow.dataset.ledger import LEDGER_TABLES, Row
 from tfstats_arrow.dataset.manifest import SLOT_IDS, Part
 from tfstats_arrow.dataset.storage import writing
 from tfstats_arrow.errors import Error, Problem
-from tfstats_arrow.ingest.staged import Staged
+from tfstats_arrow.ingest.staged import Staged, StagedOnThreads
 from tfstats_arrow.load.loader import Cursor, Loader, Progress
 from tfstats_arrow.version import __version__
 
@@ -63,7 +63,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Outcome:
-    parts: dict[str, Part]
+    parts: list[tuple[str, Part]]  # with their tables
     readings: list[Reading]
 
 
@@ -78,7 +78,7 @@ def probe(folder: Place, version: str, attempt: str) -> None:
 def run_task(task: Task, attempt: str, spare_cores: bool = False, progress: Progress | None = None) -> Outcome:
     """It can be run any number of times. `attempt` differs each time, so that no executor answers from a cache."""
     listed: dict[str, list[Row]] = defaultdict(list)
-    with writing(task.staging.parent), Staged(task.staging, task.slot, threaded=spare_cores) as staged:
+    with writing(task.staging.parent), (StagedOnThreads if spare_cores else Staged)(task.staging, task.slot) as staged:
 
         def sink(name: str, rows: pa.Table) -> None:
             if name in LEDGER_TABLES:
