@@ -156,6 +156,30 @@ def test_retired_field_names_keep_their_values(content):
     assert rows(db, "SELECT host_temp_bytes, persistent_bytes FROM cost_nodes") == [(4, 5)]
 
 
+@pytest.mark.parametrize("content", [b'node [{name: "a" op: "NoOp"}]', b'{"version": 1, "node": [{"op": "NoOp"}]}'])
+def test_a_graph_that_opens_unusually(content):
+    assert value(tfs.read(content), "SELECT op FROM graph_nodes") == "NoOp"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"Epoch 1/5\n{to_text(TRACE)}", r"\(text\): line 1, column"),
+        (f"```json\n{to_json(TRACE)}\n```", r"\(json\): .*line 1 column 1"),
+    ],
+    ids=["a line of a log", "a code fence"],
+)
+def test_with_a_kind_text_that_opens_badly_is_refused_by_its_line(content, cause):
+    with pytest.raises(tfs.Error, match=cause):
+        tfs.read(content.encode(), kind="run_metadata")
+
+
+def test_with_a_kind_binary_that_is_printable_stays_binary():
+    data = step((CPU, [])).SerializeToString()
+    assert data.decode().replace("\n", "").isprintable()
+    assert value(tfs.read(data, kind="step_stats"), "SELECT encoding FROM sources") == "binary"
+
+
 def test_unknown_fields_are_reported():
     with pytest.warns(tfs.InputWarning, match="all_end_rel_micro"):
         db = tfs.read(b'dev_stats { device: "/cpu:0" node_stats { node_name: "a" all_end_rel_micro: 3 } }')

@@ -132,6 +132,16 @@ def test_patterns_and_mistakes(bucket, endpoint, tfstats):
     assert value(db, "SELECT [path, uri] FROM sources") == [f"{bucket.url}/logs/b/y"] * 2
 
 
+@pytest.mark.parametrize("key", ["logs/a//x.pb", "logs/a/./x.pb", "logs//a/x.pb"])
+@pytest.mark.parametrize("pattern", ["logs", "logs/*/*.pb", "logs/**/x.pb"])
+def test_a_key_that_cannot_be_opened_is_reported_beside_its_plain_twin(bucket, key, pattern):
+    bucket.put("logs/a/x.pb", trace_event(0))
+    bucket.put(key, trace_event(1))
+    with pytest.warns(tfs.InputWarning, match="copy the object to a plain key"):
+        db = tfs.read(f"{bucket.url}/{pattern}")
+    assert (steps_of(db), value(db, "SELECT path FROM problems")) == ([0], f"{bucket.url}/{key}")
+
+
 def test_leases(bucket, monkeypatch):
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
     logs, out = f"{bucket.url}/logs", f"{bucket.url}/out"

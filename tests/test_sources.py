@@ -40,6 +40,21 @@ def test_a_file_is_read_once_however_it_is_reached(logs):
     assert len(runs("logs", ["logs/top", "logs/**/x"])) == 4
 
 
+def test_a_link_names_a_run_only_if_its_folder_is_elsewhere(logs):
+    (logs / "a/latest").symlink_to("train")
+    (logs / "a/other").symlink_to(logs / "b/train")
+    assert runs("logs/a") == ["train", "other"]
+
+
+def test_a_broken_link_is_reported(logs):
+    (logs / "unmounted").symlink_to(logs / "nowhere")
+    (logs / ".#lock").symlink_to(logs / "nowhere")
+    for load in (tfs.read, lambda folder: tfs.export(folder, "out")):
+        with pytest.warns(tfs.InputWarning, match="unmounted: cannot be read"):
+            db = load(logs)
+        assert (len(db.steps), value(db, "SELECT kind FROM problems")) == (4, "unreadable")
+
+
 def test_files_are_in_natural_order(tmp_path):
     for number in (10, 9, 100):
         write(tmp_path / f"step_{number}.pb", STEP)
@@ -51,6 +66,7 @@ def test_files_are_in_natural_order(tmp_path):
 def test_unrelated_files_are_passed_over_unless_named(logs):
     write(logs / "notes.txt", "name: my run\n")
     write(logs / "package.json", '{"version": "1.0", "name": "x"}')
+    write(logs / "tokenizer.json", '{"version": "1.0", "model": {"vocab": {"op": 404}}}')
     write(logs / ".ipynb_checkpoints/top", STEP)
     write(logs / ".hidden", STEP)
     os.mkfifo(logs / "pipe")
@@ -79,6 +95,9 @@ def test_a_cut_file_among_others_is_skipped(logs):
         (".", "found no file"),
         ([], "no input"),
         (5, "a int"),
+        ("node {\n}\n", "pass it as bytes"),
+        ("a\0/*", "pass it as bytes"),
+        (tfs.messages.Event(step=1), "pass the path of its event file"),
     ],
 )
 def test_nothing_to_read(tmp_path, monkeypatch, source, message):

@@ -7,7 +7,7 @@ from tfstats_arrow.containers import foreign, mangling, tfrecord, timeline
 from tfstats_arrow.containers.fit import clearly_fits, fit
 from tfstats_arrow.containers.kinds import EVENTS, KINDS, MESSAGE_KINDS, TIMELINE, Kind
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.messages.pool import descriptor_of
+from tfstats_arrow.messages.pool import Descriptor, descriptor_of
 from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text, to_binary
 
 HEAD_BYTES = 1 << 16
@@ -15,8 +15,8 @@ _TRACES = KINDS["run_metadata"], KINDS["step_stats"]
 
 _JSON_START = re.compile(r'\s*("(\s|\\[nrt])*)?\{(\s|\\[nrt])*\\?"\w+\\?"(\s|\\[nrt])*:')
 _JSON_KEY = re.compile(r'"(\w+)\\?"\s*:')
-_TEXT_START = re.compile(r"(\s|#.*+)*+[a-z_]+\s*[:{<]")
-_TEXT_KEY = re.compile(STRING_OR_COMMENT + r"|\b([a-z_]+)\s*[:{<]")
+_TEXT_START = re.compile(r"(\s|#.*+)*+[a-z_]+\s*[:{<\[]")
+_TEXT_KEY = re.compile(STRING_OR_COMMENT + r"|\b([a-z_]+)\s*[:{<\[]")
 # An Event begins with its time, its step or its content; a tf.Example, with a message in field 1.
 _EVENT_START = re.compile(rb"[\x09\x10\x1a\x22\x2a\x42\x4a]")
 
@@ -48,13 +48,15 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
         return Detected(TIMELINE, "json")
 
     encoding, keys = _text_keys(head)
-    for candidate in [kind] if kind else MESSAGE_KINDS:
-        telling = candidate.telling_keys.split()
-        opens_it = keys and keys[0] in descriptor_of(candidate.message).fields_by_name
-        if opens_it and (kind or not telling or set(telling) & set(keys)):
-            return Detected(candidate, encoding)
     if kind:
-        return Detected(kind, encoding if keys else "binary")
+        # Text that opens badly goes to its own parser too, which can tell the line. The odd binary message is text.
+        if not keys and foreign.is_text(head) and fit(descriptor_of(kind.message), head).misfits:
+            encoding = "json" if _JSON_KEY.search(as_text(head, "replace")) else "text"
+        return Detected(kind, encoding)
+    for candidate in MESSAGE_KINDS if keys else ():
+        telling = candidate.telling_keys.split()
+        if _opens(descriptor_of(candidate.message), keys) and (not telling or set(telling) & set(keys)):
+            return Detected(candidate, encoding)
 
     fits = {each: fit(descriptor_of(each.message), head) for each in MESSAGE_KINDS}
     if plausible := [candidate for candidate, found in fits.items() if found.plausible]:
@@ -67,6 +69,15 @@ def detect(head: memoryview, file_name: str, kind: Kind | None = None) -> Detect
     if start is None:
         return Detected(EVENTS, "binary") if named and b"\0" in bytes(head) and not foreign.recognise(head) else None
     return Detected(EVENTS, "binary") if named or (start < 256 and _holds_event(head[start:])) else None
+
+
+def _opens(message: Descriptor, keys: list[str]) -> bool:
+    """Whether the keys are this message's, up to the first that nests. Anyone's JSON can begin with a `version`."""
+    for key in keys:
+        field = message.fields_by_name.get(key)
+        if not field or field.message_type:
+            return bool(field)
+    return True
 
 
 def _holds_event(record: memoryview) -> bool:

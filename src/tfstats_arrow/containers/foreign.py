@@ -9,7 +9,6 @@ _VARINT = rb"[\x80-\xff]*[\x00-\x7f]"
 _EXPORT = "for its graph and weights, write a SavedModel with model.export()"
 _PRINTED_BYTES = re.compile(r"\s*b['\"](\\[nxt]|.\\)", re.DOTALL)
 _SIGNATURES = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
     rb"\x0a%b\x08%b\x12%b\x0a" % ((_VARINT,) * 3): "a tfprof profile; read the RunMetadata it was made from",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never opened; save message.SerializeToString() instead",
     rb"\0\0%b[\x08\x0a]" % _VARINT: "a checkpoint; `summary` and `tensors` read it, unless it is gzipped",
@@ -34,25 +33,34 @@ _SIGNATURES = {
 }
 
 
+def lfs_pointer(head: bytes | memoryview) -> str | None:
+    found = re.match(rb"version https://git-lfs", head)
+    return "a Git LFS pointer, not the file itself; run `git lfs pull`" if found else None
+
+
 def recognise(head: memoryview) -> str | None:
     """What the file is, if it has a signature."""
     if not head:
         return "empty"
     if _PRINTED_BYTES.match(as_text(head[:64], "replace")):
         return "a printed Python bytes value (b'...'); write the bytes to a file opened with 'wb'"
-    if changed := mangling.line_ends_changed(head):
-        return changed
+    if what := lfs_pointer(head) or mangling.line_ends_changed(head):
+        return what
     if tfrecord.payload_length(head) is not None:
         return "a TFRecord file of something other than events"
     known = (what for pattern, what in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
     return next(known, None) or mangling.recoded(head)
 
 
+def is_text(head: memoryview) -> bool:
+    text = as_text(head[:1024], "replace")[:-1]  # the last character may be cut in two
+    return "".join(text.split()).isprintable() and "\ufffd" not in text
+
+
 def describe(head: memoryview) -> str:
     if what := recognise(head):
         return f"the file is {what}"
-    text = as_text(head[:1024], "replace")
     form = "binary data"
-    if "".join(text[:-1].split()).isprintable() and "\ufffd" not in text[:-1]:
-        form = "JSON" if text.lstrip().startswith(("{", "[")) else "text"
+    if is_text(head):
+        form = "JSON" if as_text(head[:1024], "replace").lstrip().startswith(("{", "[")) else "text"
     return f"the file is {form} of no kind that tfstats reads; if you know its kind, give it with --kind"

@@ -26,6 +26,8 @@ def expand(name: str) -> Iterator[tuple[Place, bool]]:
     matches: Sequence[Place]
     if place := _existing(remote or Path(name)) or (not remote and _existing(Path(os.path.expanduser(name)))):  # noqa: PTH111
         matches = [place]
+    elif "\n" in name or "\0" in name:
+        raise Error("no such file or folder; to read content, pass it as bytes", f"{shown(written[:40])}...")
     elif remote:
         matches = list(_glob(remote_of(remote.access) or remote, remote.key.parts[1:]))
     else:
@@ -61,6 +63,9 @@ def _glob(place: Remote, pattern: Sequence[str]) -> Iterator[Remote]:
         yield from _glob(place / pattern[0], pattern[1:])
     elif place.is_dir():
         children = [child for child in place.iterdir() if child.name[0] != "." or pattern[0][0] == "."]
+        if place in children:  # through a key with `//`, which no pattern reaches; opening it reports the cause
+            yield from (file for file in place.iterdir(recursive=True) if file.odd_key)
+            children = [child for child in children if child != place]
         if pattern[0] == "**":
             yield from _glob(place, pattern[1:])
         for child in children:
@@ -72,15 +77,16 @@ def _walk_remote(root: Remote) -> Iterator[Remote]:
     files = [file for file in root.iterdir(recursive=True) if file.is_file()]
     datasets = {file.key.parent for file in files if file.name == DATASET_MARKER}
     for file in sorted(files, key=lambda file: ([*map(_natural, file.parts[:-1])], _natural(file.name))):
-        hidden = any(part.startswith(".") for part in file.parts[len(root.parts) : -1])
+        hidden = any(part.startswith(".") and part != ".." for part in file.parts[len(root.parts) : -1])
         if not hidden and datasets.isdisjoint(file.key.parents):
             yield file
 
 
 def _walk_local(root: Path) -> Iterator[Path]:
-    seen, pending = set(), [root]
-    while pending:
-        folder = pending.pop()
+    """Links to folders come last, so that `latest` does not give its name to the run that it points to."""
+    seen, pending, links = set(), [root], list[Path]()
+    while pending or links:
+        folder = pending.pop() if pending else links.pop(0)
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
@@ -91,10 +97,15 @@ def _walk_local(root: Path) -> Iterator[Path]:
             continue
         if any(entry.name == DATASET_MARKER for entry in entries):
             continue
-        folders = []
+        folders: list[Path] = []
         for entry in entries:
+            path = folder / entry.name
             if os.path.isfile(entry):  # noqa: PTH113
-                yield folder / entry.name
-            elif os.path.isdir(entry) and not entry.name.startswith("."):  # noqa: PTH112
-                folders.append(folder / entry.name)
+                yield path
+            elif entry.name.startswith("."):
+                continue
+            elif not os.path.exists(entry):  # noqa: PTH110
+                yield path  # a broken link: opening it reports the cause
+            elif os.path.isdir(entry):  # noqa: PTH112
+                (links if entry.is_symlink() else folders).append(path)
         pending += reversed(folders)

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from tfstats_arrow.errors import Error
 
 _URL = re.compile(r"(s3|gs|gcs)://([^/]*@)?([\w.-]+)(/.*?)?(?:\?(\w+=.*))?", re.DOTALL)
+_ODD_PART = re.compile(r"/\.{0,2}/")
 _S3_VARIABLES = {
     "endpoint_override": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
@@ -34,9 +35,10 @@ class Remote:
     key: PurePosixPath  # begins with the bucket
     access: str = field(repr=False, compare=False)  # the bucket's URL, for pyarrow
     listed: Stat | str | None = field(default=None, compare=False)  # what a listing said: a file's Stat, or "folder"
+    odd_key: str | None = None  # as listed, if it has a part that is empty, `.` or `..`: pyarrow would not reach it
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.key}"
+        return f"{self.scheme}://{self.odd_key or self.key}"
 
     def __truediv__(self, name: str) -> "Remote":
         return self._at(self.key / name)
@@ -61,7 +63,7 @@ class Remote:
         return self.parent / name
 
     def as_uri(self) -> str:
-        return f"{self.scheme}://{quote(str(self.key))}"
+        return f"{self.scheme}://{quote(self.odd_key or str(self.key))}"
 
     def exists(self) -> bool:
         return self._look() is not None
@@ -81,9 +83,12 @@ class Remote:
         from pyarrow.fs import FileSelector
 
         for info in self.filesystem.get_file_info(FileSelector(str(self.key), True, recursive)):
-            yield self._at(PurePosixPath(info.path), _described(info))
+            odd_key = info.path if info.is_file and _ODD_PART.search(info.path) else None
+            yield Remote(self.scheme, PurePosixPath(info.path), self.access, _described(info), odd_key)
 
     def open(self, mode: str = "rb", buffering: int = -1) -> Any:
+        if self.odd_key:
+            raise OSError("a key with //, /./ or /../ cannot be opened; copy the object to a plain key")
         if mode != "rb":
             return self.filesystem.open_output_stream(str(self.key), compression=None)
         raw = _ReadAhead(self.filesystem.open_input_file(str(self.key)))
@@ -96,8 +101,8 @@ class Remote:
     def unlink(self) -> None:
         self.filesystem.delete_file(str(self.key))
 
-    def _at(self, key: PurePosixPath, listed: Stat | str | None = None) -> "Remote":
-        return Remote(self.scheme, key, self.access, listed)
+    def _at(self, key: PurePosixPath) -> "Remote":
+        return Remote(self.scheme, key, self.access)
 
     def _look(self) -> Stat | str | None:
         if self.key.parts[0] == "/":  # a local path was joined on

@@ -13,7 +13,7 @@ from typing import Protocol, TypeAlias
 from urllib.parse import quote
 
 from tfstats_arrow.containers.checkpoint_files import sources_of
-from tfstats_arrow.containers.kinds import kind_named
+from tfstats_arrow.containers.kinds import EVENTS, kind_named
 from tfstats_arrow.containers.listing import DATASET_MARKER, expand, shown, walk
 from tfstats_arrow.containers.remote import Place, remote_of
 from tfstats_arrow.errors import Error
@@ -117,7 +117,8 @@ def _in_memory(item: object, number: int) -> Source:
         label, data = "bytes", bytes(item)
     elif hasattr(item, "SerializeToString") and hasattr(item, "DESCRIPTOR"):
         label, data = item.DESCRIPTOR.name, item.SerializeToString()
-        kind = kind_named(label).name
+        if (kind := kind_named(label).name) == EVENTS.name:
+            raise Error("cannot read a lone Event: pass the path of its event file")
     else:
         raise Error(f"cannot read a {type(item).__name__}: pass a path, bytes or a protobuf message")
     return Source(f"<{label} {number}>", uuid.uuid4().urn, len(data), data, kind=kind)

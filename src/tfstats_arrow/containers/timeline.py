@@ -41,7 +41,7 @@ def to_step_stats(data: bytes | memoryview) -> tuple[bytes, Problem | None]:
     if skipped and not any(track.node_stats for track in step.stats.dev_stats):
         raise MalformedError("it is a Chrome trace, but not as timeline.py writes one")
     step.restore_names()
-    message = f"{len(skipped)} events are not as timeline.py writes them, and were skipped; the first is traceEvents"
+    message = f"skipped the events that are not as timeline.py writes them: {len(skipped):,}, from traceEvents"
     return step.stats.SerializeToString(), Problem("malformed", f"{message}[{min(skipped)}]") if skipped else None
 
 
