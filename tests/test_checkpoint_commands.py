@@ -95,6 +95,15 @@ def test_an_export_never_replaces_another_kind_of_file(tfstats, tmp_path):
     before = path.read_bytes()
     assert tfstats("tensors", path, "-o", path).status == 2
     assert path.read_bytes() == before
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("config.json", "{}")
+    assert tfstats("tensors", path, "-o", tmp_path / "model.keras").status == 2
+
+
+def test_a_destination_that_only_begins_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tfs.read(write_v1(tmp_path / "c", {"w": np.ones(2)})).to_npz("~weights.npz")
+    assert list(load(tmp_path / "~weights.npz")) == ["w"]
 
 
 @pytest.fixture

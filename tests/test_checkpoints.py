@@ -191,6 +191,31 @@ def test_the_state_file_names_the_latest_and_the_folder_all(tmp_path):
         tfs.read(copy / "checkpoint")
 
 
+@pytest.mark.parametrize("written", [".", "/moved/away/"])
+def test_a_checkpoint_that_was_saved_to_a_folder_name(tmp_path, written):
+    for file in TRAINING.glob("ckpt-100.*"):
+        shutil.copy(file, tmp_path / file.suffix)
+    state = write(tmp_path / "checkpoint", f'model_checkpoint_path: "{written}"')
+    assert tfs.read(state).tensor("save_counter") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\nmodel_checkpoint_path: ckpt-100", "line 2, column 24"),
+        ('all_model_checkpoint_paths: "ckpt-100"', "it has no model_checkpoint_path"),
+    ],
+)
+def test_a_bad_state_file_says_why(tmp_path, text, cause):
+    with pytest.raises(tfs.Error, match=f"checkpoint: this checkpoint state file is damaged: {cause}"):
+        tfs.read(write(tmp_path / "checkpoint", text))
+
+
+def test_a_v2_prefix_that_ends_like_a_v1_shard(tmp_path):
+    write_v2(tmp_path / "part-00000-of-00001", {"w": np.ones(2)})
+    assert tfs.read(tmp_path / "part-00000-of-00001").tensor("w").tolist() == [1, 1]
+
+
 def test_a_saved_model_brings_its_variables(tmp_path):
     model = write(tmp_path / "model" / "saved_model.pb", b"")
     (model.parent / "variables").mkdir()

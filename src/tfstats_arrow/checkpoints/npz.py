@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -36,10 +37,10 @@ def sound(tensors: Iterable[Tensor], *, strict: bool) -> Iterator[Tensor]:
 
 
 def write_npz(tensors: Sequence[Tensor], destination: str | os.PathLike[str]) -> list[str]:
-    """Write all or nothing, over nothing but another zip. Returns the keys."""
+    """Write all or nothing, over nothing but another .npz. Returns the keys."""
     keys: dict[str, None] = {}
     with (
-        replacing(destination, "is not an .npz", zipfile.is_zipfile) as staged,
+        replacing(destination, "is not an .npz", _is_npz) as staged,
         zipfile.ZipFile(staged, "w") as archive,
         Reader() as reader,
     ):
@@ -50,6 +51,15 @@ def write_npz(tensors: Sequence[Tensor], destination: str | os.PathLike[str]) ->
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 _write_npy(member, shape, pieces)
     return list(keys)
+
+
+def _is_npz(path: Path) -> bool:
+    """A Keras model and a PyTorch checkpoint are zips too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
 
 
 def _members(tensor: Tensor, reader: Reader) -> Iterator[tuple[str, tuple[int, ...], Iterable[Array]]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfstats_arrow import messages
 from tfstats_arrow.checkpoints.model import Checkpoint, Fault, Slice, Tensor, extents_of, place, slice_key
+from tfstats_arrow.containers.foreign import lfs_pointer
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import TableFile
 from tfstats_arrow.containers.tfrecord import mask
@@ -19,6 +20,7 @@ from tfstats_arrow.messages.pool import parse
 from tfstats_arrow.messages.wire import read_varint
 
 _STRING_BYTES = 1 << 20  # read at a time, unless one string is longer
+_MAX_POINTER_BYTES = 1024  # Git LFS's own limit
 
 
 def list_bundle(checkpoint: Checkpoint, index: TableFile, header: bytes, prefix: str, reader: Reader) -> None:
@@ -28,9 +30,12 @@ def list_bundle(checkpoint: Checkpoint, index: TableFile, header: bytes, prefix:
 
     @cache
     def shard(number: int) -> tuple[File, int | Fault]:
-        file = index.file.beside(f"{prefix}.data-{number:05}-of-{bundle.num_shards:05}")
+        file = index.file
         try:
+            file = file.beside(f"{prefix}.data-{number:05}-of-{bundle.num_shards:05}")
             checkpoint.size += (size := file.size())
+            if size < _MAX_POINTER_BYTES and (what := lfs_pointer(reader.read(file, 0, size))):
+                raise MalformedError(f"the file is {what}")
         except MalformedError as error:
             return file, Fault("missing", error.cause, file.path)
         return file, size

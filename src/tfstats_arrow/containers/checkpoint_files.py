@@ -3,14 +3,12 @@
 import re
 from contextlib import suppress
 
-from google.protobuf import text_format
-
-from tfstats_arrow import messages
 from tfstats_arrow.containers.remote import Place, children
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.table_file import is_table_file
 from tfstats_arrow.errors import Error, MalformedError
-from tfstats_arrow.messages.text import as_text
+from tfstats_arrow.messages.pool import parse
+from tfstats_arrow.messages.text import as_text, to_binary
 
 _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
@@ -39,8 +37,9 @@ def leader_of(prefix: Place) -> Place | None:
     """The file that leads the checkpoint of this prefix, which need not be a file itself."""
     with suppress(OSError, ValueError):
         stem = prefix_of(prefix.name)
-        if (index := prefix.with_name(f"{stem}.index")).is_file():
-            return index
+        for name in (prefix.name, stem):  # a V2 prefix can end like a V1 shard
+            if (index := prefix.with_name(f"{name}.index")).is_file():
+                return index
         for file in children(prefix.parent):
             match = _V1_SHARD.fullmatch(file.name)
             if match and match[1] == stem and is_table_file(file):
@@ -79,12 +78,18 @@ def _latest(state: Place) -> Place | None:
         with Reader() as reader:
             if not _STATE_START.match(as_text(reader.read(file, 0, 1024), "replace")):
                 return None
-            text = as_text(reader.read(file, 0, _MAX_STATE_BYTES))
-        name = text_format.Parse(text, messages.CheckpointState(), allow_unknown_field=True).model_checkpoint_path
+            text = reader.read(file, 0, _MAX_STATE_BYTES)
     except MalformedError:
         return None  # reading it as a source reports the cause
-    except (text_format.ParseError, UnicodeDecodeError, RecursionError):
-        raise Error("this checkpoint state file is damaged; name a checkpoint or the folder", file.path) from None
+    try:
+        name = parse("CheckpointState", to_binary(text, "CheckpointState", "text")[0]).model_checkpoint_path
+        if not name:
+            raise MalformedError("it has no model_checkpoint_path")
+    except MalformedError as error:
+        cause = f"this checkpoint state file is damaged: {error.cause}; name a checkpoint or the folder"
+        raise Error(cause, file.path, error.offset) from None
+    if name == "." or name.endswith("/"):  # saving to "folder/" leaves files with nothing before their suffix
+        name = f"{name.removesuffix('.')}.index"
     # An absolute path goes stale when the folder is copied, so the copy beside the state file comes first.
     written, beside = state.parent / name, state.parent / re.split(r"[/\\]", name)[-1]
     for prefix in (beside, written) if name.startswith("/") else (written, beside):

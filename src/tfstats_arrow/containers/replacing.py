@@ -12,7 +12,7 @@ from tfstats_arrow.errors import Error
 @contextmanager
 def replacing(destination: str | os.PathLike[str], what: str, is_alike: Callable[[Path], bool]) -> Iterator[Path]:
     """Yields an empty file, which then takes the destination's place. An empty destination is what mktemp leaves."""
-    path = Path(os.path.realpath(Path(destination).expanduser()))
+    path = Path(os.path.realpath(os.path.expanduser(destination)))  # noqa: PTH111 (Path's raises on "~name")
     staged = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         if path.exists() and not (path.is_file() and (not path.stat().st_size or is_alike(path))):

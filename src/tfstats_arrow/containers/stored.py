@@ -22,9 +22,9 @@ class File:
             raise _unreadable(error) from None
 
     def beside(self, name: str) -> "File":
-        """Another file of the same folder. Beside bytes in memory, every file is empty."""
+        """Another file of the same folder. Bytes in memory have none."""
         if isinstance(self.content, bytes):
-            return File(self.path, b"")
+            raise MalformedError("an index holds no values; give its path, so that its data is found")
         return File(str(path := self.content.with_name(name)).encode(errors="backslashreplace").decode(), path)
 
 

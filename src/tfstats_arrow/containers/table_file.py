@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tfstats_arrow.containers import mangling
+from tfstats_arrow.containers import foreign, mangling
 from tfstats_arrow.containers.remote import Place
 from tfstats_arrow.containers.stored import File, Reader
 from tfstats_arrow.containers.tfrecord import masked_crc
@@ -51,7 +51,7 @@ class TableFile:
             self.blocks = self._indexed_blocks(reader)
         except MalformedError as error:
             head = reader.read(file, 0, _SAMPLE_BYTES)
-            if what := mangling.line_ends_changed(head) or mangling.recoded(head):
+            if what := foreign.lfs_pointer(head) or mangling.line_ends_changed(head) or mangling.recoded(head):
                 raise MalformedError(f"the file is {what}") from None
             self.blocks = list(self._walked_blocks(reader))
             self.damage.append(error)
