@@ -1,9 +1,10 @@
 """Which files are read, and what their runs are called."""
 
 import os
+import shutil
 
 import pytest
-from support import CPU, row, rows, step, value, write, write_log
+from support import CPU, DATA, row, rows, step, value, write, write_log
 
 import tfstats_arrow as tfs
 
@@ -111,6 +112,8 @@ def test_awkward_paths(tmp_path):
     db = tfs.read(str(write_log(folder / "x", [1]).parent))
     assert rows(db, "SELECT run, path FROM sources") == [(folder.name, str(folder / "x"))]
     assert runs(write(tmp_path / os.fsdecode(b"\xff") / "x", STEP)) == ["\\xff"]
+    db = tfs.read(shutil.copytree(DATA / "checkpoints/v2_sharded", tmp_path / os.fsdecode(b"\xfe")))
+    assert value(db, "SELECT DISTINCT parse_dirpath(path, 'forward_slash') FROM tensor_slices") == f"{tmp_path}/\\xfe"
 
 
 def test_the_same_bytes_twice_are_two_sources():

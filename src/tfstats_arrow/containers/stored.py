@@ -1,6 +1,7 @@
 """Reads ranges of files, keeping a few of them open."""
 
 import io
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,7 +26,8 @@ class File:
         """Another file of the same folder. Bytes in memory have none."""
         if isinstance(self.content, bytes):
             raise MalformedError("an index holds no values; give its path, so that its data is found")
-        return File(str(path := self.content.with_name(name)).encode(errors="backslashreplace").decode(), path)
+        path = self.content.with_name(name)
+        return File(os.fsencode(str(path)).decode(errors="backslashreplace"), path)
 
 
 class Reader:
