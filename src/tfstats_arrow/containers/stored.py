@@ -1,6 +1,7 @@
 """Reads ranges of files, keeping a few of them open."""
 
 import io
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,10 +23,11 @@ class File:
             raise _unreadable(error) from None
 
     def beside(self, name: str) -> "File":
-        """Another file of the same folder. Beside bytes in memory, every file is empty."""
+        """Another file of the same folder. Bytes in memory have none."""
         if isinstance(self.content, bytes):
-            return File(self.path, b"")
-        return File(str(path := self.content.with_name(name)).encode(errors="backslashreplace").decode(), path)
+            raise MalformedError("an index holds no values; give its path, so that its data is found")
+        path = self.content.with_name(name)
+        return File(os.fsencode(str(path)).decode(errors="backslashreplace"), path)
 
 
 class Reader:
