@@ -77,6 +77,12 @@ def test_unrelated_files_are_passed_over_unless_named(logs):
         tfs.read(logs, logs / "notes.txt")
 
 
+@pytest.mark.parametrize("name", ["model.index.gz", "model.ckpt-100.gz", "timeline_3.json"])
+def test_a_file_that_is_named_like_ours_leaves_a_note(logs, name):
+    write(logs / name, "something else")
+    assert rows(tfs.read(logs), "SELECT parse_filename(path), severity FROM problems") == [(name, "note")]
+
+
 def test_a_dataset_inside_a_folder_does_not_double_it(logs):
     tfs.export(logs, logs / "out")
     assert len(tfs.read(logs).steps) == 4

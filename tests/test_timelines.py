@@ -93,7 +93,7 @@ def test_a_bad_event_is_skipped_and_named(start):
 
 
 def test_one_that_is_cut_off_says_where(tmp_path):
-    with pytest.raises(tfs.Error, match=r"cut\.json: .*line \d+ column \d+"):
+    with pytest.raises(tfs.Error, match=r"cut\.json: not a whole timeline .*line \d+ column \d+"):
         tfs.read(write(tmp_path / "cut.json", TIMELINE.read_bytes()[:2000]))
 
 

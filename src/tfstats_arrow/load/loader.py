@@ -12,7 +12,7 @@ from tfstats_arrow.containers import foreign
 from tfstats_arrow.containers.checkpoint_files import is_leader
 from tfstats_arrow.containers.detect import HEAD_BYTES, Detected, detect
 from tfstats_arrow.containers.events import EventReader
-from tfstats_arrow.containers.kinds import CHECKPOINT, EVENTS, KINDS, kind_named
+from tfstats_arrow.containers.kinds import CHECKPOINT, EVENTS, KINDS, TIMELINE, kind_named
 from tfstats_arrow.containers.sources import Source
 from tfstats_arrow.containers.window import UnreadableError, Window, open_window
 from tfstats_arrow.errors import Error, MalformedError, Problem
@@ -28,7 +28,9 @@ from tfstats_arrow.schema.table import Table
 
 Progress = Callable[[int, int], None]  # bytes done, bytes in all
 # A file in a folder that is named like ours is not passed over in silence.
-_OUR_NAMES = re.compile(r"tfevents|run_?meta|step_?stats|(?<!fingerprint)(?<!keras_metadata)\.pb|\.meta$")
+_OUR_NAMES = re.compile(
+    r"tfevents|run_?meta|step_?stats|(?<!fingerprint)(?<!keras_metadata)\.pb|\.meta$|timeline.*\.json|\.(index|ckpt).*\.gz"
+)
 NOTHING_READ = "found no file of a kind that tfstats reads"
 
 
@@ -176,7 +178,8 @@ class Loader:
             self._readers[detected.kind.name](data, origin)
             self.readable.add(origin.source_id)
         except MalformedError as error:
-            message = f"not a whole {detected.kind.message} ({detected.encoding}): {error.cause}"
+            what = TIMELINE.name if detected.kind is TIMELINE else detected.kind.message
+            message = f"not a whole {what} ({detected.encoding}): {error.cause}"
             self.out.report(origin, Problem("malformed", message, error.offset))
 
     def _register(self, source: Source, detected: Detected | None) -> Origin:
