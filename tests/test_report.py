@@ -44,6 +44,10 @@ def sections(path):
     return dict(re.findall(r"<section [^>]*><h2>(.*?)</h2>(.*?)</section>", page, re.DOTALL))
 
 
+def cells(text):
+    return [re.findall("<td[^>]*>(.*?)</td>", row) for row in text.split("<tr>")]
+
+
 def charts(text):
     return [json.loads(spec) for spec in re.findall(r'<script type="application/json">(.*?)</script>', text)]
 
@@ -67,10 +71,9 @@ def test_findings_come_first_and_name_the_regression(full):
 def test_the_path_and_what_would_shorten_it(tmp_path):
     ops = [op("a", "MatMul", 0, 60), op("b", "Relu", 0, 40), op("c", "Add", 70, 30, "a, b")]
     path = sections(report(tmp_path, write(tmp_path / "step_stats.pb", step((CPU, ops)).SerializeToString())))
-    rows = [re.findall("<td[^>]*>(.*?)</td>", row) for row in path["Critical path"].split("<tr>")]
     assert "90.0 us of work and 10.0 us of waits" in path["Critical path"]
     # With a at 30 us, c waits for b instead: 40 + 10 + 30.
-    assert ["MatMul", "1", "60.0 us", "100 us", "80.0 us", "70.0 us"] in rows
+    assert ["MatMul", "1", "60.0 us", "100 us", "80.0 us", "70.0 us"] in cells(path["Critical path"])
 
 
 def test_a_regression_names_its_series(tmp_path):
@@ -86,6 +89,22 @@ def test_a_regression_names_its_series(tmp_path):
     assert "train: a takes 300 us, against 100 us in the baseline." in found["Findings"]
     (chart,) = charts(found["Against the baseline"])
     assert [mark["label"].strip() for mark in chart["data"]["values"]] == ["train: a", "eval: a"]
+
+
+def test_steps_too_few_to_judge_are_a_finding(tmp_path):
+    for side, us in (("old", 100), ("new", 300)):
+        write(tmp_path / side / "step_stats.pb", step((CPU, [op("a", "Add", 0, us)])).SerializeToString())
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert re.search("not judged.*Too few steps: 1 and 1", found["Findings"])
+    node = ["unknown", "node", "a", "100 us", "300 us", "200%", "-"]
+    assert node in cells(found["Against the baseline"])
+
+
+def test_the_parameters_of_a_model_are_its_weights(tmp_path):
+    model = sections(report(tmp_path, DATA / "graphs/saved_model_tf2/saved_model.pb"))["Model"]
+    # 64 x 128 and 128 x 4 floats, without the saver's strings and shapes.
+    assert ["(all)", "variable", "2", "8,704", "34.0 KiB"] in cells(model)
+    assert "constant" not in {cell for row in cells(model) for cell in row}
 
 
 def test_each_section_shows_sql_that_runs(full):

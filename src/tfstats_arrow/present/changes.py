@@ -24,7 +24,7 @@ def doubts(rows: Sequence[Change]) -> list[str]:
 
 def on_screen(rows: Sequence[Change]) -> list[str]:
     """Leaves out the rows that are the same, and the columns that are then empty."""
-    shown = [_brief(row) for row in rows if row["verdict"] != "same"]
+    shown = [brief(row) for row in rows if row["verdict"] != "same"]
     columns = [column for column in _COLUMNS if any(row[column] is not None for row in shown)]
     cells = [[cell(row, column) or "-" for column in columns] for row in shown]
     headings = [column.replace("_", " ") for column in columns]
@@ -46,7 +46,7 @@ def cell(row: Change, column: str) -> str | None:
     return f"{value:.6g}" if column in _NUMBERS else str(value)
 
 
-def _brief(row: Change) -> Change:
+def brief(row: Change) -> Change:
     """What is said of all the steps is not repeated for each node."""
     detail = (row["detail"] or "").partition("too few steps")[0].removesuffix("; ")
     return {**row, "detail": detail or None} if row["subject"] == "node" else row

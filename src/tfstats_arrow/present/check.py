@@ -38,9 +38,8 @@ def findings(db: Database) -> list[Row]:
     """Reads every value. Damage comes first; a NaN is damage, and an infinity is a note, as masks hold them."""
     found: list[Row] = [("damage", "corrupt", error.path, None, error.cause) for error in stored_damage(db)]
     for path, name, nans, infinities in db.sql(_NOT_FINITE).fetchall():
-        what = " and ".join([f"{nans:,} NaN"] * bool(nans) + [f"{infinities:,} infinite"] * bool(infinities))
         severity, kind = ("damage", "nan") if nans else ("note", "infinity")
-        found.append((severity, kind, path, None, f"the tensor {name!r} has {what} among its values"))
+        found.append((severity, kind, path, None, f"the tensor {name!r} has {checkpoints.flaws(nans, infinities)}"))
     found = [*db.sql(_PROBLEMS).fetchall(), *found]  # only now, for reading the values verifies their checksums
     if not checkpoints.alone(db):
         caveats = traces.caveats(db, memory=False) + profiles.caveats(db)

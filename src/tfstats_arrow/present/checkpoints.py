@@ -26,34 +26,49 @@ _LARGEST = """
     SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes FROM tensors
     WHERE checkpoint_id = {0} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
 
-_NOT_FINITE = """
+NOT_FINITE = """
     SELECT c.run, parse_filename(path) AS checkpoint, label AS tensor, nan_count AS nans, inf_count AS infinities,
            num_elements AS elements
     FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
     ORDER BY nan_count = 0, c.step, path, label"""
 
 
+def listings(db: Database) -> dict[str, str]:
+    """The titles and queries of what can be told without the values."""
+    for checkpoint_id, run, name in db.sql(_LATEST).fetchall():
+        return {
+            "Checkpoints": _CHECKPOINTS,
+            f"Scopes of {run}/{name}": _SCOPES.format(checkpoint_id),
+            f"Largest tensors of {run}/{name}, weights first": _LARGEST.format(checkpoint_id),
+        }
+    return {}
+
+
+def unread(db: Database, most_bytes: int) -> str:
+    """What to say if the values are too many to go through, and otherwise nothing."""
+    total = db.sql("SELECT sum(size_bytes) FROM checkpoints").fetchall()[0][0] or 0
+    advice = f"The {size(total)} of values were not looked at. `tfstats check` verifies them and finds NaNs."
+    return advice * (total > most_bytes)
+
+
 def sections(db: Database) -> list[Section]:
     """Call this before reading `problems`: a look at the values can add to them."""
-    latest = db.sql(_LATEST).fetchall()
-    if not latest:
+    found = [section(db, title, query) for title, query in listings(db).items()]
+    if not found:
         return []
-    checkpoint_id, run, name = latest[0]
-    found = [
-        section(db, "Checkpoints", _CHECKPOINTS),
-        section(db, f"Scopes of {run}/{name}", _SCOPES.format(checkpoint_id)),
-        section(db, f"Largest tensors of {run}/{name}", _LARGEST.format(checkpoint_id)),
-    ]
-    total = db.sql("SELECT sum(size_bytes) FROM checkpoints").fetchall()[0][0]
-    if total > _MAX_SCAN_BYTES:
-        advice = f"The {size(total)} of values were not looked at. `tfstats check` verifies them and finds NaNs."
+    if advice := unread(db, _MAX_SCAN_BYTES):
         return [*found, notes("Values", [advice])]
-    not_finite = section(db, "Tensors with NaNs or infinities", _NOT_FINITE)
+    not_finite = section(db, "Tensors with NaNs or infinities", NOT_FINITE)
     if not_finite.rows:
         return [*found, not_finite]
     read, listed = db.sql("SELECT count(content_hash), count(*) FROM tensor_stats").fetchall()[0]
     which = "any tensor" if read == listed else f"the {read:,} of {listed:,} tensors that can be read"
     return [*found, notes("Values", [f"No NaN or infinity in {which}." if read else "No tensor can be read."])]
+
+
+def flaws(nans: int, infinities: int) -> str:
+    counts = [f"{nans:,} NaN"] * bool(nans) + [f"{infinities:,} infinite"] * bool(infinities)
+    return f"{' and '.join(counts)} among its values"
 
 
 def alone(db: Database) -> bool:

@@ -3,7 +3,7 @@
 from tfstats_arrow.database import Database
 from tfstats_arrow.present.sections import Section, section
 
-_GRAPHS = """
+GRAPHS = """
     SELECT graph_id::VARCHAR AS graph, g.run, parse_filename(path) AS file, role, num_nodes AS nodes,
            nullif(num_function_nodes, 0) AS in_functions
     FROM graphs g JOIN sources USING (source_id)
@@ -13,32 +13,37 @@ _MATCHED = """
     SELECT run, graphs, nullif(graph_share, 0) AS graph_node_share, nullif(cost_share, 0) AS cost_node_share
     FROM op_match_shares JOIN (SELECT run, count(*) AS graphs FROM graphs GROUP BY run) USING (run) ORDER BY run"""
 
-# Each of these is about the nodes `own` of one graph.
-_MODEL = {
-    "Signatures": """
+_OWN = """
+    WITH own AS (
+        SELECT *, function IS NOT NULL OR regexp_matches(name, '^(save(_\\d+)?/|saver_filename$)')
+                  OR list_contains(inputs, 'saver_filename') AS housekeeping
+        FROM graph_nodes WHERE graph_id = {graph_id})"""
+SIGNATURES, OPS = "Signatures", "Ops, with those in functions"
+PARAMETERS = "Parameters by scope (optimiser slots included)"
+MODEL = {
+    SIGNATURES: """
         SELECT DISTINCT signature, direction, key, tensor, dtype, replace(shape::VARCHAR, '-1', '?') AS shape
-        FROM graph_signatures WHERE graph_id IN (SELECT graph_id FROM own) AND NOT starts_with(signature, '__')
-        ORDER BY ALL""",
-    "Likely inputs": """
+        FROM graph_signatures WHERE graph_id = {graph_id} AND NOT starts_with(signature, '__') ORDER BY ALL""",
+    "Likely inputs": f"""{_OWN}
         SELECT name, min(dtype) AS dtype, min(text) FILTER (key = 'shape') AS shape
         FROM own LEFT JOIN graph_attrs USING (graph_node_id)
         WHERE op IN ('Placeholder', 'PlaceholderV2', 'PlaceholderWithDefault', '_Arg') AND NOT housekeeping
         GROUP BY graph_node_id, name HAVING min(dtype) IS DISTINCT FROM 'resource' ORDER BY graph_node_id""",
-    "Likely outputs": """
+    "Likely outputs": f"""{_OWN}
         SELECT name, op FROM own ANTI JOIN graph_edges ON src_id = graph_node_id
         WHERE NOT housekeeping AND NOT regexp_matches(name, '(^|/)(gradients|report_uninitialized\\w*)(_\\d+)?/|/read$')
             AND NOT regexp_matches(op,
             '^(Const|NoOp|Placeholder.*|Assign.*|.*Variable.*|Var[A-Z].*|Queue.*|.*Summary|(Resource)?Apply.*)$')
         ORDER BY graph_node_id DESC""",
-    "Ops, with those in functions": "SELECT op, count(*) AS nodes FROM own GROUP BY op ORDER BY nodes DESC, op",
-    "Devices": """
+    OPS: "SELECT op, count(*) AS nodes FROM graph_nodes WHERE graph_id = {graph_id} GROUP BY op ORDER BY 2 DESC, op",
+    "Devices": f"""{_OWN}
         SELECT coalesce(device, '(any)') AS device, count(*) AS nodes FROM own
         WHERE EXISTS (FROM own WHERE device IS NOT NULL) GROUP BY 1 ORDER BY nodes DESC, 1""",
     "Functions": """
         SELECT name, len(arguments) AS arguments, len(results) AS results, num_nodes AS nodes FROM functions
-        WHERE graph_id IN (SELECT graph_id FROM own) ORDER BY nodes DESC, name""",
-    "Parameters by scope (optimiser slots included)": """
-        WITH held AS (FROM graph_parameters SEMI JOIN own USING (graph_node_id)),
+        WHERE graph_id = {graph_id} ORDER BY nodes DESC, name""",
+    PARAMETERS: """
+        WITH held AS (FROM graph_parameters WHERE graph_id = {graph_id}),
         weights AS (
             FROM held WHERE kind = 'variable'
                 OR (NOT EXISTS (FROM held WHERE kind = 'variable') AND len(shape) > 0
@@ -49,12 +54,6 @@ _MODEL = {
         FROM (SELECT *, split_part(name, '/', 1) AS top FROM weights)
         GROUP BY ROLLUP (top) HAVING count(*) > 0 ORDER BY grouping(top) DESC, elements DESC, top""",
 }
-_OWN = """
-    WITH own AS (
-        SELECT *, function IS NOT NULL OR regexp_matches(name, '^(save(_\\d+)?/|saver_filename$)')
-                  OR list_contains(inputs, 'saver_filename') AS housekeeping
-        FROM graph_nodes WHERE graph_id = {graph_id})
-    FROM ({query})"""
 
 
 def sections(db: Database) -> list[Section]:
@@ -63,13 +62,10 @@ def sections(db: Database) -> list[Section]:
         return []
     if db.sql("FROM nodes LIMIT 1").fetchall():
         return [section(db, "Graphs, and the share of ops that found their node", _MATCHED, limit=3)]
-    listed = section(db, "Graphs", _GRAPHS, limit=4)
+    listed = section(db, "Graphs", GRAPHS, limit=4)
     graph_id = int(listed.rows[0][0])
     suffix = f" (graph {graph_id})" if len(listed.rows) > 1 else ""
     return [
         listed,
-        *(
-            section(db, title + suffix, _OWN.format(graph_id=graph_id, query=query), limit=6)
-            for title, query in _MODEL.items()
-        ),
+        *(section(db, title + suffix, query.format(graph_id=graph_id), 6) for title, query in MODEL.items()),
     ]

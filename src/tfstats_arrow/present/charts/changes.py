@@ -3,10 +3,11 @@
 import pyarrow as pa
 
 from tfstats_arrow.errors import Error
+from tfstats_arrow.present.changes import cell
 from tfstats_arrow.present.charts import figure as fig
 from tfstats_arrow.present.charts.choices import checked, fill, literal, records_of
 from tfstats_arrow.present.charts.figure import Figure, NoDataError, Record
-from tfstats_arrow.present.units import duration, readable
+from tfstats_arrow.present.units import duration
 
 _LARGEST = """
     -- After db.connection.register("changes", tfs.diff(baseline, db))
@@ -50,7 +51,7 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         largest = max(abs(row["change"] or 0) for row in found)
         divisor, unit = fig.unit("ns" if subject == "node" else "bytes", largest)
         title, axis = f"change of the median, for a step ({unit})", {}
-    labels = fig.distinct((place_of(row) + name_of(row) for row in found), 56)
+    labels = fig.distinct((f"{place_of(row)}{cell(row, 'name')}" for row in found), 56)
     rows = [
         {
             "label": label,
@@ -79,14 +80,9 @@ def place_of(row: Record) -> str:
     return "".join(f"{row[key]}: " for key in ("run", "series") if row[key])
 
 
-def name_of(row: Record) -> str:
-    """Without the ending that every variable of an object-based checkpoint has."""
-    return str(row["name"]).removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
-
-
 def _text(row: Record, subject: str) -> str:
     if subject == "tensor":
-        parts = [None if row["change"] is None else f"{100 * row['change']:.3g}%", row["detail"]]
+        parts = [cell(row, "relative_delta"), row["detail"]]
         return fig.short(f"{row['verdict']}: {', '.join(filter(None, parts))}".removesuffix(": "), 36)
-    sides = [readable(row["metric"], row[side])[1] for side in ("base", "new") if row[side] is not None]
+    sides = filter(None, [cell(row, "base"), cell(row, "new")])
     return f"{row['verdict']}: {' to '.join(sides)}".removesuffix(": ")

@@ -46,12 +46,12 @@ class Report:
     sections: dict[str, list[Block]]
 
 
-def table(db: Database, title: str, template: str, *, limit: int = 10, note: str = "", **parts: Any) -> list[Block]:
+def table(db: Database, title: str, template: str, *, limit: int = 8, **parts: Any) -> list[Block]:
     """Nothing if the query has no rows."""
     query = fill(template, **parts)
     rows = records(db, f"{query} LIMIT {limit + 1}")
-    note += f" The first {limit}; the query has more." * (len(rows) > limit)
-    return [Table(title, rows[:limit], query, note.strip())] if rows else []
+    note = f"The first {limit}; the query has more." * (len(rows) > limit)
+    return [Table(title, rows[:limit], query, note)] if rows else []
 
 
 def drawn(draw: Callable[..., Figure], *arguments: Any) -> Block:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfstats_arrow.api.comparing import diff
 from tfstats_arrow.database import Database
-from tfstats_arrow.present import profiles
+from tfstats_arrow.present import checkpoints, profiles
 from tfstats_arrow.present import traces as summary
 from tfstats_arrow.present.charts.choices import fill, records
 from tfstats_arrow.present.charts.figure import short
@@ -22,10 +22,6 @@ _FACTS = """
            (SELECT count(*) FROM ops) AS ops, (SELECT count(*) FROM graphs) AS graphs,
            (SELECT count(*) FROM checkpoints) AS checkpoints, (SELECT count(*) FROM tensors) AS tensors"""
 _MEDIAN = "SELECT median(dur_ns) FROM step_times HAVING count(DISTINCT series_id) = 1"
-_NOT_FINITE = """
-    SELECT c.run, parse_filename(path) AS checkpoint, label, nan_count, inf_count, count(*) OVER () AS tensors
-    FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
-    ORDER BY nan_count = 0, c.step, path, label"""
 _TOP_OP = """
     SELECT op, device, (SELECT count(DISTINCT run) FROM steps) FROM ops
     GROUP BY op, device ORDER BY sum(dur_ns) DESC, op, device LIMIT 1"""
@@ -83,13 +79,11 @@ def _findings(db: Database) -> Iterator[Block]:
 
 
 def _alarms(db: Database, baseline: Database | None) -> Iterator[Block]:
-    for row in records(db, f"{_NOT_FINITE} LIMIT 1") if model.values_are_read(db) else []:
-        text = (
-            f"The tensor {row['label']} of {row['run']}/{row['checkpoint']} has {row['nan_count']:,} NaN and"
-            f" {row['inf_count']:,} infinite values."
-        )
-        more = f" In all, {row['tensors']:,} stored tensors are not finite." * (row["tensors"] > 1)
-        yield Callout("not finite", text + more, fill(_NOT_FINITE), is_alarm=True)
+    if model.values_are_read(db) and (found := db.sql(checkpoints.NOT_FINITE).fetchall()):
+        run, name, tensor, nans, infinities, _ = found[0]
+        text = f"The tensor {tensor} of {run}/{name} has {checkpoints.flaws(nans, infinities)}."
+        more = f" In all, {len(found):,} stored tensors are not finite." * (len(found) > 1)
+        yield Callout("not finite", text + more, fill(checkpoints.NOT_FINITE), is_alarm=True)
     for side, files in ((db, "The files"), (baseline, "The baseline's files")):
         if side is not None and (count := side.sql(f"SELECT count(*) {_DAMAGE}").fetchall()[0][0]):
             text = f"{files} are damaged in {counted(count, 'place')}. The figures leave out what could not be read."
@@ -98,7 +92,7 @@ def _alarms(db: Database, baseline: Database | None) -> Iterator[Block]:
 
 def _nothing_found(db: Database) -> str:
     for op, device, runs in db.sql(_TOP_OP).fetchall():
-        text = "No hot node, long wait, slow step, drift or straggler was found."
+        text = "No hot node, long wait, slow step, drift or straggler has much at stake."
         if runs > 1:
             return f"{text} To compare two runs, name one as the --baseline."
         return text + f" The op type with the most time is {op}, on {device}." * bool(op and device)

@@ -99,8 +99,6 @@ def _cell(key: str, value: Any) -> str:
         return "-"
     if isinstance(value, int | float) and not key.endswith("_id"):
         return readable(key, value)[1]
-    if key == "shape":
-        return str(value).replace("-1", "?")
     if key == "kernel" and len(value) > _MAX_CELL_CHARS:  # what tells C++ templates apart is not at their end
         return f'<span title="{_text(value)}">{_text(value[:_MAX_CELL_CHARS])}…</span>'
     return _text(str(value), _MAX_PROSE_CHARS if key in ("message", "detail") else _MAX_CELL_CHARS)

@@ -84,9 +84,9 @@ def _steps(db: Database, runs: int) -> Iterator[Block]:
 
 def _time(db: Database, run: str) -> Iterator[Block]:
     yield drawn(ops.top_ops, db, "op", run, None, 10)
-    yield from table(db, "Top nodes", _NODES, limit=8, run=literal(run))
+    yield from table(db, "Top nodes", _NODES, run=literal(run))
     if db.sql("FROM nodes WHERE run = ? AND kind = 'kernel' LIMIT 1", [run]).fetchall():
-        yield from table(db, "Top kernels", _KERNELS, limit=8, run=literal(run))
+        yield from table(db, "Top kernels", _KERNELS, run=literal(run))
     if db.sql("FROM ops WHERE run = ? AND scope IS NOT NULL AND dur_ns > 0 LIMIT 1", [run]).fetchall():
         yield drawn(ops.scopes, db, run, None)
 
@@ -100,7 +100,7 @@ def _memory(db: Database, run: str | None) -> Iterator[Block]:
     yield memory.memory(db, peak)
     place = {key: "IS NULL" if peak[key] is None else f"= {literal(peak[key])}" for key in ("device", "allocator")}
     title = "What held the peak" + f" on {peak['device']}" * bool(peak["device"])
-    yield from table(db, title, _HOLDERS, limit=8, step_id=peak["step_id"], **place)
+    yield from table(db, title, _HOLDERS, step_id=peak["step_id"], **place)
 
 
 def _path(db: Database, run: str) -> Iterator[Block]:
