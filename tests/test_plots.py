@@ -5,7 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import CPU, DATA, EPOCH_US, GPU, op, step, write_log
+from support import CPU, DATA, EPOCH_US, GPU, op, step, trace_event, write, write_log
 
 import tfstats_arrow as tfs
 
@@ -69,6 +69,28 @@ def test_names_that_shorten_alike_keep_their_own_bars():
     assert len({mark["label"] for mark in marks(tfs.plot.top_ops(db, by="name"))}) == 3
 
 
+def test_a_long_name_keeps_the_scope_that_tells_it_apart():
+    names = [f"gradients/resnet50/conv{n}_block1_conv/Conv2D_grad/Conv2DBackpropFilter" for n in (1, 2)]
+    chart = tfs.plot.top_ops(tfs.read(step((CPU, [op(name, "Add") for name in names]))), by="name")
+    assert marks(chart)[0]["label"].strip() == "…/conv1_block1_conv/Conv2D_grad/Conv2DBackpropFilter"
+
+
+@pytest.mark.parametrize("name", ["top_ops", "scopes", "utilisation"])
+def test_launches_do_not_pass_for_the_time_of_a_gpu(name, diamond):
+    db = tfs.read(step((CPU, [op("x", "Add", 0, 3)]), (GPU, [op("a", "MatMul", 0, 5)])))
+    assert "No kernels were traced on GPU:0" in subtitle(getattr(tfs.plot, name)(db))
+    assert "No kernels" not in subtitle(getattr(tfs.plot, name)(diamond))
+
+
+def test_only_the_steps_that_are_summed_are_counted(tmp_path):
+    untimed = trace_event(0, tfs.messages.StepStats(dev_stats=[{"device": CPU}]))
+    on_gpu = trace_event(2, step((GPU, [op("a", "MatMul", 2000, 5)])))
+    db = tfs.read(write(tmp_path / "events.out.tfevents.1", untimed, trace_event(1), on_gpu))
+    assert len(db.steps) == 3
+    assert "Summed over 2 steps" in subtitle(tfs.plot.top_ops(db))
+    assert "Summed over 1 step " in subtitle(tfs.plot.top_ops(db, device="CPU:0"))
+
+
 def test_a_scope_spans_those_inside_it(diamond):
     assert {mark["scope"]: (mark["x"], mark["y"], mark["y2"]) for mark in marks(tfs.plot.scopes(diamond))} == {
         "net": (0, 0, 0.8),
@@ -99,6 +121,15 @@ def test_a_kernel_is_on_the_path_in_place_of_its_launch():
     assert sorted((box["x"], box["sort"] == "on the critical path") for box in boxes) == [
         (0, False), (5, False), (10, True), (60, True),
     ]  # fmt: skip
+
+
+def test_the_path_works_when_its_kernels_do():
+    kernels = [op("a:Conv2D", "Conv2D", 10, 10), op("a:Conv2D", "Conv2D", 70, 30)]
+    db = tfs.read(
+        step((GPU, [op("a", "Conv2D", 0, 65), op("b", "Identity", 65, 1, "a")]), ("/device:GPU:0/stream:7", kernels))
+    )
+    top_lane = [mark for mark in marks(tfs.plot.timeline(db)) if mark.get("name") == "a" and mark["y"] == 0]
+    assert [(box["x"], box["x2"]) for box in top_lane] == [(10, 20), (70, 100)]
 
 
 def test_memory_is_drawn_with_its_peak(diamond):
@@ -142,6 +173,12 @@ def test_many_steps_are_reduced_to_their_extremes(tmp_path):
     points = [(mark["x"], mark["y"]) for mark in marks(chart)]  # step n takes n + 1 us
     assert points == [(n, n + 1) for n in range(1000) if n % 4 in (0, 3)]
     assert "Reduced" in subtitle(chart)
+
+
+def test_the_median_of_an_even_number_of_steps_is_the_lower(tmp_path):
+    db = tfs.read(write_log(tmp_path / "events.out.tfevents.1", range(4)))  # of 1, 2, 3 and 4 us
+    assert "2.00 us, the lower median of 4 steps" in subtitle(tfs.plot.timeline(db))
+    assert "a median of 2.50 us" in subtitle(tfs.plot.step_times(db))
 
 
 def test_a_diff_puts_the_regression_first(tmp_path):

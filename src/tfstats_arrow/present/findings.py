@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfstats_arrow.database import Database
+from tfstats_arrow.present.charts.choices import literal
 from tfstats_arrow.present.units import counted, duration, size
 
 _LEAST_SHARE = 0.05  # of a run's time
@@ -37,7 +38,7 @@ class _Runs:
     def at_stake(self, run: str, kind: str, ns: float, text: str, query: str) -> Iterator[Finding]:
         """`{run}` in the query is the condition that picks the run."""
         if self.ns.get(run) and (share := min(ns / self.ns[run], 1)) >= _LEAST_SHARE:
-            yield Finding(run, kind, text, query.replace("{run}", f"run = {_literal(run)}", 1), share, round(ns))
+            yield Finding(run, kind, text, query.replace("{run}", f"run = {literal(run)}", 1), share, round(ns))
 
 
 def findings(db: Database) -> list[Finding]:
@@ -47,12 +48,6 @@ def findings(db: Database) -> list[Finding]:
     runs = _Runs(db, dict(db.sql(_RUN_TIMES).fetchall()))
     found = [finding for rule in _RULES for finding in rule(runs)]
     return sorted(found, key=lambda f: (f.stake_bytes is not None, -(f.stake_bytes or f.stake_share), f.run, f.text))
-
-
-def _literal(text: str) -> str:
-    """Printable, so that it survives a terminal."""
-    parts = [char.replace("'", "''") if char.isprintable() else f"' || chr({ord(char)}) || '" for char in text]
-    return f"'{''.join(parts)}'"
 
 
 # A profile without steps has only its whole length. Hosts that profile one run do so at the same time.
@@ -110,7 +105,7 @@ def _waits(runs: _Runs) -> Iterator[Finding]:
             known = worst.get((run, kind))
             if ns >= least * span and (not known or ns > (known.stake_ns or 0)):
                 text = f"{device} {what} for {ns / span:.0%} of the steps' time."
-                query = f"FROM idle_gaps WHERE {{run}} AND device = {_literal(device)} ORDER BY {column} DESC"
+                query = f"FROM idle_gaps WHERE {{run}} AND device = {literal(device)} ORDER BY {column} DESC"
                 for finding in runs.at_stake(run, kind, ns, text, query):
                     worst[run, kind] = finding
     yield from worst.values()
@@ -132,7 +127,7 @@ def _waiting_ops(runs: _Runs) -> Iterator[Finding]:
     for run, device, activity, op, ns, share in runs.rows(_WAITING_OPS) if runs.has(_STEPLESS) else []:
         kind = "input" if activity == "input" else "transfers"
         text = f"{device} waits for {kind} in {share:.0%} of its ops' time, most of all in {op}."
-        yield from runs.at_stake(run, kind, ns, text, f"FROM time_by_op WHERE {{run}} AND device = {_literal(device)}")
+        yield from runs.at_stake(run, kind, ns, text, f"FROM time_by_op WHERE {{run}} AND device = {literal(device)}")
 
 
 # The first step is expected to be slow.

@@ -23,10 +23,10 @@ _DEVICES = """
         FROM nodes WHERE kind IN ('copy', 'transfer') AND NOT is_duplicate GROUP BY device)
     FROM worked FULL JOIN moved USING (device) ORDER BY op_time_ns DESC NULLS LAST, device"""
 
-_TOP = """
-    SELECT device, {keys}, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns,
-           total_ns / nullif(sum(sum(dur_ns)) OVER (PARTITION BY device), 0) AS device_share
-    FROM ops GROUP BY device, {groups} ORDER BY total_ns DESC NULLS LAST, device, {groups} LIMIT {limit}"""
+TOP = """
+    SELECT {keys}, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns,
+           total_ns / nullif(sum(total_ns) OVER (PARTITION BY device), 0) AS device_share
+    FROM ops WHERE {where} GROUP BY {groups} ORDER BY total_ns DESC, {groups}"""
 
 _COSTS = """
     SELECT device, name, count(*) AS graphs, max(compute_cost_ns) AS compute_cost_ns
@@ -43,20 +43,29 @@ _COUNTED = """
         UNION ALL SELECT op, dur_ns FROM nodes WHERE kind = 'copy' AND NOT is_duplicate)"""
 
 _LAUNCH_ONLY = """
-    SELECT DISTINCT device FROM nodes WHERE kind IN ('launch', 'kernel')
+    SELECT DISTINCT device FROM nodes WHERE kind IN ('launch', 'kernel') AND {}
     GROUP BY run, device HAVING NOT bool_or(kind = 'kernel') ORDER BY device"""
 
 
 def sections(db: Database) -> list[Section]:
-    by_op = _TOP.format(keys="coalesce(op, '(unknown)') AS op", groups="op", limit=8)
-    by_node = _TOP.format(keys="name", groups="name", limit=5)
+    by_op = TOP.format(keys="device, coalesce(op, '(unknown)') AS op", groups="device, op", where="true")
+    by_node = TOP.format(keys="device, name", groups="device, name", where="true")
     return [
         section(db, "Runs", _RUNS),
         section(db, "Devices (summed over all steps; ops can overlap)", _DEVICES),
-        section(db, "Top ops", by_op),
-        section(db, "Top nodes", by_node),
+        section(db, "Top ops", f"{by_op} LIMIT 8"),
+        section(db, "Top nodes", f"{by_node} LIMIT 5"),
         section(db, "Costliest nodes of the cost graph", f"FROM ({_COSTS}) ORDER BY compute_cost_ns DESC LIMIT 8"),
     ]
+
+
+def untraced(
+    db: Database, condition: str = "true", hence: str = "the times there are launch times on the host, not GPU time"
+) -> list[str]:
+    """A warning, if among these nodes a GPU has launches and no kernels."""
+    devices = ", ".join(device for (device,) in db.sql(_LAUNCH_ONLY.format(condition)).fetchall())
+    advice = "Record with FULL_TRACE, and with CUPTI on the library path."
+    return [f"No kernels were traced on {devices}: {hence}. {advice}"] * bool(devices)
 
 
 def caveats(db: Database, *, memory: bool = True) -> list[str]:
@@ -66,12 +75,7 @@ def caveats(db: Database, *, memory: bool = True) -> list[str]:
         if explained:
             return []
         return ["There are no timings" + (", only a cost graph." if costs else ".") + f" {_HOW_TO_RECORD}"]
-    found = []
-    if devices := [device for (device,) in db.sql(_LAUNCH_ONLY).fetchall()]:
-        found.append(
-            f"No kernels were traced on {', '.join(devices)}: the times there are launch times on the host, not"
-            " GPU time. Record with FULL_TRACE, and with CUPTI on the library path."
-        )
+    found = untraced(db)
     if unattributed:
         found.append(
             f"{share or 0:.1%} of the time of ops and copies is unattributed: {unattributed:,} of {counted:,} rows"

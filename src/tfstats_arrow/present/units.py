@@ -1,8 +1,10 @@
 """Numbers in readable units."""
 
+SCALES = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB"))}
 
-def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
-    power = 0
+
+def _scaled(value: float, kind: str) -> str:
+    (base, units), power = SCALES[kind], 0
     while abs(value) >= 999.5 and power + 1 < len(units):
         value, power = value / base, power + 1
     digits = 0 if not power or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
@@ -10,11 +12,11 @@ def _scaled(value: float, base: int, units: tuple[str, ...]) -> str:
 
 
 def duration(ns: float) -> str:
-    return _scaled(ns, 1000, ("ns", "us", "ms", "s"))
+    return _scaled(ns, "ns")
 
 
 def size(count: float) -> str:
-    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
+    return _scaled(count, "bytes")
 
 
 def counted(count: int, noun: str) -> str:
@@ -24,6 +26,6 @@ def counted(count: int, noun: str) -> str:
 def readable(column: str, value: float) -> tuple[str, str]:
     """A heading and a cell, going by the unit that ends the column's name."""
     stem, _, unit = column.rpartition("_")
-    if unit in ("ns", "bytes"):
-        return stem, duration(value) if unit == "ns" else size(value)
+    if unit in SCALES:
+        return stem, _scaled(value, unit)
     return column, f"{value:.1%}" if unit == "share" else f"{value:,}"

@@ -43,8 +43,8 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
     if subject not in present:
         raise NoDataError(f"the diff has no rows with the subject {subject!r}")
     query = fill(_LARGEST, subject=literal(subject), limit=checked(limit))
-    found = records_of(changes, "changes", query)
-    steps = records_of(changes, "changes", "FROM changes WHERE subject = 'step' AND name = 'step' AND delta NOTNULL")
+    found = records_of(query, changes=changes)
+    steps = records_of("FROM changes WHERE subject = 'step' AND name = 'step' AND delta NOTNULL", changes=changes)
     if subject == "tensor":
         divisor, title, axis = 1, "norm of the difference, over that of the base", {"format": ",~%"}
     else:

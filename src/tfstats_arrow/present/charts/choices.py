@@ -19,7 +19,9 @@ NO_STEPS = 'no step has a time. In a profile, wrap each in tf.profiler.experimen
 
 
 def literal(value: str | int) -> str:
-    return str(duckdb.ConstantExpression(value))
+    """Printable, so that it survives a terminal and a page."""
+    quoted = str(duckdb.ConstantExpression(value))
+    return "".join(char if char.isprintable() else f"' || chr({ord(char)}) || '" for char in quoted)
 
 
 def where(db: Database, table: str, **chosen: str | int | None) -> str:
@@ -57,20 +59,21 @@ def records(db: Database, query: str, lacking: str | None = None) -> list[Record
     return rows
 
 
-def records_of(table: pa.Table, name: str, query: str) -> list[Record]:
-    """For a query over a result of the API, which it knows as `name`."""
+def records_of(query: str, **tables: pa.Table) -> list[Record]:
+    """For a query over results of the API."""
     with duckdb.connect() as scratch:
-        return list(scratch.register(name, table).sql(query).to_arrow_table().to_pylist())
+        for name, table in tables.items():
+            scratch.register(name, table)
+        return list(scratch.sql(query).to_arrow_table().to_pylist())
 
 
-def extent(db: Database, run: str | None, *, outside: bool = True) -> str:
-    """Such as `20 steps of the run cnn`. `outside` is whether what lies outside a profile's steps is counted."""
+def extent(db: Database, condition: str, *, outside: bool = True) -> str:
+    """Such as `20 steps of the run cnn`: those with such nodes. `outside` counts what is in no step of a profile."""
     query = "SELECT count(*) FILTER (NOT is_outside), bool_or(is_outside), count(DISTINCT run), min(run) FROM steps"
-    steps, has_outside, runs, first = db.sql(f"{query} WHERE {where(db, 'steps', run=run)}").fetchall()[0]
+    query += f" WHERE step_id IN (SELECT step_id FROM nodes WHERE {condition}) AND ({outside} OR NOT is_outside)"
+    steps, has_outside, runs, first = db.sql(query).fetchall()[0]
     which = f"the run {short(first, 60)}" if runs == 1 else counted(runs, "run")
-    if outside and has_outside:
-        return f"all of {which}, inside steps or not"
-    return f"{counted(steps, 'step')} of {which}"
+    return f"all of {which}, inside steps or not" if has_outside else f"{counted(steps, 'step')} of {which}"
 
 
 def step_name(row: Record) -> str:

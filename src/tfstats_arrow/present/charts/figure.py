@@ -2,11 +2,14 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from tfstats_arrow.errors import Error, printable
+from tfstats_arrow.present.units import SCALES
 
 Record = dict[str, Any]
 
@@ -15,10 +18,10 @@ BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072b2", "#e69f00", "#009e73", "#cc79
 RED, INK, GREY, PALE = "#d55e00", "#24292f", "#8c959f", "#d8dee4"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, INK, YELLOW, GREY)  # RED is kept for what needs attention
 WIDTH = 860
+WHOLE_NUMBERS = {"axis": {"format": ",d", "tickMinStep": 1}, "scale": {"zero": False, "nice": False, "padding": 10}}
 NEEDS_EXTRA = "Install the extra: pip install 'tfstats-arrow[plot]'"
 _NOTE_CHARS = 150
 _MAX_TEXT_CHARS = 240
-_UNITS = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB"))}
 _CONFIG = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
@@ -77,11 +80,16 @@ def short(text: str | None, chars: int) -> str:
 
 
 def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
-    """Short labels, of which no two are the same."""
+    """Short labels, of which no two are the same. A long name first loses the scopes that most others have too."""
+    names = [("(unknown)" if text is None else text).split("/") for text in texts]
+    uses = Counter(part for parts in names for part in set(parts))
     labels: list[str] = []
-    for text in texts:
+    for parts in names:
+        for common in sorted(dict.fromkeys(parts[:-1]), key=lambda part: -uses[part]):
+            if uses[common] > 1 and len("/".join(parts)) > chars:
+                parts[:-1] = (part for part, _ in groupby("…" if part == common else part for part in parts[:-1]))
         # The space keeps a name such as `constructor` from being taken for a member of a JavaScript object.
-        label = short(text, chars) + " "
+        label = short("/".join(parts), chars) + " "
         while label in labels:
             label += " "
         labels.append(label)
@@ -90,7 +98,7 @@ def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
 
 def unit(kind: str, largest: float) -> tuple[int, str]:
     """The divisor and the name of the unit for an axis of `ns` or `bytes`."""
-    base, names = _UNITS[kind]
+    base, names = SCALES[kind]
     power = sum(largest >= base**power for power in range(1, len(names)))
     return base**power, names[power]
 
@@ -105,10 +113,10 @@ def bands(labels: Sequence[str]) -> Record:
     return {"field": "label", "type": "nominal", "title": None, "scale": {"domain": list(labels)}, "axis": axis}
 
 
-def colours(field: str, of: Mapping[str, str], *, legend: bool = True) -> Record:
+def colours(field: str, of: Mapping[str, str]) -> Record:
     columns = max(WIDTH // (40 + 6 * max(map(len, of))), 1)
     scale = {"domain": list(of), "range": list(of.values())}
-    return {"field": field, "type": "nominal", "scale": scale, "legend": {"columns": columns} if legend else None}
+    return {"field": field, "type": "nominal", "scale": scale, "legend": {"columns": columns}}
 
 
 def palette(labels: Iterable[str]) -> dict[str, str]:

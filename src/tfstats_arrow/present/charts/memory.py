@@ -94,6 +94,7 @@ def memory(db: Database, peak: Record) -> Figure:
             fig.layer(
                 {"type": "line", "interpolate": "step-after", "strokeWidth": 1.5},
                 color=colour,
+                strokeDash={**colour, "scale": {"domain": list(labels.values())}},  # replicas' curves coincide
                 order=fig.number("position"),
             ),
             fig.layer({"type": "circle", "size": 90, "opacity": 0}, "held", tooltip=tips),

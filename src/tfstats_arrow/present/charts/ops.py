@@ -8,6 +8,7 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.present.charts import figure as fig
 from tfstats_arrow.present.charts.choices import NO_TIMINGS, checked, extent, fill, records, where
 from tfstats_arrow.present.charts.figure import Figure, Record
+from tfstats_arrow.present.traces import untraced
 from tfstats_arrow.present.units import duration
 
 _TOP = """
@@ -21,7 +22,8 @@ _NOUNS = {"op": "op types", "name": "nodes"}
 def top_ops(db: Database, by: str, run: str | None, device: str | None, limit: int) -> Figure:
     if by not in _NOUNS:
         raise Error(f"by must be 'op' or 'name', not {by!r}")
-    query = fill(_TOP, by=by, where=where(db, "nodes", run=run, device=device), limit=checked(limit))
+    condition = where(db, "nodes", run=run, device=device)
+    query = fill(_TOP, by=by, where=condition, limit=checked(limit))
     found = records(db, query, NO_TIMINGS)
     divisor, unit = fig.unit("ns", found[0]["total_ns"])
     labels = fig.distinct((row[by] for row in found), 60)
@@ -36,8 +38,9 @@ def top_ops(db: Database, by: str, run: str | None, device: str | None, limit: i
     colour = fig.colours("device", fig.palette(devices.values()))
     view = fig.labelled_bars(rows, f"total time ({unit})", colour, fig.tooltip(by, "device", "calls", "time"))
     notes = [
-        f"Summed over {extent(db, run)}. Ops can overlap, so a share is of the device's op time.",
+        f"Summed over {extent(db, condition)}. Ops can overlap, so a share is of the device's op time.",
         f"The top {len(found)} of {found[0]['rows']:,}." * (found[0]["rows"] > len(found)),
+        *untraced(db, condition),
     ]
     return Figure(f"Top {_NOUNS[by]}", notes, rows, view, query)
 
@@ -94,10 +97,11 @@ def scopes(db: Database, run: str | None, device: str | None) -> Figure:
         ],
     }
     notes = [
-        f"{duration(total)} of op time in {extent(db, run)}. A scope holds those to its right.",
+        f"{duration(total)} of op time in {extent(db, condition)}. A scope holds those to its right.",
         "Small parts are merged." * any(cell["is_rest"] for cell in cells),
         "Not every scope is opened." * any(cell["is_cut"] for cell in cells),
         f"One of {len(devices)} devices." * (len(devices) > 1),
+        *untraced(db, condition),
     ]
     return Figure(f"Time by scope on {fig.short(device, 60)}", notes, rows, view, query)
 

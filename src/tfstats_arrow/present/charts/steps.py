@@ -6,6 +6,7 @@ from tfstats_arrow.database import Database
 from tfstats_arrow.present.charts import figure as fig
 from tfstats_arrow.present.charts.choices import NO_STEPS, extent, fill, records, where
 from tfstats_arrow.present.charts.figure import Figure, Record
+from tfstats_arrow.present.traces import untraced
 from tfstats_arrow.present.units import counted, duration
 
 _TIMES = """
@@ -45,12 +46,11 @@ def step_times(db: Database, run: str | None) -> Figure:
         }
         for row in found
     ]
-    across = {"axis": {"format": ",d", "tickMinStep": 1}, "scale": {"zero": False, "nice": False, "padding": 10}}
     colour = fig.colours("run", fig.palette(labels.values()))
     view = {
         "height": 220,
         "encoding": {
-            "x": fig.number("x", "step" if rising else "traced step, in order of time", **across),
+            "x": fig.number("x", "step" if rising else "traced step, in order of time", **fig.WHOLE_NUMBERS),
             "y": fig.number(
                 "y", f"step time ({unit}{', log scale' * is_log})", scale={"type": "log"} if is_log else {}
             ),
@@ -111,8 +111,9 @@ def utilisation(db: Database, run: str | None) -> Figure:
         ],
     }
     notes = [
-        f"Over {extent(db, run, outside=False)}.",
+        f"Over {extent(db, condition, outside=False)}.",
         "A device computes while any op or kernel runs on it, however few cores that takes.",
         f"The first {len(found)} of {found[0]['rows']:,}." * (found[0]["rows"] > len(found)),
+        *untraced(db, condition, "what ran there is left out"),
     ]
     return Figure("Device utilisation", notes, rows, view, query)

@@ -116,22 +116,13 @@ def _courses(found: list[Record], of: str, query: str, stat: str) -> Figure:
     ]
     values = [row["value"] for row in found if row["value"] is not None]
     is_log = bool(values) and 0 < 100 * min(values) < max(values)
-    across = {"axis": {"format": ",d", "tickMinStep": 1}, "scale": {"zero": False, "nice": False, "padding": 10}}
     scale = {"type": "log", "nice": False, "padding": 12} if is_log else {}
     colour = fig.colours("tensor", fig.palette(labels.values()))
-    cross = {
-        "type": "point",
-        "shape": "cross",
-        "angle": 45,
-        "size": 150,
-        "filled": True,
-        "color": fig.RED,
-        "opacity": 1,
-    }
+    cross = {"type": "point", "shape": "cross", "angle": 45, "size": 150, "fill": fig.RED, "stroke": None, "opacity": 1}
     view = {
         "height": 240,
         "encoding": {
-            "x": fig.number("x", "step" if found[0]["is_numbered"] else "checkpoint", **across),
+            "x": fig.number("x", "step" if found[0]["is_numbered"] else "checkpoint", **fig.WHOLE_NUMBERS),
             "y": fig.number("y", stat + ", log scale" * is_log, scale=scale, axis={"format": "~g"}),
             "tooltip": fig.tooltip("tensor", "checkpoint", stat, "not_finite"),
         },
@@ -144,7 +135,8 @@ def _courses(found: list[Record], of: str, query: str, stat: str) -> Figure:
     }
     notes = [
         of,
-        f"Of {found[0]['tensors']:,} tensors, the {len(names)} that moved most." * (found[0]["tensors"] > len(names)),
+        f"Of {found[0]['tensors']:,} tensors, the {len(names)} that moved most, any with NaNs first."
+        * (found[0]["tensors"] > len(names)),
         "A cross marks NaNs or infinities; the line is of the finite values." * any(row["not_finite"] for row in found),
     ]
     return Figure("Tensors across checkpoints", notes, rows, view, query)

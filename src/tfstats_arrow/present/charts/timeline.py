@@ -24,7 +24,15 @@ _NODES = """
         SELECT *, coalesce(launch_id, node_id) AS op_id FROM nodes
         WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate AND start_ns + dur_ns IS NOT NULL
         QUALIFY dense_rank() OVER (ORDER BY device) <= {devices}"""
-_PATH = "SELECT * REPLACE (NULL AS device, 'path' AS kind), node_id AS op_id FROM path WHERE node_id IS NOT NULL"
+# An op's kernels need not follow each other at once, so each is drawn where it ran.
+_LAUNCHED = """
+    SELECT node_id, launch_id, kind, start_ns, dur_ns FROM nodes
+    WHERE step_id = ? AND launch_id IS NOT NULL AND kind IN ('kernel', 'copy') AND NOT is_duplicate"""
+_PATH = """
+    SELECT coalesce(k.node_id, p.node_id) AS node_id, p.node_id AS op_id, name, op, NULL AS device, 'path' AS kind,
+           coalesce(k.start_ns, p.start_ns) AS start_ns, coalesce(k.dur_ns, p.dur_ns) AS dur_ns
+    FROM path p LEFT JOIN launched k ON launch_id = p.node_id AND (k.kind = 'kernel' OR p.kind = 'launch')
+    WHERE p.node_id IS NOT NULL"""
 _MARKS = """
     WITH shown AS ({rows}),
     binned AS (
@@ -72,7 +80,7 @@ def median_step(db: Database, run: str | None, step: int | None, step_id: int | 
 
 
 def timeline(db: Database, step: Step) -> Figure:
-    step_id, start, length = (step.row[key] for key in ("step_id", "start_ns", "dur_ns"))
+    step_id, start, length, steps = (step.row[key] for key in ("step_id", "start_ns", "dur_ns", "steps"))
     lanes = db.sql(fill(_LANES, step_id=step_id)).fetchall()
     devices = len({device for device, _ in lanes})
     bins = max(min(_MERGED // len(lanes), _BINS), 20)
@@ -81,7 +89,7 @@ def timeline(db: Database, step: Step) -> Figure:
     marks, on_path = records(db, query), set()
     if step.path:
         of_path = fill(_MARKS, rows=_PATH, longest=_LONGEST_ON_PATH, start=start, bin=length // _BINS + 1)
-        marks += records_of(step.path, "path", of_path)
+        marks += records_of(of_path, path=step.path, launched=db.sql(_LAUNCHED, [step_id]).to_arrow_table())
         on_path = set(step.path["node_id"].to_pylist())
     divisor, unit = fig.unit("ns", length)
     rows, labels, height = _laid_out(marks, on_path, divisor, length)
@@ -106,7 +114,7 @@ def timeline(db: Database, step: Step) -> Figure:
         ],
     }
     merged = sum(mark["rows"] for mark in marks if mark["is_merged"] and mark["kind"] != "path")
-    median = f", the median of {step.row['steps']:,} steps" * (step.row["steps"] > 1)
+    median = f", the {'lower ' * (steps % 2 == 0)}median of {steps:,} steps" * (steps > 1)
     notes = [
         f"{step_name(step.row)}: {duration(length)}{median}.",
         f"The first of {step.runs:,} runs." * (step.runs > 1),
@@ -145,11 +153,8 @@ def _laid_out(
                 "start": duration(mark["from_ns"]),
                 "time": duration(mark["total_ns"]),
             }
-            if (
-                kind != "path"
-                and not mark["is_merged"]
-                and (room := 100 * (mark["to_ns"] - mark["from_ns"])) > 8 * length
-            ):
+            room = 100 * (mark["to_ns"] - mark["from_ns"])
+            if kind != "path" and not mark["is_merged"] and room > 8 * length:
                 box["text"] = fig.short(mark["name"], room * 5 // 4 // length)
             boxes.append(box)
         text = "critical path" if kind == "path" else f"{fig.short(lane[0]['device'], 32)} {_KINDS[kind]}"

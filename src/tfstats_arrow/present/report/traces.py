@@ -12,6 +12,7 @@ from tfstats_arrow.present.charts.choices import NO_STEPS, NO_TIMINGS, literal, 
 from tfstats_arrow.present.charts.figure import Figure, NoDataError
 from tfstats_arrow.present.report.blocks import Block, Heading, Table, drawn, sentence, table
 from tfstats_arrow.present.report.markup import chart_json
+from tfstats_arrow.present.traces import TOP
 from tfstats_arrow.present.units import duration
 
 _MAX_RUNS = 3
@@ -21,10 +22,6 @@ _RUNS = """
     SELECT run, count(*) AS steps, median(dur_ns)::BIGINT AS median_ns, min(dur_ns) AS fastest_ns,
            max(dur_ns) AS slowest_ns
     FROM step_times GROUP BY run ORDER BY run"""
-_NODES = """
-    SELECT name, op, device, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns,
-           total_ns / nullif(sum(total_ns) OVER (PARTITION BY device), 0) AS device_share
-    FROM ops WHERE run = {run} GROUP BY name, op, device ORDER BY total_ns DESC, name, device"""
 _KERNELS = """
     SELECT kernel, device, calls, total_ns, device_share FROM time_by_kernel
     WHERE run = {run} AND kernel IS NOT NULL ORDER BY total_ns DESC, kernel, device"""
@@ -56,7 +53,7 @@ def sections(db: Database) -> Traces:
     spent = 0
     for run in runs[:_MAX_RUNS]:
         if spent < _CHART_BYTES:
-            shown[run] = one = Traces(list(_time(db, run)), list(_memory(db, run)), list(_path(db, run)))
+            shown[run] = one = Traces(list(_time(db, run)), list(_memory(db, run)), _path(db, run))
             spent += sum(len(chart_json(b).encode()) for part in one for b in part if isinstance(b, Figure))
     whole = Traces(list(_steps(db, len(runs))), [], [])
     if len(runs) > len(shown):
@@ -83,8 +80,9 @@ def _steps(db: Database, runs: int) -> Iterator[Block]:
 
 
 def _time(db: Database, run: str) -> Iterator[Block]:
+    keys = "name, op, device"
     yield drawn(ops.top_ops, db, "op", run, None, 10)
-    yield from table(db, "Top nodes", _NODES, run=literal(run))
+    yield from table(db, "Top nodes", TOP, keys=keys, groups=keys, where=f"run = {literal(run)}")
     if db.sql("FROM nodes WHERE run = ? AND kind = 'kernel' LIMIT 1", [run]).fetchall():
         yield from table(db, "Top kernels", _KERNELS, run=literal(run))
     if db.sql("FROM ops WHERE run = ? AND scope IS NOT NULL AND dur_ns > 0 LIMIT 1", [run]).fetchall():
@@ -100,40 +98,39 @@ def _memory(db: Database, run: str | None) -> Iterator[Block]:
     yield memory.memory(db, peak)
     place = {key: "IS NULL" if peak[key] is None else f"= {literal(peak[key])}" for key in ("device", "allocator")}
     title = "What held the peak" + f" on {peak['device']}" * bool(peak["device"])
-    yield from table(db, title, _HOLDERS, step_id=peak["step_id"], **place)
+    yield from table(db, title, _HOLDERS, limit=8, step_id=peak["step_id"], **place)
 
 
-def _path(db: Database, run: str) -> Iterator[Block]:
+def _path(db: Database, run: str) -> list[Block]:
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", InputWarning)
         try:
             step = timeline.median_step(db, run, None, None)
         except NoDataError as error:
-            step, lack = None, error.cause
-    if not step:
-        yield sentence(lack)
-        return
-    if not step.path:
-        yield sentence(step.lack)
-    yield timeline.timeline(db, step)
-    yield from dict.fromkeys(sentence(str(doubt.message)) for doubt in doubts if doubt.category is InputWarning)
+            return [sentence(error.cause)]
+    blocks: list[Block] = [] if step.path else [sentence(step.lack)]
+    blocks.append(timeline.timeline(db, step))
+    blocks += dict.fromkeys(sentence(str(doubt.message)) for doubt in doubts if doubt.category is InputWarning)
     if step.schedule and step.path:
         chosen = f"step_id={step.row['step_id']}"
         work, waits = (duration(sum(step.path[key].to_pylist())) for key in ("dur_ns", "wait_ns"))
-        note = f"The path has {work} of work and {waits} of waits: for a thread, a launch, or something untraced."
-        rows = records_of(step.path, "path", _LONGEST)
-        yield Table("The longest on the path", rows, f"db.critical_path({chosen})", note, "Python")
+        note = (
+            f"The path has {work} of work and {waits} of waits: for a thread, a launch, a stream or something untraced."
+        )
+        rows = records_of(_LONGEST, path=step.path)
+        blocks.append(Table("The longest on the path", rows, f"db.critical_path({chosen})", note, "Python"))
         if tried := what_if(iter([step.schedule]), None, None, 2):
             note = "The step replayed with the waits that it had, and at best with none."
-            rows = records_of(tried, "tried", _WHAT_IF)
-            yield Table("If an op type were twice as fast", rows, f"db.what_if({chosen})", note, "Python")
+            rows = records_of(_WHAT_IF, tried=tried)
+            blocks.append(Table("If an op type were twice as fast", rows, f"db.what_if({chosen})", note, "Python"))
+    return blocks
 
 
 def _cost_path(db: Database) -> Iterator[Block]:
     yield "A critical path needs timings and edges. Session.run records both with trace_level=FULL_TRACE."
     if db.sql("FROM cost_nodes LIMIT 1").fetchall():
         try:
-            rows = records_of(db.cost_path(), "path", _COSTS)
+            rows = records_of(_COSTS, path=db.cost_path())
         except Error as error:
             yield sentence(error.cause)
         else:
