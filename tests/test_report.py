@@ -100,6 +100,16 @@ def test_steps_too_few_to_judge_are_a_finding(tmp_path):
     assert node in cells(found["Against the baseline"])
 
 
+def test_steps_enough_for_the_total_and_too_few_for_its_nodes(tmp_path):
+    # Two sides of 6 differ at best with p = 2 / C(12, 6) = 0.002, which is too much for each of 50 nodes.
+    for side, us in (("old", 100), ("new", 300)):
+        others = [op(f"n{n}", "Add") for n in range(49)]
+        steps = [trace_event(n, step((CPU, [op("a", "Add", 0, us + n), *others]))) for n in range(7)]
+        write(tmp_path / side / "events.out.tfevents.1", *steps)
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))["Findings"]
+    assert re.search("A step takes 304 us.*not judged.*For nodes, too few steps: 6 and 6", found, re.DOTALL)
+
+
 def test_the_parameters_of_a_model_are_its_weights(tmp_path):
     model = sections(report(tmp_path, DATA / "graphs/saved_model_tf2/saved_model.pb"))["Model"]
     # 64 x 128 and 128 x 4 floats, without the saver's strings and shapes.

@@ -9,6 +9,7 @@ from tfstats_arrow.present.units import readable
 
 Change = dict[str, Any]  # a row of `tfs.diff`
 
+_TOO_FEW = "too few steps"
 _NUMBERS = ("base", "new", "delta", "relative_delta", "max_delta", "p_value")
 _COLUMNS = ("verdict", "run", "series", "subject", "name", "metric", *_NUMBERS, "detail")
 
@@ -18,8 +19,11 @@ def tally(rows: Sequence[Change]) -> str:
 
 
 def doubts(rows: Sequence[Change]) -> list[str]:
-    """Why the steps were not judged."""
-    return list(dict.fromkeys(row["detail"] for row in rows if (row["subject"], row["verdict"]) == ("step", "unknown")))
+    """Why the steps were not judged, or else the nodes, which need more of them."""
+    unknown = [(row["subject"], row["detail"] or "") for row in rows if row["verdict"] == "unknown"]
+    of_steps = [detail for subject, detail in unknown if subject == "step"]
+    of_nodes = ["".join(detail.partition(_TOO_FEW)[1:]) for subject, detail in unknown if subject == "node"]
+    return list(dict.fromkeys(of_steps)) or [f"for nodes, {doubt}" for doubt in of_nodes if doubt][:1]
 
 
 def on_screen(rows: Sequence[Change]) -> list[str]:
@@ -48,5 +52,5 @@ def cell(row: Change, column: str) -> str | None:
 
 def brief(row: Change) -> Change:
     """What is said of all the steps is not repeated for each node."""
-    detail = (row["detail"] or "").partition("too few steps")[0].removesuffix("; ")
+    detail = (row["detail"] or "").partition(_TOO_FEW)[0].removesuffix("; ")
     return {**row, "detail": detail or None} if row["subject"] == "node" else row

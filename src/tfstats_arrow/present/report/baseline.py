@@ -27,9 +27,7 @@ def findings(changes: pa.Table) -> Iterator[Block]:
         stake = "+" + growth if row["subject"] != "tensor" and (growth := cell(row, "relative_delta")) else "worse"
         yield Callout(stake, charts.place_of(row) + text, _CODE, True, "Python")
     for doubt in doubts(rows)[:_MAX_FINDINGS]:
-        yield Callout(
-            "not judged", f"The steps may differ from the baseline's. {sentence(doubt)}", _CODE, True, "Python"
-        )
+        yield Callout("not judged", f"A regression could be missed. {sentence(doubt)}", _CODE, True, "Python")
 
 
 def section(changes: pa.Table) -> Iterator[Block]:
