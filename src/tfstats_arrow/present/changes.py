@@ -9,6 +9,7 @@ from tfstats_arrow.present.units import readable
 
 Change = dict[str, Any]  # a row of `tfs.diff`
 
+_TOO_FEW = "too few steps"
 _NUMBERS = ("base", "new", "delta", "relative_delta", "max_delta", "p_value")
 _COLUMNS = ("verdict", "run", "series", "subject", "name", "metric", *_NUMBERS, "detail")
 
@@ -18,13 +19,16 @@ def tally(rows: Sequence[Change]) -> str:
 
 
 def doubts(rows: Sequence[Change]) -> list[str]:
-    """Why the steps were not judged."""
-    return list(dict.fromkeys(row["detail"] for row in rows if (row["subject"], row["verdict"]) == ("step", "unknown")))
+    """Why the steps were not judged, or else the nodes, which need more of them."""
+    unknown = [(row["subject"], row["detail"] or "") for row in rows if row["verdict"] == "unknown"]
+    of_steps = [detail for subject, detail in unknown if subject == "step"]
+    of_nodes = ["".join(detail.partition(_TOO_FEW)[1:]) for subject, detail in unknown if subject == "node"]
+    return list(dict.fromkeys(of_steps)) or [f"for nodes, {doubt}" for doubt in of_nodes if doubt][:1]
 
 
 def on_screen(rows: Sequence[Change]) -> list[str]:
     """Leaves out the rows that are the same, and the columns that are then empty."""
-    shown = [_brief(row) for row in rows if row["verdict"] != "same"]
+    shown = [brief(row) for row in rows if row["verdict"] != "same"]
     columns = [column for column in _COLUMNS if any(row[column] is not None for row in shown)]
     cells = [[cell(row, column) or "-" for column in columns] for row in shown]
     headings = [column.replace("_", " ") for column in columns]
@@ -46,7 +50,7 @@ def cell(row: Change, column: str) -> str | None:
     return f"{value:.6g}" if column in _NUMBERS else str(value)
 
 
-def _brief(row: Change) -> Change:
+def brief(row: Change) -> Change:
     """What is said of all the steps is not repeated for each node."""
-    detail = (row["detail"] or "").partition("too few steps")[0].removesuffix("; ")
+    detail = (row["detail"] or "").partition(_TOO_FEW)[0].removesuffix("; ")
     return {**row, "detail": detail or None} if row["subject"] == "node" else row
