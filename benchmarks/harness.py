@@ -6,6 +6,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 # For programs that run in a process of their own. ru_maxrss would count the parent's memory at the fork.
 PEAK_MB = """
 def peak_mb():
@@ -15,12 +17,19 @@ def peak_mb():
 """
 
 
+def claim_free_memory() -> None:
+    """A virtual machine's host takes back pages that lie idle, and their next use costs 25 times the usual."""
+    if "--tiny" not in sys.argv:
+        np.ones(2**31, np.uint8)
+
+
 def race(contenders: dict[str, Callable[[], object]], rounds: int, clock=time.process_time) -> dict[str, list[float]]:
     """Seconds for each contender in each round. The default clock is CPU time, of all threads."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             gc.collect()
+            claim_free_memory()
             began = clock()
             result = contender()
             seconds[name].append(clock() - began)
