@@ -1,5 +1,6 @@
 """The `tfstats` command. All but the standard library is imported where a Ctrl-C is caught."""
 
+import gc
 import io
 import os
 import signal
@@ -13,6 +14,7 @@ from tfstats_arrow.errors import Error, InputWarning, printable
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 _GRACE_SECONDS = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _WithoutPandas:
@@ -49,7 +51,11 @@ def main() -> NoReturn:
         sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Searching the imported modules for garbage, as they load and again at exit, takes a quarter of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = run(sys.argv[1:])
+    if status == 0:  # a traceback can hold what is still open
+        gc.freeze()
     if status in (PIPE_CLOSED, INTERRUPTED):  # or Python would complain, or wait, as it flushes at exit
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
