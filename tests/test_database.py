@@ -1,5 +1,7 @@
 """The same questions in memory and on a dataset."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -8,6 +10,7 @@ import pytest
 from support import DATA, SHARED, needs_shared, rows, value
 
 import tfstats_arrow as tfs
+from tfstats_arrow.load.loader import Loader
 from tfstats_arrow.schema import TABLES
 from tfstats_arrow.sql.views import VIEWS
 
@@ -72,6 +75,29 @@ def test_what_a_query_creates_lasts():
     db.sql("CREATE VIEW mine AS FROM steps")
     assert db.connection.cursor().sql("SELECT count(*) FROM mine").fetchall() == [(21,)]
     assert tfs.read(INPUTS).sql("SELECT count(*) FROM steps").fetchall() == [(21,)], "a result outlives its database"
+
+
+@pytest.fixture
+def without_garbage_collection():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_a_dropped_database_frees_its_rows_at_once(without_garbage_collection):
+    db = tfs.read(INPUTS)
+    nodes = weakref.ref(next(db._memory.batches(TABLES["nodes"])))
+    assert len(nodes()) == NODES
+    del db
+    assert nodes() is None
+
+
+def test_an_export_frees_its_buffers_at_once(without_garbage_collection, tmp_path, monkeypatch):
+    loaders, finish = [], Loader.finish
+    monkeypatch.setattr(Loader, "finish", lambda self: (loaders.append(weakref.ref(self)), finish(self)))
+    tfs.export([*INPUTS, DATA / "profiles"], tmp_path, workers=1)
+    assert [loader() for loader in loaders] == [None]
 
 
 def test_python_variables_are_not_tables(db):

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -39,9 +40,12 @@ class MemoryStore:
 
     def __init__(self, first_id: int = 0, **options: Any) -> None:
         self.first_id = first_id
-        self._rows: dict[str, list[pa.Table]] = defaultdict(list)
+        held: dict[str, list[pa.Table]] = defaultdict(list)
+        self._rows = held
         self._lock = threading.RLock()
-        self.loader = Loader(lambda name, rows: self._rows[name].append(rows), lazy=True, first_id=first_id, **options)
+        self.loader = Loader(lambda name, rows: held[name].append(rows), lazy=True, first_id=first_id, **options)
+        # Work that was put off is in a cycle with the sink, and would keep the rows until a garbage collection.
+        weakref.finalize(self, held.clear).atexit = False
 
     @property
     def id_limit(self) -> int:

@@ -65,21 +65,22 @@ class Loader:
         self._sources: list[tuple[Source, Origin, Detected | None]] = []
         self._keeper = Keeper()
         self.graphs = Graphs(self.out, self._keeper.keep if lazy else None)
-        self._traces = Traces(self.out, self.graphs)
+        self._traces = traces = Traces(self.out, self.graphs)
         self.checkpoints = Checkpoints(self.out, strict=strict)
-        profiles = Profiles(self.out)
+        # A reader that held `self` would make a cycle, and the buffers would wait for the garbage collector.
+        profiles, sources = Profiles(self.out), self._sources
         self._readers: dict[str, Callable[[memoryview, Origin], object]] = {
-            "run_metadata": self._traces.add_run_metadata,
-            "step_stats": self._traces.add_step_stats,
-            "cost_graph": self._traces.add_cost_graph,
+            "run_metadata": traces.add_run_metadata,
+            "step_stats": traces.add_step_stats,
+            "cost_graph": traces.add_cost_graph,
             "graph_def": self.graphs.add_graph_def,
             "node_def": self.graphs.add_node_def,
             "function_def": self.graphs.add_function_def,
             "meta_graph": self.graphs.add_meta_graph,
             "saved_model": self.graphs.add_saved_model,
             "checkpoint": self.checkpoints.add_message,
-            "timeline": lambda data, origin: self._traces.add_step_stats(data, origin._replace(has_op_times=False)),
-            "xspace": lambda data, origin: profiles.add_xspace(data, origin, self._sources[-1][0].content),
+            "timeline": lambda data, origin: traces.add_step_stats(data, origin._replace(has_op_times=False)),
+            "xspace": lambda data, origin: profiles.add_xspace(data, origin, sources[-1][0].content),
         }
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.flatten.xspace.events import Events
@@ -18,14 +18,14 @@ class Programs:
     def __init__(self, events: Events) -> None:
         protos = dict(events.type_stats.blobs("Hlo Proto", "hlo_proto"))
         self._names: dict[int, str] = {}
-        self._protos: dict[int, memoryview] = {}
+        by_program: dict[int, memoryview] = {}
         for row, name in enumerate(events.types.text("value.name").to_pylist()):
             if match := _NAME_AND_ID.fullmatch(name):
                 program = wire.signed(int(match[2]))
                 self._names[program] = match[1]
                 if row in protos:
-                    self._protos[program] = protos[row]
-        self._instructions = cache(self._list_instructions)
+                    by_program[program] = protos[row]
+        self._instructions = cache(partial(_list_instructions, by_program))
 
     def name(self, program: int | None) -> str | None:
         return None if program is None else self._names.get(program)
@@ -40,13 +40,14 @@ class Programs:
             return Node(name.partition(";")[0] or None, op or None)
         return Node()
 
-    def _list_instructions(self, program: int) -> dict[str, memoryview]:
-        """A program can have a million, so only their names are read."""
-        found = {}
-        with suppress(MalformedError):
-            module = wire.merged(wire.delimited(self._protos.get(program, memoryview(b"")))[_MODULE])
-            for computation in wire.delimited(module)[_COMPUTATIONS]:
-                for instruction in wire.delimited(computation)[_INSTRUCTIONS]:
-                    names = (instruction[a:b] for number, _, a, b in wire.fields(instruction) if number == _NAME)
-                    found[str(next(names, b""), "utf-8", "replace")] = instruction
-        return found
+
+def _list_instructions(protos: dict[int, memoryview], program: int) -> dict[str, memoryview]:
+    """A program can have a million, so only their names are read."""
+    found = {}
+    with suppress(MalformedError):
+        module = wire.merged(wire.delimited(protos.get(program, memoryview(b"")))[_MODULE])
+        for computation in wire.delimited(module)[_COMPUTATIONS]:
+            for instruction in wire.delimited(computation)[_INSTRUCTIONS]:
+                names = (instruction[a:b] for number, _, a, b in wire.fields(instruction) if number == _NAME)
+                found[str(next(names, b""), "utf-8", "replace")] = instruction
+    return found
