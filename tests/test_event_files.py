@@ -94,6 +94,18 @@ def test_damage_anywhere_costs_only_the_records_that_it_touches(at, removed, ins
     assert value(db, "SELECT coalesce(sum(length_bytes), 0) FROM problems") == skipped
 
 
+@pytest.mark.parametrize("covered", [1, 3])
+def test_a_cut_record_whose_length_ends_where_a_later_one_begins(covered):
+    cut = record(bytes(1000))[: -len(b"".join(TEN[1 : 1 + covered]))]
+    steps, db = read_damaged(HEADER + cut + b"".join(TEN[1:]))
+    assert steps == list(range(10))
+    assert rows(db, "SELECT offset_bytes, length_bytes FROM problems") == [(len(HEADER), len(cut))]
+
+
+def test_a_record_that_a_damaged_one_holds_as_data_is_no_step():
+    assert read_damaged(HEADER + record(trace_event(7))[:-4] + bytes(4) + trace_event(1))[0] == [1]
+
+
 @pytest.mark.parametrize("name", ["events.out.tfevents.1", "renamed"])
 def test_a_damaged_first_record(tmp_path, name):
     assert read_damaged(write(tmp_path / name, b"\xff" + b"".join(TEN)[1:]))[0] == list(range(10))

@@ -59,7 +59,7 @@ def records(window: Window, stop: float = math.inf) -> Iterator[tuple[int, memor
                 continue
             cause = f"a record of {length} bytes is cut off" if cut else "a record fails its checksum"
             if payload_length(following) is not None:
-                window.advance(size)
+                window.advance(_damaged_bytes(record[:size]))
         # A writer that crashed and came back leaves good records inside the length of its last one.
         if window.offset == offset:
             window.advance(1)
@@ -68,6 +68,16 @@ def records(window: Window, stop: float = math.inf) -> Iterator[tuple[int, memor
         yield Problem("truncated" if cut else "corrupt", message, offset, window.offset - offset)
     if window.failure:
         yield Problem("corrupt", f"{window.failure}; nothing after this point could be read", window.offset)
+
+
+def _damaged_bytes(record: memoryview) -> int:
+    """All of a bad record, unless later ones fill it to its last byte: any that its payload holds end sooner."""
+    if (found := first_header(record[1:])) is None:
+        return len(record)
+    start = end = 1 + found
+    while (length := payload_length(record[end:])) is not None:
+        end += HEADER.size + length + _FOOTER_BYTES
+    return start if end == len(record) else len(record)
 
 
 def seek_header(window: Window) -> None:
