@@ -183,15 +183,21 @@ def records(random):
     payloads = [bytes([number]) + random.randbytes(random.choice([0, 9, 100, 100, 70_000])) for number in range(6)]
     sound = [record(payload, checksum) for payload in payloads]
     data = b"".join(mutated(random, one, BINARY_PIECES) if random.random() < 0.2 else one for one in sound)
-    at, found = 0, []
+    at, found, gaps = 0, [], [b""]
     with open_window(gzip.compress(data, 1) if random.random() < 0.1 else data) as window:
         for item in tfrecord.records(window):
             offset, length = (item.offset, item.length) if isinstance(item, Problem) else (item[0], len(item[1]) + 16)
             assert (offset, length > 0) == (at, True)
-            found += [] if isinstance(item, Problem) else [bytes(item[1])]
+            if isinstance(item, Problem):
+                gaps[-1] += data[at : at + length]
+            else:
+                assert data[at : at + length] == sound[payloads.index(item[1])]
+                found.append(bytes(item[1]))
+                gaps.append(b"")
             at += length
     assert at == len(data)
-    assert found == [payload for payload, one in zip(payloads, sound, strict=True) for _ in range(data.count(one))]
+    # Not a count over all of the data: by chance two records can share a byte, and then only one is read.
+    assert not any(one in gap for gap in gaps for one in sound)
     return found == payloads
 
 
