@@ -102,6 +102,11 @@ def test_a_cut_record_whose_length_ends_where_a_later_one_begins(covered):
     assert rows(db, "SELECT offset_bytes, length_bytes FROM problems") == [(len(HEADER), len(cut))]
 
 
+def test_a_sound_record_between_two_cut_ones():
+    covered = TEN[1] + TEN[2][:30]
+    assert read_damaged(HEADER + record(bytes(1000))[: -len(covered)] + covered + TEN[3])[0] == [0, 2]
+
+
 def test_a_record_that_a_damaged_one_holds_as_data_is_no_step():
     assert read_damaged(HEADER + record(trace_event(7))[:-4] + bytes(4) + trace_event(1))[0] == [1]
 

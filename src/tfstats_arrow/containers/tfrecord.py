@@ -71,13 +71,13 @@ def records(window: Window, stop: float = math.inf) -> Iterator[tuple[int, memor
 
 
 def _damaged_bytes(record: memoryview) -> int:
-    """All of a bad record, unless later ones fill it to its last byte: any that its payload holds end sooner."""
+    """All of a bad record, unless later ones run on to its last byte: any that its payload holds end sooner."""
     if (found := first_header(record[1:])) is None:
         return len(record)
     start = end = 1 + found
     while (length := payload_length(record[end:])) is not None:
         end += HEADER.size + length + _FOOTER_BYTES
-    return start if end == len(record) else len(record)
+    return start if end >= len(record) else len(record)
 
 
 def seek_header(window: Window) -> None:
