@@ -12,13 +12,14 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import masked_crc, trace_event, value, write
+from support import event, masked_crc, rows, trace_event, value, write
 from wire_strategies import tagged, varint
 
 import tfstats_arrow as tfs
 from benchmarks.checkpoint_writer import write_table, write_v2
 from tfstats_arrow.files import window
 
+PAST_LIMIT = "expands past the limit of 1 GiB and 200 times its stored size .*gunzip it"
 HUGE = {"dim": [{"size": 10**12}]}
 # The system ends a process that passes its CPU time. A hang takes minutes, and each case here a second or two.
 CAPPED = """
@@ -78,6 +79,11 @@ def gzip_of_3_gib(path):
     write(path, gzip.compress(head), gzip.compress(bytes(1 << 24)) * 192)
 
 
+def gzipped_log(filler):
+    """Return a writer of one trace and then 400 Mi repeats of `filler`."""
+    return lambda path: write(path, gzip.compress(trace_event(0)), gzip.compress(filler * (1 << 20)) * 400)
+
+
 NODE = 'node { name: "a" op: "NoOp" '
 STREAM_ROW = tagged(2, 2, tagged(1, 2, b"kernel") + tagged(8, 2, b" " * 300_000))
 CASES = {
@@ -86,7 +92,9 @@ CASES = {
     "nested JSON": ('{"node": [{"op": "A", "attr": ' + '{"f": {"func": {"attr": ' * 100_000, "nests more than 100"),
     "nested groups": (tagged(1, 2, tagged(1, 2, b"/cpu:0") * 3 + b"\x7b" * 100_000), "nest more than 100|cannot parse"),
     "a message over the limit": (over_2_gib, "over 2 GiB"),
-    "a gzip over the limit": (gzip_of_3_gib, "over 2 GiB"),
+    "a gzip over the limit": (gzip_of_3_gib, PAST_LIMIT),
+    "a gzipped log that ends in zeros": (gzipped_log(bytes(16)), f"^1 nodes.*{PAST_LIMIT}"),
+    "a gzipped log that repeats a record": (gzipped_log(event(step=1)), f"^1 nodes.*{PAST_LIMIT}"),
     "a record over the limit": (record_of(2**40), "^2 nodes.*over protobuf's limit of 2 GiB"),
     "a record that is not there": (record_of(2**31 - 1), "^2 nodes.*cut off"),
     "a field that is not there": (constant().SerializeToString() + b"\x0a" + varint(2**31 - 1), "not a whole"),
@@ -159,6 +167,62 @@ def test_a_large_gzip_is_measured_and_then_read(monkeypatch):
     monkeypatch.setattr(window, "MAX_MESSAGE_BYTES", len(data) - 1)
     with pytest.raises(tfs.Error, match="over 2 GiB"):
         tfs.read(packed)
+
+
+@pytest.fixture
+def small_limit(monkeypatch):
+    """Let a gzip expand freely to 1 MiB in place of 1 GiB."""
+    monkeypatch.setattr(window, "_FREE_EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr(window, "_STRETCH_BYTES", 1 << 18)
+
+
+def unpacked(packed):
+    """Return how many bytes a window gives, and why it ends."""
+    with window.open_window(packed) as opened:
+        while block := opened.peek(50_000):
+            opened.advance(len(block))
+        return opened.offset, opened.failure
+
+
+@pytest.mark.usefixtures("small_limit")
+@pytest.mark.parametrize(
+    ("noise", "zeros", "is_read"),
+    [(0, 1 << 20, True), (0, (1 << 20) + 1, False), (100_000, 10**7, True), (100_000, 4 * 10**7, False)],
+)
+def test_a_gzip_is_refused_only_past_both_the_size_and_the_ratio(noise, zeros, is_read):
+    """Zeros pack 1,000 to 1, so the last two expand 92 and 290 times."""
+    size, failure = unpacked(gzip.compress(random.Random(0).randbytes(noise) + bytes(zeros)))
+    if is_read:
+        assert (size, failure) == (noise + zeros, None)
+    else:
+        assert size <= 1 << 20
+        assert re.search(PAST_LIMIT, failure)
+
+
+@pytest.mark.usefixtures("small_limit")
+@pytest.mark.parametrize("padding", [b"", bytes(3)])
+def test_the_members_of_a_gzip_count_together(padding):
+    assert re.search(PAST_LIMIT, unpacked((gzip.compress(bytes(1 << 19)) + padding) * 100)[1])
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_a_dense_gzip_that_is_cut_off_within_the_limit_is_called_cut_off():
+    assert unpacked(gzip.compress(bytes(1 << 20))[:-8]) == (1 << 20, "the gzip stream is cut off")
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_a_log_past_the_limit_keeps_its_first_rows_and_has_one_problem(tmp_path):
+    path = write(tmp_path / "events.out.tfevents.1.gz", gzip.compress(trace_event(0) + trace_event(1) + bytes(1 << 23)))
+    with pytest.warns(tfs.InputWarning, match=PAST_LIMIT):
+        db = tfs.read(path)
+    assert len(db.nodes) == 2
+    assert rows(db, "SELECT path, severity FROM problems") == [(str(path), "damage")]
+
+
+@pytest.mark.usefixtures("small_limit")
+def test_a_log_of_nothing_but_zeros_is_refused_for_the_limit(tmp_path):
+    with pytest.raises(tfs.Error, match=f"tfevents.1.gz.*{PAST_LIMIT}"):
+        tfs.read(write(tmp_path / "events.out.tfevents.1.gz", gzip.compress(bytes(1 << 23))))
 
 
 def test_a_command_that_runs_out_of_memory_says_so(tfstats, monkeypatch, tmp_path):

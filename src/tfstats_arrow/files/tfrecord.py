@@ -10,7 +10,7 @@ import numpy as np
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.decode.framing import FIELDS_UNKNOWN, FOOTER_BYTES, HEADER, masked_crc, sound_records
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.files.window import Window
+from tfstats_arrow.files.window import PAST_LIMIT, Window
 from tfstats_arrow.messages.wire import MAX_MESSAGE_BYTES
 
 _SCAN_BYTES = 1 << 16
@@ -44,6 +44,8 @@ def payload_length(header: memoryview) -> int | None:
 
 
 def first_header(data: memoryview) -> int | None:
+    if not np.frombuffer(data, np.uint8).any():  # the pattern is slow on zeros, which damage leaves by the gigabyte
+        return None
     starts = (match.start() for match in _POSSIBLE_HEADER.finditer(data))
     return next((start for start in starts if payload_length(data[start:]) is not None), None)
 
@@ -84,6 +86,8 @@ def records(window: Window, stop: float = math.inf) -> Iterator[Records | Proble
         if window.offset == offset:
             window.advance(1)
             seek_header(window)
+        if window.failure == PAST_LIMIT and not window.peek(1):
+            break  # an error shows only a file's first problem, and that has to be the limit
         message = f"{cause}; skipped bytes {offset} to {window.offset}"
         yield Problem("truncated" if cut else "corrupt", message, offset, window.offset - offset)
     if window.failure:

@@ -5,6 +5,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from tfstats_arrow.messages.wire import MAX_MESSAGE_BYTES
 
 _READ_AHEAD = 1 << 16
 _UNPACKED_ON_TRUST = 1 << 27
+# Real logs, profiles and graphs expand up to 26 times, a short record that repeats 300 times, and zeros 1,000 times.
+_MAX_EXPANSION = 200
+_FREE_EXPANSION_BYTES = 1 << 30  # room for a model or a graph that is mostly zeros
+_STRETCH_BYTES = 1 << 24
+EXPANSION_LIMIT = f"the limit of {_FREE_EXPANSION_BYTES >> 30} GiB and {_MAX_EXPANSION} times its stored size"
+PAST_LIMIT = f"the gzip stream expands past {EXPANSION_LIMIT} (if you trust it, gunzip it first)"
+
+
+def expands_too_far(stored: int, unpacked: int) -> bool:
+    """Return True if compressed data of `stored` bytes may not be unpacked to `unpacked` bytes."""
+    return unpacked > max(_FREE_EXPANSION_BYTES, _MAX_EXPANSION * stored)
 
 
 class UnreadableError(Exception):
@@ -35,6 +47,7 @@ class Window:
         self._buffer = memoryview(b"")
         self._start = self._end = 0
         self._exhausted = False
+        self._stretch_start, self._stretch_left = 0, _STRETCH_BYTES  # in stored bytes, and in unpacked ones
         self.offset = 0  # in the uncompressed bytes
         self.failure: str | None = None  # why the bytes ended before the file did
 
@@ -123,7 +136,8 @@ class Window:
             is_full = 2 * held >= len(self._buffer)
             self._move_to(_new_buffer(min(4 * held, 2 * size) + 2 * _READ_AHEAD) if is_full else self._buffer)
         try:
-            count = self._stream.readinto1(self._buffer[self._end : self._start + size + _READ_AHEAD])
+            room = self._buffer[self._end : self._start + size + _READ_AHEAD]
+            count = self._unpack_into(room) if self.gzipped else self._stream.readinto1(room)
         except EOFError:
             count, self.failure = 0, "the gzip stream is cut off"
         except (gzip.BadGzipFile, zlib.error) as error:
@@ -132,6 +146,34 @@ class Window:
             raise UnreadableError(error) from None
         self._end += count
         self._exhausted = not count
+
+    def _unpack_into(self, room: memoryview) -> int:
+        """Unpack some bytes and return their number. A gzip that is past the limit ends after its first dense stretch.
+
+        To go on up to the limit itself could take minutes and gigabytes, since those bytes would become rows.
+        """
+        if not self._stretch_left:
+            is_dense = _MAX_EXPANSION * (self.stored_offset - self._stretch_start) < _STRETCH_BYTES
+            if is_dense and self._is_past_limit:
+                self.failure = PAST_LIMIT
+                return 0
+            self._stretch_start, self._stretch_left = self.stored_offset, _STRETCH_BYTES
+        count = self._stream.readinto1(room[: self._stretch_left])
+        self._stretch_left -= count
+        return count
+
+    @cached_property
+    def _is_past_limit(self) -> bool:
+        """Return True if the gzip passes the limit at any point. It is unpacked for this alone, keeping nothing."""
+        size = 0
+        # Damage ends the count, and is reported when it is reached again. Arrow's gzip would stop sooner, at padding.
+        with suppress(EOFError, gzip.BadGzipFile, zlib.error), _open(self._content) as stored:
+            stream = gzip.GzipFile(fileobj=stored)
+            while block := stream.read1(_READ_AHEAD * 4):
+                size += len(block)
+                if expands_too_far(stored.tell(), size):
+                    return True
+        return False
 
 
 def _new_buffer(size: int) -> memoryview:

@@ -113,11 +113,11 @@ def _interleaved(tensor: Tensor, parts: Sequence[Slice], reader: RangeReader) ->
         stream.finish()
 
 
-def bands(shape: Sequence[int]) -> Iterator[tuple[Array, Array]]:
-    """The corners of boxes that follow each other in row-major order, none larger than a block."""
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= BLOCK_ELEMENTS)
+def bands(shape: Sequence[int], elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[Array, Array]]:
+    """Yield the corners of boxes that follow each other in row-major order, none with more than `elements`."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= elements)
     inner = shape[axis + 1 :]
-    step = BLOCK_ELEMENTS // math.prod(inner)
+    step = elements // math.prod(inner)
     for *outer, at in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
         high = [*(index + 1 for index in outer), min(at + step, shape[axis]), *inner]
         yield np.array([*outer, at, *[0] * len(inner)]), np.array(high)

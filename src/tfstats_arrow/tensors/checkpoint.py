@@ -61,6 +61,7 @@ class Tensor:
     has_shape: bool = True  # without one, `shape` is flat or meaningless
     slices: list[Slice] = field(default_factory=list)
     fault: Fault | None = None  # known without reading the values
+    padding_bytes: int = 0  # decoded with the values, where chunks reach past the shape
 
     @property
     def count(self) -> int:

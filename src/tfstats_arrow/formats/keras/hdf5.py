@@ -4,9 +4,12 @@ HDF5 can name other files and code in four ways: links, external storage, virtua
 are refused before h5py is asked for anything that would follow them.
 """
 
+import math
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +23,17 @@ from tfstats_arrow.files.ranges import File, RangeReader
 from tfstats_arrow.formats.keras.contents import Contents
 from tfstats_arrow.formats.keras.endless import LoopRefusingFile
 from tfstats_arrow.formats.keras.span import Span
-from tfstats_arrow.tensors.blocks import bands
+from tfstats_arrow.tensors.blocks import BLOCK_ELEMENTS, ElementStream, bands
 from tfstats_arrow.tensors.checkpoint import Fault, Slice, Tensor
 from tfstats_arrow.tensors.dtypes import dtype_name
 from tfstats_arrow.tensors.values import Array, element_count, layout
 
+HOW_TO_UNPACK = "if you trust it, unpack it with `h5repack -l CONTI` first"
 # What h5py makes of the library's complaints.
 _FAILURES = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
 _BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
-_CHUNK_CACHE_BYTES = 1 << 26
+_MAX_CHUNK_ROW_BYTES = 1 << 29
+_CHECKSUM_BYTES = 4
 _MAX_DEPTH = 100
 # By NumPy's name for the type. Keras writes bfloat16 as two opaque bytes.
 _DTYPES = {dtype_name(number): number for number in range(1, messages.DT_UINT64 + 1)} | {"void16": messages.DT_BFLOAT16}
@@ -50,7 +55,7 @@ def list_file(contents: Contents, span: Span, reader: RangeReader, shard: int = 
 def _opened(span: Span, reader: RangeReader) -> Iterator[Any]:
     # The library refuses the whole of a file that is cut off, unless the file claims to be long enough.
     stream = LoopRefusingFile(span, reader, claimed_size=1 << 62)
-    with _as_malformed(), h5py.File(stream, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES) as root:
+    with _as_malformed(), h5py.File(stream, "r") as root:
         yield root
 
 
@@ -187,19 +192,28 @@ class _Walk:
     def _locate_packed(self, tensor: Tensor, dataset: Any, storage: Any) -> None:
         """As tools that compress a file leave it."""
         filters = {storage.get_filter(index)[0] for index in range(storage.get_nfilters())}
+        is_chunked, item = storage.get_layout() == h5d.CHUNKED, dataset.dtype.itemsize
+        chunk = storage.get_chunk() if is_chunked else tensor.shape
+        chunks = element_count([(size + side - 1) // side for size, side in zip(tensor.shape, chunk, strict=True)])
+        row = _chunk_row(tensor.shape, chunk)
         if plugins := filters - _BUILT_IN_FILTERS:
             cause = f"it needs the filter {min(plugins)}, and plugins are not loaded"
             tensor.fail(Fault("unsupported", cause, self._path))
-        elif storage.get_layout() == h5d.CHUNKED and _lacks_chunks(dataset, storage.get_chunk()):
+        elif is_chunked and dataset.get_num_chunks() != chunks:
             tensor.fail(Fault("missing", "some of its values were never written", self._path))
+        elif row * item > _MAX_CHUNK_ROW_BYTES:
+            cause = f"a row of its chunks has {row * item:,} bytes, over the limit of {_MAX_CHUNK_ROW_BYTES:,}"
+            tensor.fail(Fault("unsupported", f"{cause} ({HOW_TO_UNPACK})", self._path))
         else:
+            tensor.padding_bytes = (chunks * math.prod(chunk) - tensor.count) * item
             path = h5py.h5i.get_name(dataset)
-            tensor.slices[0].stream = partial(_packed_values, self._span, self._written_at, path, tensor)
+            tensor.slices[0].stream = partial(_packed_values, self._span, self._written_at, path, tensor, row)
 
 
-def _lacks_chunks(dataset: Any, chunk: tuple[int, ...]) -> bool:
-    needed = [(size + side - 1) // side for size, side in zip(dataset.shape, chunk, strict=True)]
-    return bool(dataset.get_num_chunks() != element_count(needed))
+def _chunk_row(shape: tuple[int, ...], chunk: tuple[int, ...]) -> int:
+    """Return how many elements must be unpacked at once to go through a tensor in row-major order."""
+    rows = (side * math.prod(shape[axis + 1 :]) for axis, side in enumerate(chunk) if side > 1)
+    return max(next(rows, 1), math.prod(chunk))
 
 
 def _written_at(file: File) -> int | None:
@@ -226,12 +240,33 @@ def _plain_values(
 
 
 def _packed_values(
-    span: Span, written_at: int | None, path: bytes, tensor: Tensor, reader: RangeReader, _: int
+    span: Span, written_at: int | None, path: bytes, tensor: Tensor, row: int, reader: RangeReader, _: int
 ) -> Iterator[Array]:
     _refuse_if_rewritten(span.file, written_at)
     with _opened(span, reader) as root:
         dataset, stored = root[path], layout(tensor.dtype)[0]
-        boxes = (tuple(map(slice, low, high)) for low, high in bands(tensor.shape))
-        for box in boxes if tensor.shape else [()]:
-            block = np.ravel(dataset[box])
+        if dataset.compression == "gzip":
+            _refuse_overfull_chunks(dataset)
+        for block in _blocks(dataset, row):
             yield block.view(stored) if tensor.dtype == messages.DT_BFLOAT16 else block.astype(stored, copy=False)
+
+
+def _blocks(dataset: Any, row: int) -> Iterator[Array]:
+    """Yield the values in blocks. Whole rows of chunks are read, so that no chunk is unpacked for every block."""
+    if not dataset.shape:
+        yield np.ravel(dataset[()])
+        return
+    boxes = (tuple(map(slice, low, high)) for low, high in bands(dataset.shape, max(row, BLOCK_ELEMENTS)))
+    values = ElementStream(np.ravel(dataset[box]) for box in boxes)
+    for low, high in bands(dataset.shape):
+        yield values.take(math.prod((high - low).tolist()))
+
+
+def _refuse_overfull_chunks(dataset: Any) -> None:
+    """Raise MalformedError if a chunk holds more than its shape allows. The library would unpack it to any size."""
+    limit = math.prod(dataset.chunks) * dataset.dtype.itemsize + _CHECKSUM_BYTES
+    for corner in product(*(range(0, size, side) for size, side in zip(dataset.shape, dataset.chunks, strict=True))):
+        _, packed = dataset.id.read_direct_chunk(corner)
+        with suppress(zlib.error):  # the library reports damage, and knows which chunks were left unpacked
+            if len(zlib.decompressobj().decompress(packed, limit + 1)) > limit:
+                raise MalformedError("a chunk expands past the size of its shape")

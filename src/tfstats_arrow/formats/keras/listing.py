@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.files.foreign import lfs_pointer
 from tfstats_arrow.files.ranges import File, RangeReader
+from tfstats_arrow.files.window import EXPANSION_LIMIT, expands_too_far
 from tfstats_arrow.formats.keras import archive, hdf5
 from tfstats_arrow.formats.keras.contents import Contents
 from tfstats_arrow.formats.keras.files import SHARD_NAME, ZIP_START
@@ -24,7 +25,17 @@ class Listing(NamedTuple):
 
 
 def list_weights(file: File, *, is_shard_list: bool) -> Listing:
-    """Raises MalformedError if nothing can be listed."""
+    """List a model's tensors. Raises MalformedError if nothing can be listed, or if they expand past the limit."""
+    listing = _list(file, is_shard_list)
+    # All shards count together, since one of them can hold nothing but fresh optimiser slots.
+    stored, tensors = listing.checkpoint.size, listing.checkpoint.tensors.values()
+    unpacked = sum((tensor.size or 0) + tensor.padding_bytes for tensor in tensors if not tensor.fault)
+    if expands_too_far(stored, unpacked):
+        raise MalformedError(f"it expands to {unpacked:,} bytes, past {EXPANSION_LIMIT} ({hdf5.HOW_TO_UNPACK})")
+    return listing
+
+
+def _list(file: File, is_shard_list: bool) -> Listing:
     contents = Contents()
     checkpoint = Checkpoint(file.path, "weights_h5", 1, None, file.size(), contents.tensors, contents.faults)
     with RangeReader() as reader:
