@@ -13,10 +13,12 @@ from urllib.parse import parse_qsl, quote, urlencode
 from tfstats_arrow.errors import Error
 
 REQUESTS_AT_ONCE = 16
+PATIENCE_SECONDS = 20
 _URL = re.compile(r"(s3|gs|gcs)://([^/]*@)?([\w.-]+)(/.*?)?(?:\?(\w+=.*))?", re.DOTALL)
 _ODD_PART = re.compile(r"/\.{0,2}/")
 _LEAST_FETCH, _MOST_FETCH = 1 << 19, 1 << 24
-_PATIENCE_SECONDS = 20
+_S3_RETRIES = 8  # the pauses double from 50 ms, and add up to the 6 seconds for which Arrow's own strategy tries
+_LOST_IN_A_REBUILD = {"smart_defaults", "tls_ca_dir_path", "tls_verify_certificates"}
 _GCS_RETRY_SECONDS = 30  # by default a request that fails is tried again for 15 minutes
 
 
@@ -180,11 +182,20 @@ def _filesystem(access: str, process: int) -> Any:
         filesystem = _connect(access)
     except (ValueError, NotImplementedError) as error:
         raise OSError(str(error).replace(access, "the URL")) from None
-    if filesystem.type_name != "s3" or "tls_" in access:  # not all of those options would outlast what follows
+    if filesystem.type_name != "s3" or _LOST_IN_A_REBUILD & url_options(access).keys():
         return filesystem
-    # A URL cannot set this, and by default a server that takes 3 seconds to answer is given up on.
+    from pyarrow.fs import AwsDefaultS3RetryStrategy
+
+    # A URL cannot set the timeout, and by default a server that takes 3 seconds to answer is given up on.
+    # Python cannot name the retry strategy that a URL gets, and a client that names none makes only 3 attempts.
     rebuild, (options,) = filesystem.__reduce__()
-    return rebuild(options | {"request_timeout": _PATIENCE_SECONDS})
+    retries = AwsDefaultS3RetryStrategy(_S3_RETRIES)
+    return rebuild(options | {"request_timeout": PATIENCE_SECONDS, "retry_strategy": retries})
+
+
+def url_options(access: str) -> dict[str, str]:
+    """Return the options in the query of a bucket's URL."""
+    return dict(parse_qsl(access.partition("?")[2]))
 
 
 def _connect(access: str) -> Any:
@@ -193,8 +204,7 @@ def _connect(access: str) -> Any:
     try:
         return FileSystem.from_uri(access)[0]
     except OSError:  # as in China, in GovCloud, or in a network that reaches only its own region
-        address, _, query = access.partition("?")
-        options, region = dict(parse_qsl(query)), _own_region()
+        address, options, region = access.partition("?")[0], url_options(access), _own_region()
         if not (address.startswith("s3:") and region) or "region" in options:
             raise
         return FileSystem.from_uri(f"{address}?{urlencode(options | {'region': region})}")[0]
