@@ -50,6 +50,7 @@ def assert_tidy(dataset):
     manifest = json.loads((dataset / "_tfstats.json").read_text())
     listed = {f"{table}/{part['name']}" for table, parts in manifest["parts"].items() for part in parts}
     found = {path.relative_to(dataset).as_posix() for path in dataset.rglob("*")}
+    found = {path for path in found if not path.startswith("_set-aside")}
     assert found == {"_tfstats.json", manifest["ledger"], manifest["spare"], *TABLES, *listed}
 
 

@@ -23,7 +23,7 @@ from tfstats_arrow.reading.memory import MemoryStore
 from tfstats_arrow.schema.frames import with_exact_integers
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.sql import user_queries
-from tfstats_arrow.sql.engine import Engine
+from tfstats_arrow.sql.engine import Engine, Library
 from tfstats_arrow.tensors.constants import constant
 from tfstats_arrow.tensors.open_checkpoint import one_checkpoint
 from tfstats_arrow.tensors.values import Array
@@ -41,8 +41,10 @@ class Database:
     Each table and view is an attribute that gives a `pyarrow.Table`: `db.nodes`, `db.ops`.
     """
 
-    def __init__(self, memory: MemoryStore | None, datasets: Sequence[DatasetStore]) -> None:
-        self._engine = Engine(memory, datasets, LIBRARY)
+    def __init__(
+        self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library = LIBRARY
+    ) -> None:
+        self._engine = Engine(memory, datasets, library)
         self._lock = threading.RLock()
         self._tables: dict[str, pa.Table] = {}
         self._connections = threading.local()
@@ -242,7 +244,7 @@ class Database:
         return with_exact_integers(selection.counts())
 
     def to_parquet(self, destination: str | os.PathLike[str]) -> None:
-        """Write every table to a dataset, new or not. A source that it already has is replaced."""
+        """Write every table to a dataset, new or not. Of a source that it already has, the fuller reading is kept."""
         from tfstats_arrow.dataset.copying import copy_stores
         from tfstats_arrow.dataset.storage import place_of
         from tfstats_arrow.dataset.writer import open_writer
@@ -250,7 +252,7 @@ class Database:
         if self._engine.memory:
             self._engine.memory.catch_up()
         with open_writer(place_of(destination)) as writer:
-            copied = copy_stores(self._engine.stores, writer)
+            copied = copy_stores([*self._engine.datasets, *filter(None, [self._engine.memory])], writer)
             writer.commit()
         keep_rollups(place_of(destination))
         if "dropped" in copied.changes.values():

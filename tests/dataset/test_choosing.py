@@ -144,7 +144,7 @@ def test_every_table_has_just_the_chosen_rows(tmp_path, layout):
         assert content(chosen) == content(alone)
         counts = {name: len(quietly(getattr, alone, name)) for name in TABLES}
         assert {name: value(chosen, f"SELECT count(*) FROM {name}") for name in TABLES} == counts
-        assert {name: chosen._engine.datasets[0].count(name) for name in TABLES} == counts
+        assert {name: chosen._engine.datasets[0].count(TABLES[name]) for name in TABLES} == counts
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from datasets import content, plain_count, steps_of
 from support import DATA, rows, value, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.dataset import integrity, parquet, widening
+from tfstats_arrow.dataset import parquet, widening
 from tfstats_arrow.formats import TABLES
 
 
@@ -56,7 +56,6 @@ def test_plain_readers_get_exactly_the_rows(tmp_path):
 @pytest.mark.parametrize("view", ["nodes", "ops"])
 def test_filters_skip_files_and_row_groups(out, monkeypatch, view, compacted):
     """The rows of `b` are ruined, so a query that looks at them fails."""
-    monkeypatch.setattr(integrity, "VERIFIED_BYTES", 0)
     if compacted:
         monkeypatch.setattr(parquet, "ROW_GROUP_ROWS", 2)
         tfs.compact(out)

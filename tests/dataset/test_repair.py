@@ -10,7 +10,7 @@ from datasets import assert_holds, assert_tidy, content, flip, labels_by_run, pr
 from support import DATA, ROOT, rows, value, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.dataset import integrity, parquet
+from tfstats_arrow.dataset import parquet
 
 TOTAL = "SELECT sum(dur_ns) FROM nodes"
 
@@ -48,7 +48,6 @@ def test_a_flipped_bit_anywhere_is_an_error_that_names_the_file(exported):
 
 
 def test_beyond_the_bound_strict_still_verifies_and_so_does_a_writer(exported, tfstats, monkeypatch):
-    monkeypatch.setattr(integrity, "VERIFIED_BYTES", 0)
     path = file_of(exported, "nodes")
     flip(path, end_of_values(path, 0))
     for command in (["sql", TOTAL, exported, "--strict"], ["compact", exported]):

@@ -17,7 +17,6 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def every_dataset_is_large(monkeypatch):
-    monkeypatch.setattr(engine, "NARROWING_NODES", 0)
 
 
 @pytest.fixture(scope="module")

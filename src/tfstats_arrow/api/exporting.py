@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from concurrent.futures import Executor
 
-from tfstats_arrow.api.reading import choose, open_datasets
+from tfstats_arrow.api.reading import Choice, choose, holders_of_hparams, open_datasets
 from tfstats_arrow.database import Database, keep_rollups
 from tfstats_arrow.dataset import compaction
 from tfstats_arrow.dataset.export.job import Job
@@ -13,6 +13,7 @@ from tfstats_arrow.dataset.labels import as_text
 from tfstats_arrow.dataset.storage import place_of
 from tfstats_arrow.dataset.writer import open_writer
 from tfstats_arrow.errors import Error
+from tfstats_arrow.files.listing import path_text
 from tfstats_arrow.formats import kind_named
 from tfstats_arrow.reading.loader import Progress
 from tfstats_arrow.reading.patterns import Patterns
@@ -65,7 +66,7 @@ def add_to_dataset(
         job = Job(
             writer,
             kind=kind,
-            share_runs=run is not None,
+            run=None if run is None else path_text(run),
             strict=strict,
             refresh=refresh,
             labels=values,
@@ -75,7 +76,9 @@ def add_to_dataset(
         found, own = find(inputs, may_be_empty=not needs_input), uri_of(folder)
         sources = [source for source in found.sources if not source.uri.startswith(f"{own}/")]
         others = [dataset for dataset in found.datasets if uri_of(dataset.folder) != own]
-        sources, datasets = choose(Found(sources, others, found.described), only, run)
+        chosen, neighbours = choose(Found(sources, others, found.described), only, run)
+        lenders = holders_of_hparams(neighbours, kind) if run is None else Choice([], [])
+        sources, datasets = chosen.sources + lenders.sources, chosen.datasets + lenders.datasets
         if datasets:
             job.copy(datasets)
         job.run(sources, executor, workers, must_read=found.described if needs_input and not datasets else None)

@@ -52,7 +52,7 @@ def drop(
 
 
 def repair(dataset: str | os.PathLike[str]) -> Database:
-    """Verify every file of a dataset, give up the rows that are lost, and open it.
+    """Verify every file of a dataset, keep every sound row, move damaged files to `_set-aside`, and open it.
 
     `problems` names the sources that may have lost rows, and the next export reads again those that still exist.
     """

@@ -10,7 +10,8 @@ _MAX_VALUE_CHARS = 40  # Lightning logs a whole model as one
 
 
 def hparams_by_run(db: Engine) -> dict[str, Hparams]:
-    return dict(db.rows("FROM _run_hparams ORDER BY run")) if db.has("FROM hparams") else {}
+    has_any = "_run_hparams" in db.library.given or db.has("FROM hparams")
+    return dict(db.rows("FROM _run_hparams ORDER BY run")) if has_any else {}
 
 
 def varying(of_runs: Collection[Hparams]) -> list[str]:

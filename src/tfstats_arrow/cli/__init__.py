@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -78,7 +79,9 @@ def run(arguments: list[str]) -> int:
         if _CtrlC.was_pressed:
             return INTERRUPTED
         ours = isinstance(error, Error) or "duckdb" in type(error).__module__
-        _say(f"error: {error}" if ours else f"error: {type(error).__name__}: {error}")
+        # DuckDB wraps an error from reading a dataset's file in the text of its traceback.
+        cause = re.sub(r"(?s).*\ntfstats_arrow[\w.]*Error: ([^\n]*).*", r"\1", str(error))
+        _say(f"error: {cause}" if ours else f"error: {type(error).__name__}: {error}")
     return FAILED
 
 

@@ -46,6 +46,7 @@ def export(paths: tuple[str, ...], output: str, workers: int | None, scheduler: 
     tfstats export logs/ -o dataset/
     """
     from tfstats_arrow.api.exporting import add_to_dataset
+    from tfstats_arrow.dataset.runs import unnumbered
 
     if not (paths or reading["refresh"]):
         raise click.UsageError("Missing argument 'PATH...'.")
@@ -54,11 +55,18 @@ def export(paths: tuple[str, ...], output: str, workers: int | None, scheduler: 
     with _cluster(scheduler) as executor, options.progress_bar() as progress:
         tally = add_to_dataset(paths, output, executor, workers, progress=progress, **reading)
     changes = Counter(tally.changes.values())
-    added = f"{counted(tally.rows['steps'], 'step')} and {counted(tally.rows['nodes'], 'node')}"
+    nouns = {"steps": "step", "nodes": "node", "scalars": "scalar", "tensors": "tensor"}
+    nouns = {name: noun for name, noun in nouns.items() if tally.rows[name] or name in ("steps", "nodes")}
+    *some, last = [counted(tally.rows[name], noun) for name, noun in nouns.items()]
+    added = f"{', '.join(some)} and {last}"
     shown = ["new", "grown", "rewritten", *(change for change in ("refreshed", "moved") if changes[change])]
     read = ", ".join(f"{changes[change]:,} {change}" for change in shown)
     rest = f"{changes['unchanged']:,} skipped as unchanged, {len(tally.damaged):,} damaged"
     _say(f"Added {added}. Sources: {read}, {rest}.")
+    if changes["copy"]:
+        _say(f"Passed over {counted(changes['copy'], 'file')} whose content another file of the same run has.")
+    if numbered := sorted(run for run in tally.new_runs if run != unnumbered(run)):
+        _say(f"A folder was used for a new recording, which starts a run of its own: {', '.join(numbered)}.")
     if reading["labels"]:
         _say(f"Labelled {counted(len(tally.new_runs), 'new run')}; `tfstats label` labels any other.")
     if changes["dropped"]:
@@ -171,28 +179,36 @@ def _confirmed(question: str) -> bool:
 @click.command()
 @click.argument("dataset")
 def repair(dataset: str) -> None:
-    """Verify a dataset, and give up the rows that are lost.
+    """Verify a dataset, and make it whole again.
 
-    The next export reads again the sources that still exist. If you have a sound copy of a file, restore that instead.
+    It keeps every sound row, and moves damaged files to DATASET/_set-aside. The next export reads again the sources
+    that lost rows, if they still exist. If you have a sound copy of a damaged file, restore that first.
     """
     from tfstats_arrow.database import keep_rollups
     from tfstats_arrow.dataset import repair, storage
 
     repaired = repair.repair(storage.place_of(dataset))
     keep_rollups(storage.place_of(dataset))
-    if not repaired.flaws:
-        _say("Nothing to repair.")
-        return
     for flaw in repaired.flaws:
-        _say(f"Damaged or missing: {flaw.path}")
+        _say(f"{flaw.path}: {flaw.cause.partition(';')[0]}.")
     if repaired.lost_ledger:
         _say("The record of the files was made anew: the next export reads each again, and those of dropped runs too.")
-    if repaired.lost_rows:
-        lost = ", ".join(f"{rows:,} of {name}" for name, rows in repaired.lost_rows.items())
+    if repaired.saved_rows:
+        _say(f"Rows saved from damaged files: {_by_table(repaired.saved_rows)}.")
+    if repaired.restored_sources:
+        _say(f"Restored {counted(repaired.restored_sources, 'source')} from the files of an older backup.")
+    if repaired.set_aside:
+        _say(f"Moved {counted(len(repaired.set_aside), 'file')} to {storage.SET_ASIDE}, which you may delete.")
+    if repaired.lost_rows and repaired.sources:
         sources = counted(len(repaired.sources), "source")
-        _say(f"Rows given up: {lost}. `problems` names {sources}; the next export reads again those that still exist.")
+        _say(f"Rows lost: {_by_table(repaired.lost_rows)}. All other rows are kept.")
+        _say(f"`problems` names {sources}; the next export reads again those that still exist.")
     else:
-        _say("Repaired, and no row was lost.")
+        _say("Repaired, and no row was lost." if repaired.flaws or repaired.set_aside else "Nothing to repair.")
+
+
+def _by_table(rows: Counter[str]) -> str:
+    return ", ".join(f"{count:,} of {name}" for name, count in rows.items())
 
 
 def _say(sentence: str) -> None:

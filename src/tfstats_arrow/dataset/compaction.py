@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.dataset.manifest import Part
-from tfstats_arrow.dataset.parquet import read_part, write_part
+from tfstats_arrow.dataset.parquet import write_part
 from tfstats_arrow.dataset.writer import open_existing
 from tfstats_arrow.files.remote import Place
 from tfstats_arrow.formats import TABLES
@@ -20,7 +20,7 @@ def compact(folder: Place) -> tuple[int, int]:
             for group in list(_groups(writer.parts[name])):
                 if len(group) == 1 and group[0].columns == len(table.columns):
                     continue
-                batches = (rows for part in group for rows in read_part(table, folder, part))
+                batches = (rows for part in group for rows in writer.files.rows(table, part))
                 slots = min(part.first_slot for part in group), max(part.last_slot for part in group)
                 new = write_part(table, writer.staging, *slots, batches)
                 parts = writer.parts[name]

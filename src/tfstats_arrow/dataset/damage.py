@@ -4,25 +4,30 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.files.listing import path_text
 from tfstats_arrow.files.remote import Place
 
+REPAIR_ADVICE = "run `tfstats repair`, which keeps every sound row"
+
 
 class LostFileError(Error):
-    """As opposed to a file that cannot be read for now, which a repair must not give up."""
+    """A file is missing or damaged. One that merely cannot be opened for now raises a plain Error."""
 
 
 def missing_file(path: Place) -> LostFileError:
-    advice = "if it was replaced, read the dataset again, or else run `tfstats repair`"
-    return LostFileError(f"this file of the dataset is missing; {advice}", path_text(path))
+    return LostFileError(f"this file of the dataset is missing; {REPAIR_ADVICE}", path_text(path))
 
 
 def damaged_file(path: Place, sign: str) -> LostFileError:
-    advice = "restore it from a copy, or run `tfstats repair`"
+    advice = f"restore this one file from a backup, or {REPAIR_ADVICE}"
     return LostFileError(f"this file of the dataset is damaged ({sign}); {advice}", path_text(path))
+
+
+def error_reading(path: Place, error: OSError) -> Error:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return missing_file(path)
+    return Error(f"cannot be read: {error.strerror or error}", path_text(path))
 
 
 def read_whole(path: Place) -> bytes:
     try:
         return path.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        raise missing_file(path) from None
     except OSError as error:
-        raise Error(f"cannot be read: {error.strerror or error}", path_text(path)) from None
+        raise error_reading(path, error) from None

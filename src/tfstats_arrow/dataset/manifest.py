@@ -1,6 +1,7 @@
 """The record that makes a folder a dataset. It lists every file, and a commit replaces it in one step."""
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -13,10 +14,13 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.files.listing import DATASET_MARKER, path_text
 from tfstats_arrow.files.remote import Place
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Ids are given out in slots of this many, so that tasks need not ask each other.
 SLOT_IDS = 1 << 32
 MAX_SLOTS = 1 << 30
+BLOCK_BYTES = 1 << 18  # a Parquet file has a checksum for each block, so that a query verifies only what it reads
+CHECKSUM_DIGITS = 16
+STAGING = "_tfstats-staging-"  # how the name of a writer's own folder begins
 OUR_FILES = re.compile(r"part-[0-9]+-[0-9a-f]{12}\.parquet|_(?:ledger|spare)-[0-9a-f]{12}\.json")
 
 
@@ -30,7 +34,12 @@ class Part:
     columns: int  # columns are only ever added, so their number tells which ones it has
     first_slot: int
     last_slot: int
-    checksum: str | None = None  # XXH3-64 of the file; format 1 had none
+    # The XXH3-64 of each block, one after another. Format 2 had one for the whole file, and format 1 had none.
+    checksum: str | None = None
+
+    @property
+    def has_block_checksums(self) -> bool:
+        return len(self.checksum or "") == CHECKSUM_DIGITS * math.ceil(self.size / BLOCK_BYTES)
 
     def overlaps(self, first_slot: int, last_slot: int) -> bool:
         return first_slot <= self.last_slot and self.first_slot <= last_slot
@@ -45,6 +54,13 @@ class Manifest:
     labels: Labels = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
     spare: str | None = None
+    commits: int = 0  # how many there have been since format 3
+    writer: str = ""  # the end of the name of its writer's staging folder
+
+    @property
+    def age(self) -> tuple[int, ...]:
+        """Return a key that is greater for a later commit. Before format 3, only a commit that added rows shows."""
+        return self.commits, self.format_version, self.slots
 
     def encoded(self) -> bytes:
         content = asdict(self)
@@ -84,8 +100,11 @@ def decode_manifest(data: bytes, path: Place) -> Manifest:
             labels,
             version,
             content.get("spare"),
+            int(content.get("commits", 0)),
+            str(content.get("writer", "")),
         )
-        if not (all(map(str.isidentifier, parts)) and all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files())):
+        names = [*parts, f"_{manifest.writer}"]
+        if not (all(map(str.isidentifier, names)) and all(OUR_FILES.fullmatch(path[-1]) for path in manifest.files())):
             raise ValueError("it names a file outside the dataset")
         if not 0 <= manifest.slots <= MAX_SLOTS:
             raise ValueError("its ids are out of range")

@@ -1,86 +1,173 @@
-"""Which sources of another dataset a merge takes."""
+"""Decides what each source of another dataset is to this one. No decision takes a row away."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from tfstats_arrow.dataset.facts import stored_facts
+from tfstats_arrow.dataset.fingerprint import file_name, step_in_name
 from tfstats_arrow.dataset.ledger import Entry, Ledger
-from tfstats_arrow.dataset.runs import RunFolders
-from tfstats_arrow.dataset.writer import Writer
-
-_HEADER_BYTES = 40  # an event file's first record, which has the time of its making
-
-
-def choose_entries(theirs: Ledger, writer: Writer, *, always: bool, share_runs: bool) -> dict[str, str]:
-    """For each of their sources: new, rewritten, unchanged, moved or dropped. Our state of a rewritten one is removed.
-
-    With `always`, theirs were just read from the files, and so count as the later state.
-    """
-    ours = writer.ledger
-    by_origin = {_origin(uri, entry): uri for uri, entry in ours.items() if entry.fingerprint}
-    twins = {uri: by_origin[origin] for uri, entry in theirs.items() if (origin := _origin(uri, entry)) in by_origin}
-    moved = {uri for uri, twin in twins.items() if uri not in ours and twin in ours and not ours[twin].first_uri}
-    for uri in moved:
-        if (source := theirs[uri].source) and twins[uri] in ours:
-            entry = ours[uri] = ours.pop(twins[uri])
-            entry.move_to(uri, source["path"])
-            entry.folder, twins[uri] = theirs[uri].folder, uri
-    known = {uri: ours.get(twins.get(uri, uri)) for uri in theirs}
-    dropped_runs = {
-        entry.source["run"] for uri, entry in theirs.items() if entry.source and _is_dropped(entry, known[uri])
-    }
-
-    runs, changes = RunFolders({} if share_runs else ours), {}
-    for uri, entry in theirs.items():
-        own, run = known[uri], entry.source and entry.source["run"]
-        if run in dropped_runs and not (own and own.source):
-            changes[uri] = "dropped"
-        elif not (own and own.source):
-            runs.refuse_clash(entry)
-            changes[uri] = "new"
-        elif _is_better(entry, own, always=always):
-            if own.source["run"] != run:
-                runs.refuse_clash(entry)
-            if own.source["uri"] != uri:  # we have seen it move
-                entry.move_to(own.source["uri"], own.source["path"])
-                entry.folder = own.folder
-            writer.remove(own.source["uri"])
-            changes[uri] = "rewritten"
-        else:
-            changes[uri] = "moved" if uri in moved else "unchanged"
-    return changes
+from tfstats_arrow.dataset.ownership import ReadRows
+from tfstats_arrow.dataset.runs import RunNames, unnumbered
+from tfstats_arrow.errors import Error
+from tfstats_arrow.files.remote import Locator
 
 
-def _origin(uri: str, entry: Entry) -> tuple[str, str | None]:
-    """It stays the same as a file grows and moves, and differs for another that takes its place."""
-    fingerprint = entry.fingerprint
-    if fingerprint and fingerprint.grows:
-        return entry.first_uri or uri, fingerprint.opening_of(_HEADER_BYTES)
-    return entry.first_uri or uri, fingerprint.digest if fingerprint else None
+class Merge(NamedTuple):
+    """What to do with one of their sources."""
+
+    # held: we have all its rows, in `ours`
+    # better: it has all the rows of `ours`, and more or better ones
+    action: Literal["new", "held", "better", "dropped"]
+    theirs: Entry
+    ours: Entry | None
+    run: str  # the one that it has, or would have, in our dataset
+    clash: Error | None = None
 
 
-def _is_dropped(theirs: Entry, ours: Entry | None) -> bool:
-    """As opposed to another file in the place of one that was dropped."""
-    if not (ours and ours.dropped):
-        return False
-    origins = _origin("", theirs)[1], _origin("", ours)[1]
-    return None in origins or origins[0] == origins[1]
+def plan_merge(
+    theirs: Sequence[Entry], read_theirs: ReadRows, ledger: Ledger, read_ours: ReadRows, *, share_runs: bool
+) -> list[Merge]:
+    """Return a decision on each of their sources. With `share_runs`, two runs of one name become one."""
+    pairing, names = _Pairing(ledger, read_theirs, read_ours), RunNames(ledger)
+    by_run = defaultdict(list)
+    for entry in theirs:
+        by_run[entry.run].append(entry)
+    merges: dict[Entry, Merge] = {}
+    for name, entries in by_run.items():
+        # Recordings tell which of our runs theirs is. A graph cannot, as it can be the same in every run.
+        twins = {entry: pairing.twin_of(entry, name) for entry in entries if entry.is_recording}
+        known = [twin for twin in twins.values() if twin]
+        run, clash = (name, None) if share_runs else _run_for(name, entries, known, names)
+        twins |= {entry: pairing.twin_of(entry, run) for entry in entries if not entry.is_recording}
+        is_dropped = _was_dropped(entries[0], known or [twin for twin in twins.values() if twin])
+        for entry in entries:
+            if is_dropped or ((twin := twins[entry]) and twin.is_dropped):
+                merges[entry] = Merge("dropped", entry, twins[entry], run)
+            elif twin:
+                merges[entry] = Merge("better" if pairing.is_better(entry, twin) else "held", entry, twin, twin.run)
+            else:
+                merges[entry] = Merge("new", entry, None, run, clash)
+    return [merges[entry] for entry in theirs]
 
 
-def _is_better(theirs: Entry, ours: Entry, *, always: bool) -> bool:
-    if theirs.readable != ours.readable:
-        return theirs.readable
-    if ours.fingerprint and theirs.fingerprint:
-        if ours.fingerprint.was_cut_to(theirs.fingerprint):
+def _was_dropped(theirs: Entry, twins: Sequence[Entry]) -> bool:
+    """Return True if their run is one that we dropped. One that the user gave a name of its own is another."""
+    name = unnumbered(theirs.run)
+    is_named_after_folder = unquote(theirs.folder or "").endswith(f"/{name}")
+    return bool(twins) and all(
+        twin.is_dropped and (is_named_after_folder or unnumbered(twin.run) == name) for twin in twins
+    )
+
+
+def _run_for(name: str, entries: Sequence[Entry], twins: Sequence[Entry], names: RunNames) -> tuple[str, Error | None]:
+    """Return the name that one of their runs gets, and an error if that stands for another folder."""
+    if run := names.namesake_among((twin for twin in twins if not twin.is_dropped), name):
+        return run, None
+    ours, folder = names.entries_of(name), entries[0].folder
+    if not ours:
+        return names.numbered(name), None
+    if folder and not any(entry.folder in (folder, None) for entry in ours):
+        return names.name_for(name, entries[0].source["path"])
+    # As in an export, a recording starts a new run if it has taken the place of another, or all others are gone.
+    earlier, later = ({entry.uri for entry in each if entry.is_recording and folder} for each in (ours, entries))
+    files = (Locator([]).place_of(uri) for uri in earlier)
+    is_still_in_use = earlier.isdisjoint(later) and any(isinstance(file, Path) and file.is_file() for file in files)
+    return names.numbered(name) if earlier and later and not is_still_in_use else name, None
+
+
+class _Pairing:
+    def __init__(self, ledger: Ledger, read_theirs: ReadRows, read_ours: ReadRows) -> None:
+        self._their_facts = cache(partial(stored_facts, read=read_theirs))
+        self._our_facts = cache(partial(stored_facts, read=read_ours))
+        self._ours: dict[object, list[Entry]] = defaultdict(list)
+        for entry in ledger.entries.values():
+            for key in _keys(entry, entry.run):
+                self._ours[key].append(entry)
+        self._paired: set[Entry] = set()
+
+    def twin_of(self, theirs: Entry, run: str) -> Entry | None:
+        """Return our source, in that run or from the same path, that contains this one or is contained in it."""
+        candidates = {entry: None for key in _keys(theirs, run) for entry in self._ours.get(key, [])}
+        for ours in sorted(candidates, key=lambda entry: (entry.run != run, _name(entry) != _name(theirs))):
+            is_in_reach = theirs.is_recording or not theirs.readable or ours.run == run
+            if ours not in self._paired and is_in_reach and self._are_twins(theirs, ours):
+                self._paired.add(ours)
+                return ours
+        return None
+
+    def is_better(self, theirs: Entry, ours: Entry) -> bool:
+        if not (theirs.readable and ours.readable):
+            return theirs.readable
+        if not _has_all_rows_of_its_content(theirs, ours):
+            mine, other = self._our_facts(ours), self._their_facts(theirs)
+            if mine != other or ours.is_irreplaceable:
+                return mine < other
+        return _soundness(theirs) > _soundness(ours)
+
+    def _are_twins(self, theirs: Entry, ours: Entry) -> bool:
+        one, other = theirs.fingerprint, ours.fingerprint
+        shares_path = not set(theirs.uris).isdisjoint(ours.uris)
+        if not (theirs.readable and ours.readable):  # one has no rows to lose
+            return shares_path and (theirs.readable == ours.readable or not ours.is_dropped)
+        if theirs.format != ours.format or _step(theirs) != _step(ours):
             return False
-        if theirs.fingerprint.opening and theirs.fingerprint.was_cut_to(ours.fingerprint):
+        is_exact = bool(one and other and not (one.is_sampled or other.is_sampled))
+        if is_exact and one == other:
+            return shares_path or _name(theirs) == _name(ours) or bool(one and one.opening)
+        if theirs.grows:
+            pairs = [(a, b) for a in theirs.fingerprints for b in ours.fingerprints]
+            are_alike = any(a.parts_from(b) == math.inf for a, b in pairs) or not pairs or theirs.damage or ours.damage
+            if not (are_alike and (shares_path or _name(theirs) == _name(ours) or (one and one.opening))):
+                return False
+        elif is_exact and not (theirs.damage or ours.damage):
+            return False
+        elif not (theirs.damage or ours.damage):
+            is_unlike = bool(one and other and one.is_sampled == other.is_sampled and one != other)
+            if is_unlike or theirs.source["size_bytes"] != ours.source["size_bytes"]:
+                return False
+        if ours.is_dropped:
             return True
-        if ours.fingerprint == theirs.fingerprint and not always:
-            return _soundness(theirs) > _soundness(ours)
-    if always:
-        return True
-    if theirs.mtime_ns is None or ours.mtime_ns is None:
-        return (theirs.size, _soundness(theirs)) > (ours.size, _soundness(ours))
-    return (theirs.mtime_ns, theirs.size, _soundness(theirs)) > (ours.mtime_ns, ours.size, _soundness(ours))
+        mine, found = self._our_facts(ours), self._their_facts(theirs)
+        if any(entry.has_problem("lost") for entry in (theirs, ours)) and one and one == other:
+            return True
+        is_partial = (
+            theirs.grows or theirs.damage or ours.damage or theirs.has_problem("lost") or ours.has_problem("lost")
+        )
+        return mine == found or bool(is_partial and (mine <= found or found <= mine))
 
 
-def _soundness(entry: Entry) -> tuple[bool, ...]:
-    """Ranks two readings of the same bytes."""
-    is_undamaged = not any(row["severity"] == "damage" for row in entry.problems)
-    return not entry.has_problem("lost"), entry.state != "partial", not entry.is_outdated, is_undamaged
+def _keys(entry: Entry, run: str) -> Iterator[object]:
+    """Yield the keys under which twins find each other: a path, or a run together with a name or a content."""
+    yield from entry.uris
+    yield unnumbered(run), _name(entry)
+    for known in entry.fingerprints:
+        yield unnumbered(run), known.opening if entry.grows else known.digest
+
+
+def _has_all_rows_of_its_content(theirs: Entry, ours: Entry) -> bool:
+    """Return True if both are whole readings of the same bytes, which saves a look at their rows."""
+    are_whole = not any(
+        entry.is_irreplaceable or entry.has_problem("lost") or entry.has_problem("unfinished")
+        for entry in (theirs, ours)
+    )
+    return are_whole and theirs.fingerprint is not None and theirs.fingerprint == ours.fingerprint
+
+
+def _soundness(entry: Entry) -> tuple[int, ...]:
+    """Rank two readings that have the same facts."""
+    is_whole = not (entry.has_problem("lost") or entry.has_problem("unfinished"))
+    size = entry.fingerprint.size if entry.fingerprint and entry.grows and not entry.fingerprint.is_sampled else 0
+    return is_whole, not entry.is_outdated, -len(entry.damage), size
+
+
+def _name(entry: Entry) -> str:
+    return file_name(entry.uri)
+
+
+def _step(entry: Entry) -> int | None:
+    return step_in_name(entry.format, entry.source["path"])

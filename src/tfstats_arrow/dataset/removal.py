@@ -4,33 +4,33 @@ from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.dataset.ledger import Entry
 from tfstats_arrow.dataset.manifest import Part
-from tfstats_arrow.dataset.ownership import OwnedRows, filtered, parents_first, tying_columns
-from tfstats_arrow.dataset.parquet import read_part, write_part
+from tfstats_arrow.dataset.ownership import OwnedRows, filtered, parents_first
+from tfstats_arrow.dataset.parquet import write_part
+from tfstats_arrow.dataset.stores import parts_of
+from tfstats_arrow.dataset.verified import PartFiles
 from tfstats_arrow.files.remote import Place
 from tfstats_arrow.schema.table import Table
 
 
 def remove_sources(
-    entries: Sequence[Entry], parts: dict[str, list[Part]], folder: Place, staging: Place
+    removed: Sequence[Entry], kept: Sequence[Entry], parts: dict[str, list[Part]], files: PartFiles, staging: Place
 ) -> dict[str, list[Part]]:
-    """The parts that are left. Those that also held other rows are written again, into `staging`."""
-    removed = OwnedRows(entry.source_id for entry in entries)
-    spans = {(entry.first_slot, entry.last_slot) for entry in entries}
-    left: dict[str, list[Part]] = {}
+    """Return the parts that are left. Those that also held other rows are written again, into `staging`."""
+    owned, left = OwnedRows(removed), {}
+    every_part = [part for table in parents_first() for part in parts[table.name]]
+    touched, shared = set(parts_of(removed, every_part)), set(parts_of(kept, every_part))
+
+    def rest(table: Table, part: Part) -> Iterator[Part]:
+        if part not in touched:
+            yield part
+        elif part in shared:
+            count = sum(owned.mask(table, rows).sum() for rows in files.rows(table, part, [str(table.owner)]))
+            if not count:
+                yield part
+            elif count < part.rows:
+                others = (filtered(rows, ~owned.mask(table, rows)) for rows in files.rows(table, part))
+                yield write_part(table, staging, part.first_slot, part.last_slot, others)
+
     for table in parents_first():
-        left[table.name] = []
-        for part in parts[table.name]:
-            if any(part.overlaps(*span) for span in spans):
-                left[table.name] += _rest(table, part, removed, folder, staging)
-            else:
-                left[table.name].append(part)
+        left[table.name] = [each for part in parts[table.name] for each in rest(table, part)]
     return left
-
-
-def _rest(table: Table, part: Part, removed: OwnedRows, folder: Place, staging: Place) -> Iterator[Part]:
-    count = sum(removed.learn(table, rows).sum() for rows in read_part(table, folder, part, tying_columns(table)))
-    if not count:
-        yield part
-    elif count < part.rows:
-        kept = (filtered(rows, ~removed.mask(table, rows)) for rows in read_part(table, folder, part))
-        yield write_part(table, staging, part.first_slot, part.last_slot, kept)

@@ -32,8 +32,8 @@ def stamps_of(dataset: DatasetStore) -> Stamps:
     Rows are only ever added in new slots, removed with their source, or given up by a repair, which leaves a problem.
     """
     facts = defaultdict(list)
-    for entry in dataset.ledger_if_sound.values():
-        if entry.source:
+    for entry in dataset.entries:
+        if entry.revisions:
             problems = [(row["kind"], row["message"]) for row in entry.problems]
             # A second repair can give up more rows, and leave the same problem.
             files = dataset.files_of(entry) if entry.has_problem("lost") else None

@@ -1,46 +1,68 @@
 """The runs of a dataset, and the folders that they stand for."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from itertools import count
+from itertools import chain, count
+from pathlib import Path
 
 from tfstats_arrow.dataset.ledger import Entry, Ledger
 from tfstats_arrow.errors import Error
+from tfstats_arrow.reading.sources import run_folder
 
 
-class RunFolders:
+class RunNames:
+    """Names the runs that an export or a merge adds."""
+
     def __init__(self, ledger: Ledger) -> None:
-        self._run_of: dict[str | None, str] = {}
-        self._folders: dict[str, set[str]] = defaultdict(set)
-        self._first_uris: dict[str, list[str]] = defaultdict(list)  # of each run's sources that have moved
-        for entry in ledger.values():
-            if entry.source and entry.folder:
-                run = self._run_of[entry.folder] = entry.source["run"]
-                self._folders[run].add(entry.folder)
-                if entry.first_uri:
-                    self._first_uris[run].append(entry.first_uri)
+        self._by_folder: dict[str | None, list[Entry]] = defaultdict(list)
+        self._by_run: dict[str, list[Entry]] = defaultdict(list)
+        for entry in ledger.sources():
+            if entry.readable:
+                self._by_folder[entry.folder].append(entry)
+                self._by_run[entry.run].append(entry)
+        self._given: set[str] = set()
 
-    def run_for(self, folder: str | None, name: str) -> str:
-        """The run of a new file. If one of this name has moved out of its folder, the newcomer gets a number."""
-        if folder in self._run_of:
-            return self._run_of[folder]
-        if any(uri.startswith(f"{folder}/") for uri in self._first_uris.get(name, [])):
-            return next(numbered for number in count(2) if (numbered := f"{name}~{number}") not in self._folders)
-        return name
+    def entries_in(self, folder: str) -> list[Entry]:
+        return self._by_folder.get(folder, [])
 
-    def clashes(self, run: str, folder: str | None) -> bool:
-        return folder is not None and run in self._folders and folder not in self._folders[run]
+    def entries_of(self, run: str) -> list[Entry]:
+        return self._by_run.get(run, [])
 
-    def refuse_clash(self, entry: Entry) -> None:
-        if entry.source and self.clashes(run := entry.source["run"], entry.folder):
-            cause = f"the dataset already has a run {run!r}, from {min(self._folders[run])}"
-            advice = "export with --run (run=), to give these files a name or to share that one"
-            raise Error(f"{cause}; {advice}", entry.source["path"])
+    def run_in(self, folder: str | None) -> str | None:
+        """Return the run that a folder has started last."""
+        runs = list(dict.fromkeys(entry.run for entry in self.entries_in(folder))) if folder else []
+        return runs[-1] if runs else None
+
+    def namesake_among(self, entries: Iterable[Entry], name: str) -> str | None:
+        """Return the run of these sources that has this name, but for a number."""
+        return next((entry.run for entry in entries if unnumbered(entry.run) == unnumbered(name)), None)
+
+    def name_for(self, name: str, path: str) -> tuple[str, Error | None]:
+        """Name the run of a file in a new folder. Return an error too, if the name stands for another folder.
+
+        A folder that is reached by the same path as before, as through a link, is no other.
+        """
+        others = [entry for entry in self.entries_of(name) if entry.folder]
+        if not others:
+            return name, None
+        if any(run_folder(Path(entry.source["path"])) == run_folder(Path(path)) for entry in others):
+            return self.numbered(name), None
+        cause = f"the dataset already has a run {name!r}, from {others[0].folder}"
+        advice = "export with --run (run=), to give these files a name or to share that one"
+        return name, Error(f"{cause}; {advice}", path)
+
+    def numbered(self, name: str) -> str:
+        """Return the first of `name`, `name~2`, `name~3` and so on that no run has."""
+        names = chain([name], (f"{unnumbered(name)}~{number}" for number in count(2)))
+        free = next(each for each in names if each not in self._by_run and each not in self._given)
+        self._given.add(free)
+        return free
 
 
-def runs_in(ledger: Ledger) -> set[str]:
-    return {entry.source["run"] for entry in ledger.values() if entry.source}
+def unnumbered(run: str) -> str:
+    return re.sub(r"~[0-9]+$", "", run)
 
 
 def runs_matching(patterns: Iterable[str], runs: Collection[str], dataset: str, noun: str = "run") -> list[str]:

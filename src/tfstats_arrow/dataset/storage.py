@@ -1,5 +1,6 @@
 """What a commit asks of a disk or an object store."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -11,6 +12,12 @@ from pathlib import Path
 from tfstats_arrow.errors import Error
 from tfstats_arrow.files.listing import path_text
 from tfstats_arrow.files.remote import REQUESTS_AT_ONCE, Place, Remote, remote_of
+
+SET_ASIDE = "_set-aside"
+
+
+class DiskFullError(Error):
+    """A dataset could not be written for lack of space."""
 
 
 def place_of(destination: str | os.PathLike[str]) -> Place:
@@ -30,7 +37,8 @@ def writing(folder: Place) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Error(f"cannot write the dataset: {error.strerror or error}", path_text(folder)) from None
+        kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else Error
+        raise kind(f"cannot write the dataset: {error.strerror or error}", path_text(folder)) from None
 
 
 def make_folder(folder: Place) -> None:
@@ -54,6 +62,26 @@ def remove_if_empty(folder: Place) -> None:
             folder.rmdir()
 
 
+def remove_file(path: Place) -> None:
+    with suppress(FileNotFoundError):
+        path.unlink()
+
+
+def copy_aside(folder: Place, path: Sequence[str]) -> bool:
+    """Copy a file of a dataset to `_set-aside`, where no glob for Parquet finds it. Return False if it is missing."""
+    file, aside = folder / "/".join(path), folder / SET_ASIDE / f"{'-'.join(path)}.{token()}"
+    if not file.is_file():
+        return False
+    if isinstance(file, Remote):
+        publish([(file, aside)])
+        return True
+    if Path(str(aside.parent)).is_symlink():
+        raise Error("this is a link, and nothing is written outside a dataset's folder", path_text(aside.parent))
+    make_folder(aside.parent)
+    shutil.copyfile(file, str(aside))
+    return True
+
+
 def write_file(path: Place, data: bytes) -> None:
     with path.open("wb") as file:
         file.write(data)
@@ -66,19 +94,19 @@ def publish(moves: Sequence[tuple[Place, Place]]) -> None:
             list(threads.map(_move_object, *zip(*moves, strict=True)))
         return
     for staged, final in moves:
-        _sync(staged)
+        sync(staged)
         make_folder(final.parent)
         Path(str(staged)).replace(str(final))
     for folder in {final.parent for _, final in moves}:
         with suppress(OSError):  # not every system can sync a folder
-            _sync(folder, os.O_RDONLY)
+            sync(folder, os.O_RDONLY)
 
 
 def _move_object(staged: Remote, final: Remote) -> None:
-    staged.filesystem.copy_file(str(staged.key), str(final.key))  # the staging folder is removed as a whole
+    staged.filesystem.copy_file(str(staged.key), str(final.key))  # the caller removes the original
 
 
-def _sync(path: Place, flags: int = os.O_RDWR) -> None:
+def sync(path: Place, flags: int = os.O_RDWR) -> None:
     descriptor = os.open(str(path), flags)
     try:
         os.fsync(descriptor)

@@ -11,6 +11,7 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.files.remote import Place, Remote, remote_of
 
 DATASET_MARKER = "_tfstats.json"
+DATASET_RECORD = re.compile(r"_(?:ledger|spare)-[0-9a-f]{12}\.json")  # these tell a dataset that has lost its marker
 
 
 def path_text(path: str | Place) -> str:
@@ -41,7 +42,10 @@ def expand(name: str, file_named: Callable[[Place], Place | None]) -> Iterator[t
     if not matches or not name:
         cause = "nothing matches this pattern" if glob.escape(written) != written else "no such file or folder"
         raise Error(cause, path_text(written))
-    for match in sorted(matches, key=lambda match: natural_order(str(match))):
+    # Links come last, so that `latest` does not give its name to the run that it points to.
+    for match in sorted(
+        matches, key=lambda each: (isinstance(each, Path) and each.is_symlink(), natural_order(str(each)))
+    ):
         if isinstance(match, Path):
             # Links keep the names that the user gave them, unless `..` has to step out of one.
             match = match.resolve() if ".." in match.parts else match.absolute()

@@ -3,12 +3,12 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeAlias
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlencode
 
 from tfstats_arrow.errors import Error
 
@@ -165,15 +165,28 @@ def _variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
-def remote_at(scheme: str, key: str, like: Remote | None) -> Remote | None:
-    """The key, which begins with its bucket, is taken as it is. It is reached with the options of `like`."""
-    bucket = key.partition("/")[0]
-    url = f"{scheme}://{bucket}"
-    if like:
-        address, mark, options = like.access.partition("?")
-        url = f"{address.removesuffix(like.key.parts[0])}{bucket}{mark}{options}"
-    root = remote_of(url)
-    return root and Remote(root.scheme, PurePosixPath(key), root.access)
+class Locator:
+    """Turns stored URIs into places. No options or credentials are stored, so it borrows those of `reached`."""
+
+    def __init__(self, reached: Iterable[Place | bytes]) -> None:
+        self._buckets = {place.parts[:2]: place for place in reached if isinstance(place, Remote)}
+
+    def place_of(self, uri: str) -> Place | None:
+        """Return None for a message that was in memory."""
+        scheme, _, rest = uri.partition("://")
+        if not rest:
+            return None
+        key = os.fsdecode(unquote_to_bytes(rest))
+        if scheme == "file":
+            return Path(key)
+        bucket = key.partition("/")[0]
+        url = f"{scheme}://{bucket}"
+        of_scheme = (place for place in self._buckets.values() if place.scheme == scheme)
+        if like := self._buckets.get((f"{scheme}:", bucket)) or next(of_scheme, None):
+            address, mark, options = like.access.partition("?")
+            url = f"{address.removesuffix(like.key.parts[0])}{bucket}{mark}{options}"
+        root = remote_of(url)
+        return root and Remote(root.scheme, PurePosixPath(key), root.access)
 
 
 @cache

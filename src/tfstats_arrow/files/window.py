@@ -66,8 +66,12 @@ class Window:
         self._start += size
         self.offset += size
 
-    def seek(self, offset: int) -> None:
-        """Not for a gzipped file."""
+    def skip_to(self, offset: int) -> None:
+        """Move forwards to an offset. A gzipped file is unpacked up to there, or to its end."""
+        if self.gzipped:
+            while passed := len(self.peek(min(offset - self.offset, _READ_AHEAD))):
+                self.advance(passed)
+            return
         self._stored.seek(offset)
         self._start, self._end, self._exhausted, self.offset = 0, 0, False, offset
 

@@ -136,7 +136,9 @@ class Format:
     usual_names: str = ""  # a file in a folder whose name matches this pattern is never passed over in silence
     records_times: bool = False  # if so, no two runs write the same bytes, and an export knows a moved file by them
     neighbour_names: str = ""  # files with such names give other rows once their run has one more of them
-    leading_names: str = ""  # a file with such a name is an index, whose data is in other files
+    leading_names: str = ""  # a file with such a name can have further data in shards beside it
+    leader_name: Callable[[str], str | None] | None = None  # from a shard's name, that of the file which leads it
+    step_in_name: Callable[[str], int | None] | None = None  # for a format that takes its step from the file's name
     # For content in several files. The files to read on account of this one, given whether it was named outright.
     files_for: Callable[[Place, bool], list[Place]] | None = None
     # Whether a file of this format, by its name, only repeats the one of the second name in its folder. If a dataset

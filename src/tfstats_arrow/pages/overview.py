@@ -40,7 +40,7 @@ def overview(db: Engine) -> str:
 
 
 def _count(db: Engine, name: str) -> int:
-    count = sum(dataset.count(name) for dataset in db.datasets)
+    count = sum(dataset.count(TABLES[name]) for dataset in db.datasets)
     if db.memory:
         # `tensor_stats` has a row for each tensor, and making them would read every value.
         count += sum(map(len, db.memory.batches(TABLES["tensors" if name == "tensor_stats" else name])))

@@ -1,14 +1,17 @@
 """Tells a file's kind and encoding from its first bytes. Its name only breaks ties."""
 
 import re
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tfstats_arrow.files import foreign, mangling
+from tfstats_arrow.files.window import Window
 from tfstats_arrow.formats import KINDS
 from tfstats_arrow.formats.format import Head, Kind
 from tfstats_arrow.messages.pool import Descriptor, descriptor_of
 from tfstats_arrow.messages.resemblance import fit
 from tfstats_arrow.messages.text import STRING_OR_COMMENT, as_text
+from tfstats_arrow.reading.sources import Source
 
 HEAD_BYTES = 1 << 16
 # The kinds that are a bare message, with its type, in the order that settles a tie.
@@ -36,6 +39,14 @@ def detect(head: Head, kind: Kind | None = None) -> Detected | None:
         found = Detected(kind, _encoding(head.data, kind)) if kind else _recognised(head) or _best_fit(head)
     probable = (each for each in KINDS.values() if each.is_probably and each.is_probably(head))
     return found or next((Detected(each, each.encoding or "binary") for each in probable), None)
+
+
+def detect_source(window: Window, source: Source, kind: str | None) -> tuple[Head, Detected | None]:
+    """Return the head of an open source, and what it is. `kind` is the one that the user asked for."""
+    head = Head(window.peek(HEAD_BYTES), PurePath(source.path).name, source.content)
+    # An empty message is sound, but an empty file is a mistake, whatever kind was asked for.
+    forced = source.kind or (kind if head.data else None)
+    return head, detect(head, KINDS[forced] if forced else None)
 
 
 def _encoding(data: memoryview, kind: Kind) -> str:

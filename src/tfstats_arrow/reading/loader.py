@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import PurePath
 
 import pyarrow as pa
 
 from tfstats_arrow.errors import Error, Problem
 from tfstats_arrow.files.window import UnreadableError, Window, open_window
 from tfstats_arrow.formats import KINDS, kind_named
-from tfstats_arrow.formats.format import Head, OpenFile
+from tfstats_arrow.formats.format import OpenFile
 from tfstats_arrow.reading.cursor import Cursor
-from tfstats_arrow.reading.detect import HEAD_BYTES, Detected, detect
+from tfstats_arrow.reading.detect import Detected, detect_source
 from tfstats_arrow.reading.passing_over import PassingOver
 from tfstats_arrow.reading.problems import Problems
 from tfstats_arrow.reading.readers import Readers
@@ -48,6 +47,10 @@ class Loader:
         self._deferred, self._passing_over = DeferredBytes(), PassingOver()
         self.readers = Readers(self.out, self._deferred.keep if lazy else None, strict=strict)
 
+    def sources(self) -> dict[int, Source]:
+        """Return the sources that have a row, by their `source_id`."""
+        return {origin.source_id: source for source, origin, _ in self._sources}
+
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
         """`must_read` names the inputs for the error if nothing is readable; None allows that."""
         self._total = sum(source.size for source in sources)
@@ -64,12 +67,9 @@ class Loader:
         self.finish()
 
     def add(self, source: Source, window: Window, stop: float = math.inf) -> Cursor | None:
-        """A file that grows is read up to `stop`, and gives the cursor for that, unless it is gzipped."""
+        """Read a source. One that grows is read up to `stop`, unless it is gzipped, and returns a cursor."""
         self._deferred.reading = source.content, window
-        head = Head(window.peek(HEAD_BYTES), PurePath(source.path).name, source.content)
-        # An empty message is sound, but an empty file is a mistake, whatever kind was asked for.
-        forced = source.kind or (self._kind if head.data else None)
-        detected = detect(head, KINDS[forced] if forced else None)
+        head, detected = detect_source(window, source, self._kind)
         if not detected:
             if problem := self._passing_over.problem_with(head, window.failure, named=source.named):
                 self.refuse(source, problem)
@@ -79,16 +79,18 @@ class Loader:
         if not detected.kind.grows:
             self._read(file, origin)
             return None
-        cursor = self._read_on(file, origin, Cursor(detected.kind.name, origin.source_id))
-        return None if window.gzipped else cursor
+        if source.first_byte:
+            window.skip_to(source.first_byte)
+        return self._read_on(file, origin, Cursor(detected.kind.name, origin.source_id))
 
     def resume(self, source: Source, window: Window, start: Cursor, stop: float) -> Cursor:
         """Go on with a file that grows."""
         origin, kind = Origin(start.source_id, source.path, source.run), KINDS[start.kind]
         detected = Detected(kind, kind.encoding or "binary")
         self._sources.append((source, origin, detected))
-        window.seek(start.offset)
-        return self._read_on(OpenFile(*detected, source.content, window, stop), origin, start)
+        window.skip_to(start.offset)
+        file = OpenFile(*detected, source.content, window, math.inf if window.gzipped else stop)
+        return self._read_on(file, origin, start)
 
     def refuse(self, source: Source, problem: Problem) -> None:
         """A file that was named outright has to be of a kind that we read."""
@@ -135,4 +137,5 @@ class Loader:
             encoding=[detected and detected.encoding for _, _, detected in self._sources],
             run=[source.run for source, _, _ in self._sources],
             size_bytes=[source.size for source, _, _ in self._sources],
+            labels=[source.labels for source, _, _ in self._sources],
         )

@@ -32,10 +32,6 @@ class MemoryStore:
         self.catch_up(table)
         return iter(self._rows[table.name].copy())
 
-    def ledger(self) -> dict[str, Any]:
-        """No export has recorded these sources."""
-        return {}
-
     def catch_up(self, table: Table | None = None) -> None:
         with self._lock:
             self.loader.catch_up(table)

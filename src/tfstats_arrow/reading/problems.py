@@ -49,6 +49,10 @@ class Problems:
         )
         self._rows = []
 
+    def forget_damage(self) -> None:
+        """Keep the damage that has been found so far out of the warnings."""
+        self._damage = []
+
     def warn(self, stacklevel: int) -> None:
         """Warn of the damage found since the last call. `stacklevel` counts from the caller."""
         damage, self._damage = self._damage, []

@@ -2,20 +2,21 @@
 
 import io
 import os
+import re
 import stat
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 from urllib.parse import quote
 
 from tfstats_arrow.errors import Error
-from tfstats_arrow.files.listing import DATASET_MARKER, expand, path_text, walk
-from tfstats_arrow.files.remote import Place, remote_of
+from tfstats_arrow.files.listing import DATASET_MARKER, DATASET_RECORD, expand, path_text, walk
+from tfstats_arrow.files.remote import Place, children, remote_of
 from tfstats_arrow.formats import FORMATS, KINDS, TABLES, kind_named
 
 
@@ -40,6 +41,22 @@ class Source:
     mtime_ns: int | None = None
     named: bool = True  # as opposed to found in a folder or by a glob
     kind: str | None = None  # known without a look at the content
+    shards: list["Source"] = field(default_factory=list)  # the further files of its content; see `find_shards`
+    # These are for a file that is read beside a dataset, which has its records up to there and the labels of its run.
+    first_byte: int = 0
+    labels: dict[str, str] | None = None
+
+    @property
+    def stamp(self) -> list[int | None]:
+        """List the size and the time of the file, and of each shard."""
+        return [number for each in (self, *self.shards) for number in (each.size, each.mtime_ns)]
+
+    def restated(self) -> "Source":
+        """Return the source with the sizes and the times that its files have now."""
+        if isinstance(self.content, bytes):
+            return self
+        now = stored_source(self.content.with_name(self.content.name), self.named)  # not as a listing had it
+        return replace(self, size=now.size, mtime_ns=now.mtime_ns, shards=[each.restated() for each in self.shards])
 
 
 @dataclass
@@ -92,6 +109,25 @@ def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
     return Found(list(search.sources.values()), list(search.datasets.values()), text, paths)
 
 
+def find_shards(sources: Iterable[Source]) -> None:
+    """Give each source that leads several files, as a checkpoint's index does, the others."""
+
+    @cache
+    def shards_in(folder: Place) -> dict[str, list[Place]]:
+        by_leader = defaultdict(list)
+        with suppress(OSError):  # the reader reports what it cannot find
+            for file in children(folder):
+                for each in FORMATS:
+                    if each.leader_name and (leader := each.leader_name(file.name)):
+                        by_leader[leader].append(file)
+        return by_leader
+
+    leading_names = re.compile("|".join(each.leading_names for each in FORMATS if each.leading_names))
+    for source in sources:
+        if not isinstance(file := source.content, bytes) and leading_names.search(file.name):
+            source.shards = [stored_source(shard, named=False) for shard in shards_in(file.parent)[file.name]]
+
+
 def uri_of(place: Place) -> str:
     return (Path(os.path.realpath(place)) if isinstance(place, Path) else place).as_uri()
 
@@ -112,7 +148,10 @@ class _Search:
             if is_folder and (place / DATASET_MARKER).is_file():
                 self._dataset(place).is_whole = True
                 continue
-            root, files = (place, walk(place)) if is_folder else (place.parent, [place])
+            root, files = (place, list(walk(place))) if is_folder else (place.parent, [place])
+            if is_folder and any(DATASET_RECORD.fullmatch(file.name) and file.parent == place for file in files):
+                self._dataset(place).is_whole = True  # opening it says how to bring its marker back
+                continue
             named &= not is_folder
             for file in (leader for one in files for leader in _files_for(one, named)):
                 source = stored_source(file, named, self._uri_of_folder)
@@ -191,6 +230,11 @@ def stored_source(file: Place, named: bool, uri_of_folder: Callable[[Place], str
         return Source(path_text(file), uri_of(file), status.st_size, file, mtime_ns=status.st_mtime_ns, named=named)
     except OSError:
         return Source(path_text(file), uri_of(file), 0, file, named=named)  # opening it reports the cause
+
+
+def folder_uri(path: str, uri: str) -> str | None:
+    """Return the URI of the run's folder for a row of `sources`, or None for a message that was in memory."""
+    return None if uri.startswith("urn:") else uri_of(run_folder(remote_of(path) or Path(path)))
 
 
 def run_folder(file: Place) -> Place:

@@ -8,7 +8,7 @@ from tfstats_arrow.analyses import LIBRARY, PUBLIC, VIEWS
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.render.rows import LINE_CHARS, Row
-from tfstats_arrow.sql.connect import sql_type
+from tfstats_arrow.schema.table import sql_type
 from tfstats_arrow.sql.engine import Engine
 
 

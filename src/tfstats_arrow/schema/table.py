@@ -18,6 +18,7 @@ INTS = pa.list_(INT)
 FLOATS = pa.list_(FLOAT)
 TEXTS = pa.list_(TEXT)
 TEXT_MAP = pa.map_(TEXT, TEXT)
+_SQL_TYPES = {INT: "BIGINT", FLOAT: "DOUBLE", BOOL: "BOOLEAN", TEXT: "VARCHAR", NAME: "VARCHAR", BYTES: "BLOB"}
 
 Column = tuple[pa.DataType, str]  # its type and its doc
 
@@ -117,6 +118,12 @@ def table(name: str, doc: str, /, **columns: Column | Id) -> Table:
         owner=owner_column,
         parent=parent,
     )
+
+
+def sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_map(kind):
+        return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
+    return f"{sql_type(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL_TYPES[kind]
 
 
 def tables_in(*modules: ModuleType) -> tuple[Table, ...]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from tfstats_arrow.dataset.choosing import ChosenRuns, runs_of
 from tfstats_arrow.sql.engine import Engine
 
 BATCH_NODES = 250_000
@@ -34,7 +33,7 @@ def by_steps(db: Engine) -> Iterator[tuple[str, Engine]]:
             yield "true", whole
             continue
         for first, last in ((step_ids[0], step_ids[-1]) for step_ids in parts):
-            datasets = [ChosenRuns(dataset, runs & runs_of(dataset), (first, last)) for dataset in db.datasets]
+            datasets = [dataset.only(dataset.entries, (first, last)) for dataset in whole.datasets]
             yield f"step_id BETWEEN {first} AND {last}", db.over(datasets, db.library._replace(rollups=()))
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 
-from tfstats_arrow.dataset.choosing import ChosenRuns
 from tfstats_arrow.dataset.stores import DatasetStore
-from tfstats_arrow.errors import Error
-from tfstats_arrow.schema.table import BOOL, BYTES, FLOAT, INT, NAME, TEXT, Table
-from tfstats_arrow.sql.run_filter import RunFilter
+from tfstats_arrow.schema.executions import NODES
+from tfstats_arrow.schema.table import Table, sql_type
 from tfstats_arrow.sql.spilling import spill_folder
+
+if TYPE_CHECKING:
+    from tfstats_arrow.sql.scans import VerifiedFiles
 
 PRIVATE = "private"  # the schema of the names that users are not to rely on
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -24,13 +26,6 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 _SCAN_NUMBERS = count()
-_SQL_TYPES = {INT: "BIGINT", FLOAT: "DOUBLE", BOOL: "BOOLEAN", TEXT: "VARCHAR", NAME: "VARCHAR", BYTES: "BLOB"}
-
-
-def sql_type(kind: pa.DataType) -> str:
-    if pa.types.is_map(kind):
-        return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
-    return f"{sql_type(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL_TYPES[kind]
 
 
 class LazyScan:
@@ -64,7 +59,9 @@ def connect(limits: dict[str, str]) -> duckdb.DuckDBPyConnection:
 def limits_of(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
     """What a user may have set, which should hold for the further connections that work for them."""
     query = "SELECT name, value FROM duckdb_settings() WHERE name IN ('memory_limit', 'threads')"
-    return dict(connection.execute(query).fetchall())
+    limits = dict(connection.execute(query).fetchall())
+    # DuckDB shows the absence of a limit as a size that it refuses to be given.
+    return {name: "-1" if value.endswith("PiB") else value for name, value in limits.items()}
 
 
 def register(connection: duckdb.DuckDBPyConnection, data: object) -> str:
@@ -85,37 +82,40 @@ class Tables:
         schema: str,
         in_memory: Callable[[Table], Iterator[pa.Table]] | None,
         datasets: Sequence[DatasetStore],
+        files: "VerifiedFiles | None",
     ) -> None:
-        self._connection, self._schema, self._in_memory = connection, schema, in_memory
-        self._filters = {
-            each: RunFilter(each, connection) if isinstance(each, ChosenRuns) else None for each in datasets
-        }
+        self._connection, self._schema, self._in_memory, self._datasets = connection, schema, in_memory, datasets
+        self._files = files
         self._created: set[Table] = set()
 
     def create(self, table: Table) -> None:
         if table in self._created:
             return
-        if table.parent and any(self._filters.values()):  # a filter looks at a table's parent
-            self.create(table.parent)
-        if self._in_memory and not self._filters:
+        if self._in_memory and not self._datasets:
             self._connection.from_arrow(_whole_scan(table, self._in_memory)).create_view(table.name)
         else:
             stored = " UNION ALL ".join(self._selects(table))
             rows = table.computed.in_sql(stored) if table.computed else stored
-            try:
-                self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
-            except duckdb.Error as error:
-                raise Error(f"a dataset is damaged: {error}".partition("\n")[0]) from None
+            self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
         self._created.add(table)
 
     def _selects(self, table: Table) -> list[str]:
-        nulls = ", ".join(f'NULL::{sql_type(kind)} AS "{column}"' for column, (kind, _) in table.columns.items())
-        empty = f"SELECT {nulls} WHERE false"
-        selects = []
-        for dataset, run_filter in self._filters.items():
-            rows = dataset.select(table, empty, partial(register, self._connection))
-            selects.append(run_filter.apply(table, rows) if run_filter else rows)
+        selects = [each for dataset in self._datasets if (each := self._select(dataset, table))]
         if self._in_memory:
-            scan = LazyScan(table.schema, partial(self._in_memory, table))
-            selects.append(f"FROM {register(self._connection, scan)}")
-        return selects or [empty]
+            selects.append(self._scan(table, self._in_memory))
+        nulls = ", ".join(f'NULL::{sql_type(kind)} AS "{column}"' for column, (kind, _) in table.columns.items())
+        return selects or [f"SELECT {nulls} WHERE false"]
+
+    def _select(self, dataset: DatasetStore, table: Table) -> str | None:
+        if table.name in dataset.held:
+            return self._scan(table, dataset.batches)
+        rows = self._files.select(dataset, table) if self._files else None
+        if rows and dataset.step_ids and table is NODES:
+            return f"FROM ({rows}) WHERE step_id BETWEEN {dataset.step_ids[0]} AND {dataset.step_ids[1]}"
+        if rows and dataset.step_ids and table.parent is NODES:
+            self.create(NODES)
+            return f"FROM ({rows}) WHERE node_id IN (SELECT node_id FROM {self._schema}.nodes)"
+        return rows
+
+    def _scan(self, table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> str:
+        return f"FROM {register(self._connection, LazyScan(table.schema, partial(batches, table)))}"

@@ -4,25 +4,28 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 
-from tfstats_arrow.dataset.choosing import narrowed, runs_of
 from tfstats_arrow.dataset.stores import DatasetStore, Store
 from tfstats_arrow.files.listing import path_text
 from tfstats_arrow.reading.memory import MemoryStore
 from tfstats_arrow.reading.sources import ReadCall
+from tfstats_arrow.schema.executions import NODES
 from tfstats_arrow.sql.catalog import Catalog
-from tfstats_arrow.sql.connect import PRIVATE, Tables, connect, limits_of
+from tfstats_arrow.sql.connect import PRIVATE, LazyScan, Tables, connect, limits_of
 from tfstats_arrow.sql.definitions import Definition
 from tfstats_arrow.sql.narrowing import Params
 from tfstats_arrow.sql.rollups import StoredViews
 from tfstats_arrow.tensors.held import HeldValues
 
+if TYPE_CHECKING:
+    from tfstats_arrow.sql.scans import VerifiedFiles
+
 LONG_HISTORY_RUNS, LONG_HISTORY_NODES = 20, 1_000_000
-NARROWING_NODES = 200_000  # with fewer, a view over all runs is as quick as making one over a few
 Record = dict[str, Any]
 Compute = Callable[["Engine"], pa.Table]
 
@@ -34,6 +37,7 @@ class Library(NamedTuple):
     computed: Mapping[str, Compute]
     rollups: Collection[str]
     reused: Collection[str]
+    given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
 
 
 class Engine:
@@ -54,12 +58,12 @@ class Engine:
     @cached_property
     def run_names(self) -> set[str]:
         """Those of the datasets."""
-        return {run for dataset in self.datasets for run in runs_of(dataset)}
+        return {run for dataset in self.datasets for run in dataset.runs}
 
     @cached_property
     def num_nodes(self) -> int:
         """In the files of the datasets. With a choice of runs, a file that has any of them counts whole."""
-        return sum(DatasetStore.count(dataset, "nodes") for dataset in self.datasets)
+        return sum(part.rows for dataset in self.datasets for part in dataset.parts(NODES))
 
     @property
     def is_long_history(self) -> bool:
@@ -89,7 +93,7 @@ class Engine:
 
     def for_run(self, run: str | None) -> "Engine":
         """For a function that takes `run=`. One that is unknown is left to it, which can say what there is."""
-        if run is None or self.num_nodes < NARROWING_NODES or run not in self.run_names:
+        if run is None or run not in self.run_names:
             return self
         return self.of_runs([run])
 
@@ -134,9 +138,18 @@ class Engine:
                 schema, datasets = f"{PRIVATE}_{len(self._catalogs)}", self._narrowed(runs)
                 self._connection.execute(f"CREATE SCHEMA {schema}")
             definitions = self.library.definitions
-            tables = Tables(self._connection, schema, self.memory.batches if self.memory else None, datasets)
+            in_memory = self.memory.batches if self.memory else None
+            tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
-            self._catalogs[runs] = Catalog(self._connection, schema, definitions, tables, stored.scan, self._kept)
+            given = self.library.given
+            self._catalogs[runs] = Catalog(
+                self._connection,
+                schema,
+                definitions,
+                tables,
+                lambda view: given.get(view) or stored.scan(view),
+                self._kept,
+            )
         return self._catalogs[runs]
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
@@ -151,5 +164,12 @@ class Engine:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         return connect(self._limits)
 
+    @cached_property
+    def _verified_files(self) -> "VerifiedFiles":
+        from tfstats_arrow.sql.scans import VerifiedFiles
+
+        self._connection.register_filesystem(files := VerifiedFiles())
+        return files
+
     def _narrowed(self, runs: Collection[str]) -> list[DatasetStore]:
-        return [narrowed(dataset, runs) for dataset in self.datasets]
+        return [dataset.only_runs(runs) for dataset in self.datasets]

@@ -1,16 +1,21 @@
 -- Each two runs of which one is a subfolder of the other. A name mostly tells, but the folder that was named is called
--- by its last part while its subfolders are called by theirs alone, and then only the paths tell.
+-- by its last part while its subfolders are called by theirs alone, and then only the paths tell. Where a dataset has
+-- several runs from the folder above, as in `trial` and `trial~2`, the one with the same number is meant.
 CREATE VIEW _nested_runs AS
 WITH folders AS (
-    SELECT DISTINCT run, regexp_replace(replace(path, '\', '/'), '(/plugins/profile/[^/]*|/variables)?/[^/]*$', '') AS folder
+    SELECT DISTINCT run, regexp_replace(run, '~[0-9]+$', '') AS name, regexp_extract(run, '~[0-9]+$') AS number,
+           regexp_replace(replace(path, '\', '/'), '(/plugins/profile/[^/]*|/variables)?/[^/]*$', '') AS folder
     FROM sources WHERE format IS NOT NULL
 ),
-named_after_folder AS (FROM folders WHERE ends_with(folder, '/' || run))
-SELECT above.run AS parent, below.run AS child
-FROM folders above JOIN folders below ON above.run = regexp_extract(below.run, '^(.*)/', 1)
-UNION
-SELECT above.run, below.run
-FROM named_after_folder above JOIN named_after_folder below ON above.folder = regexp_extract(below.folder, '^(.*)/', 1);
+named_after_folder AS (FROM folders WHERE ends_with(folder, '/' || name)),
+pairs AS (
+    SELECT above.run AS parent, below.run AS child, above.number = below.number AS is_alike
+    FROM folders above JOIN folders below ON above.name = regexp_extract(below.name, '^(.*)/', 1)
+    UNION
+    SELECT above.run, below.run, above.number = below.number
+    FROM named_after_folder above JOIN named_after_folder below ON above.folder = regexp_extract(below.folder, '^(.*)/', 1)
+)
+SELECT parent, child FROM pairs QUALIFY is_alike OR NOT bool_or(is_alike) OVER (PARTITION BY child);
 
 -- The hyperparameters of each run that has any. Unlike other views, it looks at a run's neighbours: a run that logged
 -- none takes those of the folder above, where Keras's users put them, or else those of the subfolders that PyTorch and

@@ -6,7 +6,6 @@ from functools import cached_property
 import pyarrow as pa
 
 from tfstats_arrow.dataset import rollups
-from tfstats_arrow.dataset.choosing import runs_of
 from tfstats_arrow.dataset.stores import DatasetStore
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.sql.connect import LazyScan
@@ -44,7 +43,7 @@ class StoredViews:
 
     @cached_property
     def _runs(self) -> list[set[str]]:
-        return [runs_of(dataset) for dataset in self._datasets]
+        return [dataset.runs for dataset in self._datasets]
 
     @cached_property
     def _stamps(self) -> list[rollups.Stamps]:

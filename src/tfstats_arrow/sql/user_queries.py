@@ -9,7 +9,6 @@ import duckdb
 
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.sql import engine
 from tfstats_arrow.sql.engine import Engine
 from tfstats_arrow.sql.narrowing import Params, mentions
 
@@ -51,7 +50,7 @@ def relation_to_print(db: Engine, query: str) -> duckdb.DuckDBPyRelation:
 
 def narrowed_query(db: Engine, query: str, params: Params) -> str:
     """The same query, in which a view that is asked for some runs is worked out for those alone."""
-    if db.memory or db.num_nodes < engine.NARROWING_NODES:
+    if db.memory:
         return query
     views = [each for each in db.library.definitions.values() if each.kind == "VIEW" and not each.is_private]
     names = {each.name for each in views if "run" in each.columns}

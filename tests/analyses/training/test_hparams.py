@@ -49,7 +49,6 @@ def test_what_cannot_be_told_is_left_out(tmp_path):
 
 
 def test_one_run_of_a_large_dataset_still_has_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "NARROWING_NODES", 0)
     db = tfs.export(logs(tmp_path / "logs", {"a": hparams(lr=1), "a/train": trace_event(0)}), tmp_path / "dataset")
     assert rows(db, "SELECT hparams FROM runs WHERE run = 'a/train'") == [({"lr": "1"},)]
 

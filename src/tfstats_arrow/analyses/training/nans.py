@@ -121,7 +121,7 @@ def of_checkpoints(db: Engine) -> Iterator[Story]:
     for checkpoint in db.records(_CHECKPOINTS):
         series.setdefault((checkpoint["run"], _series_name(checkpoint)), []).append(checkpoint)
     for _, checkpoints in sorted(series.items()):
-        checkpoints.sort(key=lambda checkpoint: (checkpoint["step"], natural_order(checkpoint["path"])))
+        checkpoints.sort(key=lambda each: (each["step"], natural_order(each["path"]), each["checkpoint_id"]))
         if any(checkpoint["nans"] for checkpoint in checkpoints):
             yield _checkpoint_story(db, checkpoints)
 

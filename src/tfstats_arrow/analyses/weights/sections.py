@@ -14,9 +14,11 @@ _CHECKPOINTS = """
            parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes,
            size_bytes AS on_disk_bytes
     FROM checkpoints c LEFT JOIN (FROM tensor_scopes WHERE depth = 0) USING (checkpoint_id)
-    ORDER BY c.run, c.step DESC NULLS LAST, path"""
+    ORDER BY c.run, c.step DESC NULLS LAST, path, checkpoint_id DESC"""
 
-_LATEST = "SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints ORDER BY step DESC NULLS LAST, path LIMIT 1"
+_LATEST = """
+    SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints
+    ORDER BY step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
 
 # At the first depth where the weights part ways.
 _SCOPES = """

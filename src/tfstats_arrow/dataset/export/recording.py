@@ -1,31 +1,31 @@
-"""Enters what came of reading a source in the ledger, and tells the user of it."""
+"""Enters verdicts and readings in the ledger, and tallies them for the user."""
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 from tfstats_arrow.dataset.export.task import Reading
-from tfstats_arrow.dataset.ledger import Entry, Row, State
+from tfstats_arrow.dataset.identity import Verdict
+from tfstats_arrow.dataset.ledger import PASSING_PROBLEMS, Entry, Row, SeenFile
+from tfstats_arrow.dataset.ownership import joined
 from tfstats_arrow.dataset.revisions import todays_revisions
-from tfstats_arrow.dataset.runs import RunFolders
 from tfstats_arrow.dataset.writer import Writer
-from tfstats_arrow.errors import Problem
-from tfstats_arrow.formats import FORMAT_OF_KIND
+from tfstats_arrow.errors import Error, Problem
 from tfstats_arrow.reading.problems import Problems
-from tfstats_arrow.reading.sources import Source
 from tfstats_arrow.rows.output import Origin
 
 _FRESH_NS = 2 * 10**9  # object stores, and some disks, keep times to the second
-_PASSING_PROBLEMS = ("unreadable", "cut")  # these end when the file can be read on
+_UNFINISHED = "an export stopped before it had read all of this file; export it again"
 
 
 @dataclass
 class Tally:
-    # By URI: new, grown, rewritten, refreshed, moved, unchanged, or dropped (and so passed over).
+    # By URI: new, grown, rewritten, refreshed, moved, unchanged, copy, or dropped (and so passed over).
     changes: dict[str, str] = field(default_factory=dict)
     damaged: set[str] = field(default_factory=set)
-    rows: Counter[str] = field(default_factory=Counter)  # added, by table
+    rows: Counter[str] = field(default_factory=Counter)  # added, by table; of `steps`, only the marked ones
     new_runs: set[str] = field(default_factory=set)
     outdated: int = 0  # how many of the dataset's sources an older reader wrote, when all is done
 
@@ -34,98 +34,205 @@ class Recorder:
     """Made before the sources are listed, so that it can tell which were still being written."""
 
     def __init__(self, writer: Writer, kind: str | None, *, strict: bool) -> None:
-        self._writer, self._kind = writer, kind
+        self._writer, self._ledger, self._kind = writer, writer.ledger, kind
         self._settled_ns = time.time_ns() - _FRESH_NS
+        self._filling: dict[str, Entry] = {}  # by URI, the entries that this export has begun to give rows
         self.problems, self.tally = Problems(strict=strict), Tally()
+        self.has_changes = False
 
-    def record(self, source: Source, reading: Reading, slot: int, runs: RunFolders) -> None:
-        entry = self._writer.ledger.get(source.uri)
-        if not (entry and entry.source and entry.readable):
-            self._enter(source, entry, reading, slot, runs)
-        elif reading.cut_to:
-            self._keep_cut(source, entry, reading)
-        elif _gives_less(reading, entry):
-            cause = reading.problems[0]["message"] if reading.problems else "it is of no kind that tfstats reads"
-            self._report(source, [entry.set_problem("unreadable", f"{cause}; its earlier rows are kept")])
-            self._writer.discard_rows(Entry(reading.source, slot, slot, None))
-        else:
-            self._enter(source, entry, reading, slot, runs)
+    def enter(self, verdicts: Sequence[Verdict]) -> None:
+        """Record all that takes no reading."""
+        moved = [(each.entry, each) for each in verdicts if each.entry and each.has_moved]
+        for entry, _ in moved:
+            if self._ledger.entry_at(entry.uri) is entry:
+                del self._ledger.seen[entry.uri]
+        for entry, verdict in moved:
+            self._move(entry, verdict)
+        for verdict in verdicts:
+            if not verdict.needs_reading:
+                self._enter_unread(verdict)
 
-    def finished_state(self, source: Source) -> State:
-        return "done" if source.mtime_ns is not None and source.mtime_ns < self._settled_ns else "fresh"
-
-    def _keep_cut(self, source: Source, entry: Entry, reading: Reading) -> None:
-        assert entry.fingerprint and reading.cut_to
-        # Whatever is written on from here follows the shortest that the file has been.
-        if not entry.cut_to or reading.cut_to.size < entry.cut_to.size:
-            entry.cut_to = reading.cut_to
-        cause = f"it was cut from {entry.fingerprint.size:,} bytes to {entry.cut_to.size:,}"
-        self._report(source, [entry.set_problem("cut", f"{cause}; its earlier rows are kept")])
-
-    def _enter(self, source: Source, old: Entry | None, reading: Reading, slot: int, runs: RunFolders) -> None:
-        self._report(source, reading.problems)
-        if old and old.cursor and reading.resumed:
-            entry, change = old, "grown"
+    def record(self, verdict: Verdict, reading: Reading, slot: int) -> Entry | None:
+        """Record a piece of a file, and return the entry that it went to."""
+        uri = verdict.source.uri
+        self.has_changes |= reading.source is not None
+        entry = self._filling.get(uri) or (verdict.entry if verdict.action == "read_on" else None)
+        if reading.has_failed and (entry or verdict.entry):
+            self._keep(verdict, entry, reading.problems[0]["message"])
+            return None
+        if entry:
+            self._report(verdict, reading.problems)
+            if uri not in self._filling:
+                _take_up(entry, verdict)
             _continue(entry, reading, slot)
-        else:
-            entry = Entry(reading.source, slot, slot, source.folder, cursor=reading.cursor, problems=reading.problems)
-            entry.revisions = todays_revisions(entry.format if reading.readable else None)
-            change = "rewritten" if old and old.source else "new"
-            if old and old.source:
-                entry.first_uri, entry.folder = old.first_uri, old.folder
-            else:
-                runs.refuse_clash(entry)
-            self._writer.put(source.uri, entry)
-        entry.size, entry.mtime_ns, entry.fingerprint = source.size, source.mtime_ns, reading.fingerprint
-        entry.readable, entry.kind = entry.readable or reading.readable, source.kind or self._kind
-        # What content in several files lacks may arrive in one that we do not watch.
-        if not reading.fingerprint or (_has_several_files(entry) and source.uri in self.tally.damaged):
-            entry.state = "stale"
-        else:
-            entry.state = self.finished_state(source) if reading.finished else "partial"
-        if entry.source and reading.fingerprint:
-            self.tally.changes.setdefault(source.uri, change)
+        elif reading.source:
+            entry = self._add(verdict, reading, slot)
+        if entry:
+            self._filling[uri] = entry
+            entry.end_problems("unfinished")
+            if not reading.finished:
+                entry.set_problem("unfinished", _UNFINISHED)
+        if verdict.action != "replace":
+            self._see(verdict, entry, is_settled=not reading.has_failed)
+            if entry and not reading.has_failed:
+                self.tally.changes.setdefault(uri, "grown" if verdict.entry else "new")
+        elif reading.finished:
+            self._end_replacing(verdict, entry)
+        return entry
 
-    def _report(self, source: Source, problems: Sequence[Row]) -> None:
+    def break_off(self, verdict: Verdict) -> None:
+        """Stop filling an entry from a file that has been overwritten. A replacement that was begun is given up."""
+        if (entry := self._filling.pop(verdict.source.uri, None)) and verdict.action == "replace":
+            self._writer.remove(entry)
+
+    @contextmanager
+    def marking_unread(self, verdicts: Sequence[Verdict]) -> Iterator[None]:
+        """Give each file that is still to be read a problem, for as long as a commit in mid-export takes."""
+        unread = [each for each in verdicts if each.source.uri not in self._filling and each.file.kind]
+        stand_ins: list[Entry] = []
+        for verdict in unread:
+            if verdict.action == "read_on" and verdict.entry:
+                verdict.entry.set_problem("unfinished", _UNFINISHED)
+            elif verdict.action == "new" and not verdict.supersedes:
+                source = verdict.source
+                row = {"source_id": self._writer.spare_id(len(stand_ins)), "path": source.path, "uri": source.uri}
+                row |= {"format": None, "encoding": None, "run": source.run, "size_bytes": source.size, "labels": None}
+                entry = Entry(row, 0, 0, source.folder, fingerprint=verdict.file.fingerprint, keys={})
+                entry.set_problem("unfinished", _UNFINISHED)
+                self._ledger.entries[entry.source_id] = entry
+                stand_ins.append(entry)
+        yield
+        for entry in stand_ins:
+            del self._ledger.entries[entry.source_id]
+
+    def _enter_unread(self, verdict: Verdict) -> None:
+        entry, source = verdict.entry, verdict.source
+        change = {"copy": "copy", "dropped": "dropped"}.get(
+            verdict.action, "moved" if verdict.has_moved else "unchanged"
+        )
+        if entry or change != "unchanged":
+            self.tally.changes.setdefault(source.uri, change)
+        if verdict.action == "keep":
+            if source.named and not verdict.file.kind:
+                raise Error(verdict.cause or "the file is empty", source.path)
+            self._keep(verdict, None, verdict.cause)
+        elif verdict.action == "skip":
+            if entry and entry.readable and entry.uri == source.uri:
+                self._report(verdict, [row for row in entry.problems if row["kind"] in PASSING_PROBLEMS])
+        elif entry:
+            if verdict.action == "same" and entry.uri == source.uri:
+                before = entry.fingerprint, len(entry.problems)
+                entry.fingerprint = verdict.file.fingerprint
+                if not (entry.is_irreplaceable and before[0] and before[0].is_sampled):
+                    entry.end_problems(*PASSING_PROBLEMS)
+                self.has_changes |= before != (entry.fingerprint, len(entry.problems))
+            self._see(verdict, entry)
+        else:
+            self._forget(verdict.supersedes)
+
+    def _move(self, entry: Entry, verdict: Verdict) -> None:
+        source, self.has_changes = verdict.source, True
+        entry.move_to(source.uri, source.path)
+        if verdict.action == "same":
+            entry.source["size_bytes"] = source.size  # it may have been zipped
+        entry.folder = source.folder if verdict.is_in_namesake else entry.folder
+        entry.has_left_folder = entry.folder != source.folder
+        self._ledger.seen[source.uri] = SeenFile([], False, entry.source_id)
+
+    def _keep(self, verdict: Verdict, filling: Entry | None, cause: str | None) -> None:
+        """Leave a source its rows, and say what is wrong with its file. A replacement that was begun is given up."""
+        entry, source = verdict.entry or filling, verdict.source
+        assert entry
+        if filling and filling is not entry:
+            self._writer.remove(filling)
+        before = list(entry.problems)
+        entry.end_problems(*PASSING_PROBLEMS)
+        cut = f"it was cut from {entry.source['size_bytes']:,} bytes to {source.size:,}"
+        row = entry.set_problem("unreadable" if cause else "cut", f"{cause or cut}; its earlier rows are kept")
+        self.has_changes |= before != entry.problems
+        self._report(verdict, [row])
+        self._see(verdict, entry, is_settled=verdict.action == "keep" and not verdict.file.failure)
+
+    def _add(self, verdict: Verdict, reading: Reading, slot: int) -> Entry:
+        assert reading.source
+        if verdict.clash:
+            raise verdict.clash
+        entry = Entry(reading.source, slot, slot, verdict.source.folder, reading.readable, verdict.file.fingerprint)
+        entry.cursor, entry.problems, entry.keys = reading.cursor, reading.problems, reading.keys
+        entry.revisions = todays_revisions(entry.format if reading.readable else None)
+        self._ledger.entries[entry.source_id] = entry
+        if reading.readable or not verdict.entry:
+            self._report(verdict, reading.problems)
+        return entry
+
+    def _end_replacing(self, verdict: Verdict, new: Entry | None) -> None:
+        """Let a new reading take the place of the old one, unless it has turned out worse."""
+        old = verdict.entry
+        assert old
+        size = old.fingerprint.size if old.fingerprint else 0
+
+        def gaps(entry: Entry) -> int:
+            return sum(row["kind"] == "corrupt" and (row["offset_bytes"] or 0) < size for row in entry.problems)
+
+        if not (new and new.readable) or gaps(new) > gaps(old):
+            cause = new.problems[0]["message"] if new and new.problems else "it is of no kind that tfstats reads"
+            old.is_irreplaceable |= bool(new and new.readable and old.grows)
+            self._keep(verdict, new, cause)
+            return
+        new.folder, new.has_left_folder, new.earlier_uris = old.folder, old.has_left_folder, old.earlier_uris
+        self._writer.remove(old)
+        self._see(verdict, new)
+        change = "refreshed" if new.fingerprint == old.fingerprint or old.is_outdated else "rewritten"
+        self.tally.changes[verdict.source.uri] = change
+
+    def _see(self, verdict: Verdict, entry: Entry | None, *, is_settled: bool = True) -> None:
+        """Note what is at the file's path, so that the next export can skip it."""
+        source, old = verdict.source, self._ledger.seen.get(verdict.source.uri)
+        times = source.stamp[1::2]
+        is_settled = is_settled and all(each is not None and each < self._settled_ns for each in times)
+        seen = SeenFile(source.stamp, is_settled, entry.source_id if entry else None, source.kind or self._kind)
+        seen.revisions = {} if entry else todays_revisions(None)
+        self._ledger.seen[source.uri] = seen
+        self.has_changes |= not old or replace(old, is_settled=is_settled) != seen
+        self._forget(verdict.supersedes)
+
+    def _forget(self, without_rows: Sequence[Entry]) -> None:
+        for entry in without_rows:
+            if self._ledger.entries.get(entry.source_id) is entry:
+                self._writer.remove(entry)
+                self.has_changes = True
+
+    def _report(self, verdict: Verdict, problems: Sequence[Row]) -> None:
         for row in problems:
             problem = Problem(row["kind"], row["message"], row["offset_bytes"], severity=row["severity"])
-            self.problems.add(Origin(row["source_id"], row["path"], source.run), problem)
+            self.problems.add(Origin(row["source_id"], row["path"], verdict.source.run), problem)
             if problem.severity == "damage":
-                self.tally.damaged.add(source.uri)
+                self.tally.damaged.add(verdict.source.uri)
 
 
-def _has_several_files(entry: Entry) -> bool:
-    reader = FORMAT_OF_KIND.get(entry.format or "")
-    return bool(reader and reader.leading_names)
-
-
-def _gives_less(reading: Reading, entry: Entry) -> bool:
-    """Then the file may be locked, or being copied over, or the data that it leads to may have been deleted."""
-    if reading.resumed:
-        return False
-    if not reading.readable:
-        return reading.finished
-    was_sound = all(row["severity"] == "note" or row["kind"] in ("unreadable", "lost") for row in entry.problems)
-    is_damaged = any(row["severity"] == "damage" for row in reading.problems)
-    return _has_several_files(entry) and reading.fingerprint == entry.fingerprint and was_sound and is_damaged
+def _take_up(entry: Entry, verdict: Verdict) -> None:
+    """Make an entry that of the file which is read on."""
+    if verdict.offset is not None:
+        entry.earlier_fingerprints += filter(None, [entry.fingerprint])
+        entry.is_irreplaceable = True
+        cause = f"it lost some of its records, and was written on from byte {verdict.offset:,}"
+        entry.set_problem("restarted", f"{cause}; the rows of those records are kept", "note")
+    entry.fingerprint = verdict.file.fingerprint
 
 
 def _continue(entry: Entry, reading: Reading, slot: int) -> None:
-    """What was wrong from the cursor on has been looked at again, and a note is made once for its source."""
-    assert entry.cursor and reading.cursor and reading.resumed
-    kept = [
-        row
-        for row in entry.problems
-        if row["kind"] not in _PASSING_PROBLEMS and (row["offset_bytes"] or 0) < entry.cursor.offset
-    ]
+    """Add a further piece. What was wrong from the cursor on has been looked at again, and a note is made only once."""
+    assert reading.cursor and reading.source
+    cursor = entry.cursor or replace(reading.cursor, offset=reading.began, state={})
+    entry.end_problems(*PASSING_PROBLEMS)
+    kept = [row for row in entry.problems if (row["offset_bytes"] or -1) < cursor.offset]
     noted = {row["message"] for row in kept if row["severity"] == "note"}
     entry.problems = kept + [
         row for row in reading.problems if row["severity"] != "note" or row["message"] not in noted
     ]
-    if reading.resumed.size < entry.cursor.offset:
-        cause = f"it was cut to {reading.resumed.size:,} bytes and written on from there"
-        entry.set_problem("restarted", f"{cause}; the rows from before the cut are kept", "note")
-    entry.cursor, entry.cut_to = entry.cursor.continued_by(reading.cursor), None
-    entry.source, entry.last_slot = reading.source, slot
+    entry.cursor, entry.source, entry.last_slot = cursor.continued_by(reading.cursor), reading.source, slot
+    entry.readable |= reading.readable
+    own = entry.keys or {}
+    entry.keys = own | {name: joined([*own.get(name, []), *ranges]) for name, ranges in reading.keys.items()}
     today = todays_revisions(entry.format)
     entry.revisions = {name: min(revision, today.get(name, 0)) for name, revision in entry.revisions.items()}

@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
-from tfstats_arrow.dataset.export.plan import weight
-from tfstats_arrow.dataset.export.task import Outcome, Piece, Task, probe, run_task
+from tfstats_arrow.dataset.export.plan import hashing_batches, weight
+from tfstats_arrow.dataset.export.task import Outcome, Piece, Task, hash_batch, probe, run_task
+from tfstats_arrow.dataset.fingerprint import HashedFile
 from tfstats_arrow.dataset.storage import token
 from tfstats_arrow.errors import Error
-from tfstats_arrow.files.remote import Place
+from tfstats_arrow.files.remote import REQUESTS_AT_ONCE, Place, Remote
+from tfstats_arrow.reading.sources import Source
 from tfstats_arrow.version import __version__
 
 # Threads start at once, and share the interpreter; beyond this many bytes, processes repay their start.
@@ -28,11 +31,9 @@ _SLOWEST_BYTES_PER_SECOND = 1e5
 
 
 class Workers:
-    def __init__(
-        self, folder: Place, executor: Executor | None, count: int | None, total_bytes: int, tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, folder: Place, executor: Executor | None, count: int | None, tick: Callable[[], None]) -> None:
         """`tick` is called now and then during a long wait."""
-        self._folder, self._given, self._count, self._large = folder, executor, count, total_bytes > THREADED_BYTES
+        self._folder, self._given, self._count, self._large = folder, executor, count, False
         self._tick, self._ended = tick, False
         self._own: Executor | None = None
         self._flying: deque[Future[Outcome]] = deque()
@@ -46,6 +47,33 @@ class Workers:
         for future in self._flying:
             self._cancel(future)
         self._stop_own()
+
+    def hashes(self, wanted: Sequence[tuple[Source, list[int]]], kind: str | None) -> list[HashedFile]:
+        """Hash files where they will be read. Our own threads will do, as hashing and unzipping release the GIL."""
+        is_remote = any(isinstance(source.content, Remote) for source, _ in wanted)
+        batches = list(hashing_batches(wanted, is_remote=is_remote))
+        if self._given and batches:
+            self._probe(PROBE_SECONDS)
+            futures = [self._given.submit(hash_batch, batch, kind, token()) for batch in batches]
+            self._await(futures, _TASK_SECONDS)
+            # What a worker has failed at is done here.
+            done = (each.done() and not each.cancelled() and not each.exception() and each.result() for each in futures)
+            return [
+                file
+                for batch, files in zip(batches, done, strict=True)
+                for file in files or hash_batch(batch, kind, "")
+            ]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote else self._count or os.cpu_count()) as threads:
+            try:
+                return [
+                    file for files in threads.map(partial(hash_batch, kind=kind, attempt=""), batches) for file in files
+                ]
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    def expect(self, total_bytes: int) -> None:
+        """Say how much there is to read, which decides between threads and processes."""
+        self._large = total_bytes > THREADED_BYTES
 
     def results(self, tasks: Sequence[Task], wanted: Callable[[Task], bool]) -> Iterator[tuple[Task, Outcome]]:
         """In order, and only those that are still `wanted` when their turn comes."""
@@ -107,7 +135,7 @@ class Workers:
                 return "its worker process died, perhaps for lack of memory"
             return f"{type(error).__name__}: {error}".partition("\n")[0]
 
-    def _await(self, futures: Iterable[Future[Outcome]], seconds: float) -> None:
+    def _await(self, futures: Iterable[Future[Any]], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         for future in futures:
             while not future.done() and time.monotonic() < deadline:

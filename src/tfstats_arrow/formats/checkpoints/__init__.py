@@ -1,6 +1,6 @@
 """V1 and V2 checkpoints."""
 
-from tfstats_arrow.formats.checkpoints.files import is_leader, leader_of, sources_of
+from tfstats_arrow.formats.checkpoints.files import is_leader, leader_name, leader_of, sources_of, step_in
 from tfstats_arrow.formats.checkpoints.reader import CheckpointReader
 from tfstats_arrow.formats.format import Format, Kind
 from tfstats_arrow.schema import checkpoints
@@ -23,7 +23,9 @@ FORMAT = Format(
     tables=tables_in(checkpoints),
     reader=CheckpointReader,
     usual_names=r"\.(index|ckpt).*\.gz",
-    leading_names=r"\.index$",
+    leading_names=r"\.index$|-00000-of-[0-9]{5}$",
+    leader_name=leader_name,
+    step_in_name=step_in,
     files_for=sources_of,
     file_named=leader_of,
 )

@@ -14,6 +14,7 @@ _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)
 _SUFFIX = re.compile(r"(\.index(\.tempstate[0-9]+)?|-[0-9?]{5}-of-[0-9]{5})$")
 _STATE_START = re.compile(r"(\s|#.*\n)*(all_)?model_checkpoint_paths?\s*:")
+_STEP = re.compile(r"-([0-9]{1,18})(\.ckpt)?$")
 _MAX_STATE_BYTES = 1 << 24
 
 
@@ -31,6 +32,19 @@ def sources_of(file: Place, named: bool) -> list[Place]:
         index = file.parent / "variables" / "variables.index"
         return [file, index] if index.is_file() else [file]
     return [(named and file.is_file() and _latest(file)) or file]
+
+
+def leader_name(shard: str) -> str | None:
+    if match := _DATA_SHARD.fullmatch(shard):
+        return f"{match[1]}.index"
+    match = _V1_SHARD.fullmatch(shard)
+    return f"{match[1]}-00000-of-{match[3]}" if match and int(match[2]) else None
+
+
+def step_in(name: str) -> int | None:
+    """Return the number that ends a checkpoint's prefix, as in `model.ckpt-3000.index`."""
+    match = _STEP.search(prefix_of(name))
+    return int(match[1]) if match else None
 
 
 def leader_of(prefix: Place) -> Place | None:

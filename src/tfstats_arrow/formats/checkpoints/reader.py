@@ -1,10 +1,8 @@
 """Tells a checkpoint's leading file from a bare message, and lists either."""
 
-import re
-
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.files.ranges import File
-from tfstats_arrow.formats.checkpoints.files import is_leader
+from tfstats_arrow.formats.checkpoints.files import is_leader, step_in
 from tfstats_arrow.formats.checkpoints.listing import list_checkpoint
 from tfstats_arrow.formats.checkpoints.v1 import list_message
 from tfstats_arrow.formats.format import OpenFile, Reader
@@ -13,8 +11,6 @@ from tfstats_arrow.tensors.checkpoint import Checkpoint
 from tfstats_arrow.tensors.names import meanings
 from tfstats_arrow.tensors.open_checkpoint import OpenCheckpoint
 from tfstats_arrow.tensors.rows import add_checkpoint
-
-_STEP = re.compile(r"-([0-9]{1,18})(\.ckpt)?$")
 
 
 class CheckpointReader(Reader):
@@ -33,6 +29,5 @@ class CheckpointReader(Reader):
         self._add(list_message(File(origin.path, b""), bytes(data)), origin)
 
     def _add(self, checkpoint: Checkpoint, origin: Origin) -> None:
-        match = _STEP.search(checkpoint.path)
         opened = OpenCheckpoint(checkpoint, meanings(checkpoint), self.context.strict)
-        add_checkpoint(self.out, self.context.values, opened, int(match[1]) if match else None, origin)
+        add_checkpoint(self.out, self.context.values, opened, step_in(origin.path), origin)

@@ -4,6 +4,8 @@ import math
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -26,6 +28,29 @@ _IN_TRACE_PLUGINS = "_run_metadata"
 
 def traces_and_graphs(window: Window) -> Iterator[Embedded | Problem]:
     return (item for item in EventRecords(window) if isinstance(item, Problem) or item.kind != SUMMARIES)
+
+
+class LoggedRecord(NamedTuple):
+    """Where a record lies in its file, and when it was logged."""
+
+    offset: int
+    end: int
+    moment: tuple[int, int]  # its `wall_time_ns`, or 0, and its step
+    is_header: bool
+
+
+def logged_records(window: Window) -> Iterator[LoggedRecord | Problem]:
+    """Yield each sound record of an event file, and a Problem for each gap. It is slow, and meant for rare doubts."""
+    for batch in records(window):
+        if isinstance(batch, Problem):
+            yield batch
+            continue
+        for index, end in enumerate(batch.ends.tolist()):
+            with suppress(DecodeError):
+                event = messages.Event.FromString(bytes(batch.message(index)))
+                moment = _wall_time_ns(event.wall_time) or 0, event.step
+                offset = batch.offset + batch.start(index)
+                yield LoggedRecord(offset, batch.offset + end, moment, bool(event.file_version))
 
 
 class EventRecords:
@@ -102,8 +127,7 @@ class EventRecords:
                 found += self._open_summary(value)
             elif number in (_GRAPH, _META_GRAPH):
                 found.append(("graph_def" if number == _GRAPH else "meta_graph", value, None))
-        wall_time_ns = round(seconds * 1e6) * 1000 if 0 < seconds < 9e9 else None
-        return [Embedded(kind, data, offset, step, tag or None, wall_time_ns) for kind, data, tag in found]
+        return [Embedded(kind, data, offset, step, tag or None, _wall_time_ns(seconds)) for kind, data, tag in found]
 
     def _open_summary(self, summary: memoryview) -> Iterator[tuple[str, memoryview, str]]:
         for value in messages.Summary.FromString(bytes(summary)).value:
@@ -115,6 +139,10 @@ class EventRecords:
                     yield "run_metadata", memoryview(blob), value.tag
             else:
                 yield SUMMARIES, summary, value.tag
+
+
+def _wall_time_ns(seconds: float) -> int | None:
+    return round(seconds * 1e6) * 1000 if 0 < seconds < 9e9 else None
 
 
 def _summaries(batch: Records, first: int, end: int) -> Embedded:

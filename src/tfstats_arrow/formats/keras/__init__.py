@@ -1,7 +1,7 @@
 """The weights that Keras saves: `.keras`, `.weights.h5` with its shards, and the legacy `.h5`."""
 
 from tfstats_arrow.formats.format import Format, Kind
-from tfstats_arrow.formats.keras.files import is_keras_file, is_shard_list, sources_of
+from tfstats_arrow.formats.keras.files import is_keras_file, is_shard_list, leader_name, sources_of, step_in
 from tfstats_arrow.formats.keras.reader import KerasReader
 from tfstats_arrow.schema import checkpoints
 from tfstats_arrow.schema.table import tables_in
@@ -16,5 +16,7 @@ FORMAT = Format(
     tables=tables_in(checkpoints),
     reader=KerasReader,
     leading_names=r"\.weights\.json$",
+    leader_name=leader_name,
+    step_in_name=step_in,
     files_for=sources_of,
 )

@@ -50,9 +50,14 @@ def is_shard_list(head: Head) -> bool:
 
 def sources_of(file: Place, named: bool) -> list[Place]:
     """A shard is read through the file that lists it. Without one, its number may as well be a step."""
-    if (match := SHARD_NAME.fullmatch(file.name)) and (listing := file.with_name(f"{match[1]}.weights.json")).is_file():
+    if (name := leader_name(file.name)) and (listing := file.with_name(name)).is_file():
         return [listing]
     return [file]
+
+
+def leader_name(shard: str) -> str | None:
+    match = SHARD_NAME.fullmatch(shard)
+    return f"{match[1]}.weights.json" if match else None
 
 
 def step_in(name: str) -> int | None:
