@@ -77,7 +77,7 @@ def test_a_new_format_and_analysis_show_on_every_page(extended, tmp_path):
     assert "No benchmark was found. Run one" in extended("check", write_log(tmp_path / "other/events", [0]))
 
 
-def test_its_tables_are_exported_replaced_merged_and_refreshed(extended, tmp_path):
+def test_its_tables_are_exported_merged_and_refreshed(extended, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     write(tmp_path / "logs/a/times", "#bench\nconv small 1\nsum all 2\n")
     write(tmp_path / "logs/b/times", "#bench\nconv small 3\n")
@@ -90,17 +90,23 @@ def test_its_tables_are_exported_replaced_merged_and_refreshed(extended, tmp_pat
 
     write(tmp_path / "logs/a/times", "#bench\nconv large 40\n")
     extended("export", tmp_path / "logs", "-o", first, "--workers", 1)
-    assert sorted(pq.read_table(first / "bench_cases")["dur_ns"].to_pylist()) == [3, 40]
+    assert sorted(pq.read_table(first / "bench_cases")["dur_ns"].to_pylist()) == [1, 2, 3, 40]
 
     extended("export", write(tmp_path / "more/c/times", "#bench\nsum all 5\n"), "-o", second, "--workers", 1)
     extended("export", first, "-o", second)
-    assert extended.cases(second) == [("a", "conv", "large", 40), ("b", "conv", "small", 3), ("c", "sum", "all", 5)]
+    assert sorted((run, ns) for run, *_, ns in extended.cases(second)) == [
+        ("a", 1),
+        ("a", 2),
+        ("a", 40),
+        ("b", 3),
+        ("c", 5),
+    ]
 
     # A later reader finds that the times were microseconds. The event file is none of its business.
     extended.edit("formats/bench.py", "int(ns)", "1000 * int(ns)")
     extended.edit("formats/bench.py", "revision=1", "revision=2")
     for command in ("summary", "check"):
-        assert "An older reader wrote 3 sources" in extended(command, second)
+        assert "An older reader wrote 4 sources" in extended(command, second)
     extended("export", "--refresh", "-o", second, "--workers", 1)
-    assert [ns for *_, ns in extended.cases(second)] == [40_000, 3000, 5000]
-    assert "older reader" not in extended("summary", second)
+    assert sorted(ns for *_, ns in extended.cases(second)) == [1, 2, 3000, 5000, 40_000]
+    assert "An older reader wrote 1 source " in extended("summary", second)

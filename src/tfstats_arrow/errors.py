@@ -1,5 +1,6 @@
 """What goes wrong, and how it is told."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_traceback(message: str) -> str:
+    """Return our own error out of a message of DuckDB's, which quotes the whole traceback if reading a file fails."""
+    ours = re.search(r"^(?:LostFile|Changed)?Error: (.*)", message, re.MULTILINE) if "Traceback (" in message else None
+    return ours[1] if ours else message
 
 
 class Error(Exception):

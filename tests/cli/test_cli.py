@@ -123,7 +123,8 @@ def test_run_is_not_taken_for_a_filter(tfstats, tmp_path, monkeypatch, command):
     write_log(tmp_path / "logs/a/log", [1])
     assert "warning" not in tfstats(*command, "logs", "--run", "a").err
     write_log(tmp_path / "logs/b/log", [1])
-    assert "it merges all 2 into one. To read only some runs, use --only" in tfstats(*command, "logs", "--run", "a").err
+    assert "pools all 2 runs into one, named 'a'. To read only" in tfstats(*command, "logs", "--run", "a").err
+    assert "pools all 2 runs into one, named 'new'" in tfstats(*command, "logs", "--run", "new").err
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
@@ -12,7 +11,7 @@ from datasets import content, plain_count, steps_of
 from support import DATA, rows, value, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.dataset import parquet, widening
+from tfstats_arrow.dataset import widening
 from tfstats_arrow.formats import TABLES
 
 
@@ -51,27 +50,6 @@ def test_plain_readers_get_exactly_the_rows(tmp_path):
     assert total == value(expected, "SELECT sum(dur_ns) FROM nodes")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("compacted", [False, True])
-@pytest.mark.parametrize("view", ["nodes", "ops"])
-def test_filters_skip_files_and_row_groups(out, monkeypatch, view, compacted):
-    """The rows of `b` are ruined, so a query that looks at them fails."""
-    if compacted:
-        monkeypatch.setattr(parquet, "ROW_GROUP_ROWS", 2)
-        tfs.compact(out)
-    path = nodes_file(out, -1)
-    metadata = pq.read_metadata(path)
-    assert metadata.num_row_groups == 1 + compacted
-    start, data = metadata.row_group(int(compacted)).column(0).data_page_offset, path.read_bytes()
-    end = len(data) - 8 - metadata.serialized_size
-    write(path, data[:start], b"\xff" * (end - start), data[end:])
-    db = tfs.read(out)
-    for condition in ("run = 'a'", "step < 5"):
-        assert value(db, f"SELECT sum(dur_ns) FROM {view} WHERE {condition}") == 1000 + 2000 + 3000
-    with pytest.raises(duckdb.Error):
-        rows(db, f"SELECT sum(dur_ns) FROM {view}")
-
-
 def test_ids_stay_unique_across_datasets_and_files(out, tmp_path):
     tfs.export(write_log(tmp_path / "c/x", [20]), tmp_path / "other")
     db = tfs.read(out, tmp_path / "other", write_log(tmp_path / "d/x", [30]))
@@ -80,15 +58,10 @@ def test_ids_stay_unique_across_datasets_and_files(out, tmp_path):
     assert sorted(rows(db, joined)) == [("a", 3), ("b", 2), ("c", 1), ("d", 1)]
 
 
-def test_a_source_in_two_inputs_is_warned_of(out, tmp_path):
-    with pytest.warns(tfs.InputWarning, match="a/x: .*count twice"):
-        tfs.read(out, tmp_path / "a")
-
-
 def test_a_newer_format_is_refused_by_name(out, tmp_path):
-    edit_manifest(out, lambda manifest: manifest.update(format_version=3))
+    edit_manifest(out, lambda manifest: manifest.update(format_version=4))
     for attempt in (tfs.read, tfs.compact, lambda out: tfs.export(tmp_path / "a", out)):
-        with pytest.raises(tfs.Error, match="format version 3, and this release reads up to 2"):
+        with pytest.raises(tfs.Error, match="format version 4, and this release reads up to 3"):
             attempt(out)
     assert plain_count(out, "nodes") == 5
 

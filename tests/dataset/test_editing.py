@@ -1,7 +1,9 @@
 """Labelling runs, and dropping them."""
 
 import io
+import itertools
 import shutil
+import subprocess
 from datetime import date
 
 import duckdb
@@ -10,6 +12,7 @@ from datasets import append, assert_holds, assert_tidy, labels_by_run, move, pla
 from support import CPU, DATA, op, record, step, trace_event, write, write_log
 
 import tfstats_arrow as tfs
+from tfstats_arrow.dataset import full_disk
 
 EVENTS = "events.out.tfevents.1"
 
@@ -139,3 +142,52 @@ def test_by_age_a_run_has_to_have_ended(tmp_path, history):
     assert left(before="2023-11-19T23:00+01:00") == {"long", "new", "timeless"}
     assert left(before="2023-11-19T23:00") == {"long", "timeless"}
     assert_tidy(history)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space"), (disk / "filler").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_drop_makes_room_on_a_full_disk(small_disk, tfstats, is_compacted):
+    history, runs = small_disk / "history", sorted((DATA / "logs").iterdir())
+    for run in runs:
+        tfs.export(run, history)
+    if is_compacted:
+        tfs.compact(history)
+    fill(small_disk)
+    assert "No space left" in tfstats("label", history, runs[0].name, "x=1").err
+    assert tfstats("drop", history, runs[0].name, "--yes").status == 0
+    assert shutil.disk_usage(small_disk).free > 0
+    assert_holds(history, *runs[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fatal", [1, 4, 9])
+def test_a_drop_on_a_full_disk_that_breaks_off_is_finished_by_the_next_writer(small_disk, monkeypatch, fatal):
+    history, calls, place = small_disk / "history", itertools.count(1), full_disk._place
+    tfs.export(DATA / "logs", history)
+    fill(small_disk)
+
+    def interrupted(*arguments):
+        place(*arguments)
+        if next(calls) == fatal:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(full_disk, "_place", interrupted)
+        tfs.drop(history, "cnn_regressed")
+    tfs.repair(history)
+    assert_holds(history, DATA / "logs/cnn_baseline", DATA / "logs/cnn_baseline2")

@@ -50,7 +50,7 @@ for line in sys.stdin:
         os._exit(cli.run(command))
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
-SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("HISTORY_SEEDS", "0:20").split(":")))
 SHARED_GRAPH = tfs.messages.GraphDef(node=[{"name": "in every run", "op": "NoOp"}], versions={"producer": 27})
 
 
@@ -97,7 +97,7 @@ class History:
     def __init__(self, folder, seed, runner):
         self.base, self.root, self.dataset, self.runner = folder, folder / "logs", folder / "history", runner
         self.dice, self.numbers = random.Random(seed), itertools.count(FIRST_MARK)
-        self.items, self.kills, self.backup = [], 0, None
+        self.items, self.kills, self.backup, self.was_damaged = [], 0, None, False
         self.given = {}  # each mark's run, or None until the dataset has shown it
         self.nights = {}  # each run's label
         self.shareable = set()  # the marks of graphs and weights that a new recording beside them may take as its own
@@ -212,7 +212,8 @@ class History:
             write(item.folder / "shared_graph.pb", SHARED_GRAPH.SerializeToString())
 
     def export(self, folder=None, *options):
-        self.create(self.root / "always", f"events.out.tfevents.{next(self.numbers)}") if not self.given else None
+        if not self.given:  # a run that is never dropped
+            self.create(self.root / "always", f"events.out.tfevents.{next(self.numbers)}")
         offered = [item for item in self.items if folder in (None, item.folder)]
         night = f"night={next(self.numbers)}"
         self.command(offered, "export", folder or self.root, "-o", self.dataset, "--label", night, *options)
@@ -223,8 +224,7 @@ class History:
 
     def merge(self):
         """Two datasets are made from one path, one after the other, and both are merged in."""
-        folder, name = self.base / f"ci{next(self.numbers)}/out", self.dice.choice([*WRITERS, "events.out.tfevents.1"])
-        folder = folder.with_name(folder.parent.name)
+        folder, name = self.base / f"ci{next(self.numbers)}", self.dice.choice([*WRITERS, "events.out.tfevents.1"])
         for _ in range(2):
             self.create(folder, name)
             other = self.base / f"other{next(self.numbers)}"
@@ -245,7 +245,11 @@ class History:
             # Whatever else lies in those folders may count as part of the run, or of another.
             self.doubtful |= {mark for item in self.items if item.folder in self.closed for mark in item.marks}
             self.doubtful -= self.given.keys()
-            self.doubtful |= gone & self.shareable
+            recorded = {item.folder for item in self.items if item.is_recording and item.marks - self.given.keys()}
+            shared = {
+                mark for item in self.items if item.folder in recorded and not item.is_recording for mark in item.marks
+            }
+            self.doubtful |= gone & (self.shareable | shared)
             self.command([], "drop", self.dataset, run, "--yes", dropping=gone)
             self.nights.pop(run, None)
 
@@ -276,6 +280,7 @@ class History:
         assert self.run(None, "repair", self.dataset) == 0
         lost = self.given.keys() - runs_by_mark(tfs.read(self.dataset)).keys()
         assert lost <= at_risk
+        self.was_damaged = True
         self.given = {mark: run for mark, run in self.given.items() if mark not in lost}
         # A log that has been written on is not read again, since that would cost the rows which only the dataset has.
         self.doubtful |= {
@@ -302,8 +307,9 @@ class History:
         self.dropped |= dropping
         if self.dataset.exists() and self.dice.random() < 1 / 4:
             self.kills += self.run(self.dice.randrange(25), *arguments) != 0
-            found = runs_by_mark(tfs.read(self.dataset)).keys() - self.doubtful
-            assert found in (before.keys() - self.doubtful, self.given.keys() - self.doubtful)
+            unsure = self.unsure(before)
+            found = runs_by_mark(tfs.read(self.dataset)).keys() - unsure
+            assert found in (before.keys() - unsure, self.given.keys() - unsure)
             arguments = ("compact", self.dataset) if dropping and dropping.isdisjoint(found) else arguments
         assert self.run(None, *arguments) == 0
         self.check()
@@ -323,8 +329,13 @@ class History:
         for name in MARKED_TABLES:
             assert len(pq.read_table(self.dataset / name, columns=["run"])) == len(getattr(db, name))
 
+    def unsure(self, given):
+        """After a loss, any export reads again the files that are still there, and with them what they have gained."""
+        on_disk = {mark for item in self.items for mark in item.marks if self.was_damaged}
+        return self.doubtful | (on_disk - self.dropped - given.keys())
+
     def verify(self, found):
-        assert found.keys() - self.doubtful == self.given.keys() - self.doubtful
+        assert found.keys() - self.unsure(self.given) == self.given.keys() - self.doubtful
         for mark, runs in found.items():
             assert len(runs) == (len(set(runs)) if mark in self.shareable else 1), (mark, runs)
             assert self.given.get(mark) in (None, *runs), (mark, runs)

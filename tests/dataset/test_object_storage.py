@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 from support import DATA, rows, trace_event, value
 
 import tfstats_arrow as tfs
-from tfstats_arrow.dataset import lock
+from tfstats_arrow.dataset import lock, records
 from tfstats_arrow.dataset.export import plan, workers
 
 pytestmark = pytest.mark.slow
@@ -57,7 +57,13 @@ class Bucket:
     def assert_tidy(self):
         manifest = json.load(self.client.get_object(Bucket=self.name, Key="out/_tfstats.json")["Body"])
         parts = {f"{table}/{part['name']}" for table, parts in manifest["parts"].items() for part in parts}
-        assert self.keys("out/") == {"_tfstats.json", manifest["ledger"], manifest["spare"], *parts}
+        found = {key for key in self.keys("out/") if not key.startswith("_set-aside/")}
+        assert found == {
+            "_tfstats.json",
+            manifest["ledger"],
+            manifest["spare"],
+            *parts,
+        }
 
 
 @pytest.fixture
@@ -82,7 +88,7 @@ def test_a_bucket_reads_and_exports_like_a_folder(bucket, family):
         assert repr(rows(db, query)) == repr(rows(local, query))
 
 
-def test_growing_rewriting_and_compacting(bucket, monkeypatch):
+def test_growing_and_compacting(bucket, monkeypatch):
     monkeypatch.setattr(plan, "TASK_BYTES", 1280)
     monkeypatch.setattr(workers, "THREADED_BYTES", 2000)
     logs, out = f"{bucket.url}/logs", f"{bucket.url}/out"
@@ -90,8 +96,8 @@ def test_growing_rewriting_and_compacting(bucket, monkeypatch):
     bucket.put("logs/b/x", trace_event(50))
     tfs.export(logs, out, workers=2)
     bucket.put("logs/a b+é/x.tfevents", *map(graphed_event, range(22)))
-    bucket.put("logs/b/x", trace_event(51))
-    assert steps_of(tfs.export(logs, out)) == [*range(22), 51]
+    bucket.put("logs/b/y", trace_event(51))
+    assert steps_of(tfs.export(logs, out)) == [*range(22), 50, 51]
     db = tfs.compact(out)
     assert content(db) == content(tfs.read(logs))
     assert rows(db, "SELECT step FROM ops WHERE run = 'a b+é' AND step > 20") == [(21,)]
@@ -172,6 +178,49 @@ def test_leases(bucket, monkeypatch):
     bucket.assert_tidy()
 
 
+@pytest.mark.parametrize("rival", ["commits", "only clears up"])
+def test_a_writer_that_freezes_as_it_commits_changes_nothing(bucket, monkeypatch, rival):
+    """It has made sure of its lease, and has only the manifest left to put."""
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 60)
+    monkeypatch.setattr(lock, "LAPSE_SECONDS", 0)
+    logs, out, put = f"{bucket.url}/logs", f"{bucket.url}/out", records.ManifestFile.replace
+    for number, run in enumerate("abc"):
+        bucket.put(f"logs/{run}/x", trace_event(number))
+    tfs.export(f"{logs}/a", out)
+
+    def freeze(manifest_file, staging):
+        monkeypatch.setattr(records.ManifestFile, "replace", put)
+        staged = (staging / "_tfstats.json").read_bytes()
+        with pytest.warns(RuntimeWarning, match="or has crashed"):
+            tfs.export(f"{logs}/c" if rival == "commits" else f"{logs}/a", out)
+        bucket.put(f"out/{staging.name}/_tfstats.json", staged)  # it had read that before it froze
+        put(manifest_file, staging)
+
+    monkeypatch.setattr(records.ManifestFile, "replace", freeze)
+    with pytest.raises(tfs.Error, match="another has taken over"):
+        tfs.export(f"{logs}/b", out)
+    assert steps_of(tfs.read(out, strict=True)) == ([0, 2] if rival == "commits" else [0])
+    bucket.assert_tidy()
+
+
+def test_a_backup_that_is_copied_over_a_bucket(bucket):
+    logs, out = f"{bucket.url}/logs", f"{bucket.url}/out"
+    bucket.put("logs/a/x", trace_event(0))
+    tfs.export(logs, out)
+    backup = {
+        key: bucket.client.get_object(Bucket=bucket.name, Key=f"out/{key}")["Body"].read()
+        for key in bucket.keys("out/")
+    }
+    bucket.put("logs/b/x", trace_event(1))
+    tfs.export(logs, out)
+    for key, data in backup.items():
+        bucket.put(f"out/{key}", data)
+    with pytest.raises(tfs.Error, match="is older than _spare"):
+        tfs.label(out, "a", {"x": "1"})
+    assert steps_of(tfs.repair(out)) == [0, 1]
+    bucket.assert_tidy()
+
+
 def test_a_move_within_a_bucket_and_a_copy_from_it(bucket, tmp_path):
     data = b"".join(map(trace_event, range(3)))
     bucket.put("logs/a/x", data)
@@ -203,6 +252,6 @@ def test_damage_in_a_bucket_is_named_and_repaired(bucket, harm):
         value(tfs.read(out), "SELECT sum(dur_ns) FROM nodes")
     with pytest.raises(tfs.Error, match=name):
         tfs.read(out, strict=True)
-    assert len(tfs.repair(out).nodes) == 0
+    assert (len(tfs.repair(out).nodes), len(bucket.keys("out/_set-aside/"))) == (0, harm == "flip")
     assert content(tfs.export(logs, out)) == content(tfs.read(logs))
     bucket.assert_tidy()

@@ -1,5 +1,6 @@
 """A dataset that a release wrote opens, whole, in every later one. Those in released/ are never written again."""
 
+import gzip
 import json
 import shutil
 
@@ -59,8 +60,13 @@ def test_the_rows_of_its_sources_can_be_replaced(stored, tmp_path):
     """Which source a row belongs to must never rest on a column that was added since."""
     copy = shutil.copytree(stored, tmp_path / "copy")
     with open_writer(copy) as writer:
-        while writer.ledger:
-            writer.remove(next(iter(writer.ledger)))
+        kept, *others = writer.ledger.sources()  # so that its files have to be sifted, and not just deleted
+        for entry in others:
+            writer.remove(entry)
+        writer.commit()
+        assert {row["source_id"] for row in tfs.read(copy).steps.to_pylist()} <= {kept.source_id}
+        assert len(pq.read_table(copy / "nodes")) < len(pq.read_table(stored / "nodes"))
+        writer.remove(kept)
         writer.commit()
     assert [name for name in TABLES if pq.read_table(copy / name)] == []
 
@@ -86,7 +92,7 @@ def test_its_event_file_is_known_again_wherever_it_is(stored, tmp_path, steps):
 
 
 def test_format_1_counts_as_read_by_the_first_revisions():
-    ledger = DatasetStore(RELEASED / "format_1", 0).ledger()
+    ledger = DatasetStore(RELEASED / "format_1", 0).ledger.entries
     first = {"events": 1, "traces": 1, "graphs": 1, "xspace": 1, "checkpoints": 1}
     assert [entry.revisions for entry in ledger.values()] == [first] * len(ledger)
     assert (
@@ -101,3 +107,61 @@ def test_format_2_keeps_its_labels_and_its_drops(tmp_path):
     labels = dict(rows(db, "SELECT run, labels FROM runs"))
     assert (labels["log"], labels["model"] or {}) == ({"commit": "4f2a", "note": "new driver"}, {})
     assert "scratch" not in labels
+
+
+@pytest.mark.slow
+def test_another_log_of_the_same_name_and_steps_is_not_taken_for_its_own(stored, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    path = write(tmp_path / "other/events.out.tfevents.1", *(graphed_event(step, "b") for step in range(4)))
+    db = tfs.export(path, copy)
+    assert (steps_by_run(db)["log"], steps_by_run(db)["other"]) == ([0, 1, 2], [0, 1, 2, 3])
+    assert_has_every_cell(db, stored)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_its_other_files_are_known_again_wherever_they_are(stored, tmp_path, pack):
+    copy, suffix = shutil.copytree(stored, tmp_path / "copy"), "" if pack is bytes else ".gz"
+    model = shutil.copytree(DATA / "graphs/saved_model_tf2", tmp_path / "moved/model")
+    profile = next((DATA / "profiles/function").rglob("*.xplane.pb"))
+    write(tmp_path / f"moved/profile/{profile.name}{suffix}", pack(profile.read_bytes()))
+    before = {name: len(getattr(tfs.read(copy), name)) for name in TABLES}
+    for _ in range(2):
+        db = tfs.export([model, tmp_path / "moved/profile"], copy)
+        assert {name: len(getattr(db, name)) for name in TABLES} == before
+
+
+@pytest.mark.slow
+def test_merging_it_into_a_copy_of_itself_adds_nothing(stored, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    before = {name: len(getattr(tfs.read(copy), name)) for name in TABLES}
+    for dataset in (copy, tmp_path / "new", tmp_path / "new"):
+        db = tfs.export(stored, dataset)
+        assert {name: len(getattr(db, name)) for name in TABLES} == before
+    db = tfs.read(stored, tmp_path / "new")
+    assert {name: len(getattr(db, name)) for name in TABLES} == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ["steps", "nodes", "graphs"])
+def test_a_repair_keeps_the_rows_whose_owners_are_lost_and_a_drop_finds_them(stored, tmp_path, table):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    before = {name: len(getattr(tfs.read(copy), name)) for name in TABLES if name != "problems"}
+    shutil.rmtree(copy / table)
+    db = tfs.repair(copy)
+    assert {name: len(getattr(db, name)) for name in before} == before | {table: 0}
+    db = tfs.drop(copy, "log")
+    assert [
+        name for name, each in TABLES.items() if "run" in each.columns and "log" in getattr(db, name)["run"].to_pylist()
+    ] == []
+
+
+@pytest.mark.slow
+def test_it_outlasts_the_loss_of_all_its_records(stored, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    (copy / "_tfstats.json").unlink()
+    for spare in copy.glob("_spare-*"):
+        spare.unlink()
+    with pytest.raises(tfs.Error, match="tfstats repair"):
+        tfs.read(copy)
+    assert_has_every_cell(tfs.repair(copy), stored)

@@ -2,15 +2,22 @@
 
 import random
 import shutil
+from collections import Counter
+from contextlib import suppress
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datasets import assert_holds, assert_tidy, content, flip, labels_by_run, problem_kinds, steps_by_run
-from support import DATA, ROOT, rows, value, write_log
+from summaries import logged, simple
+from support import DATA, ROOT, rows, value, write, write_log
 
 import tfstats_arrow as tfs
 from tfstats_arrow.dataset import parquet
+from tfstats_arrow.dataset.manifest import BLOCK_BYTES
+from tfstats_arrow.dataset.stores import DatasetStore
+from tfstats_arrow.formats import TABLES
 
 TOTAL = "SELECT sum(dur_ns) FROM nodes"
 
@@ -27,9 +34,9 @@ def file_of(dataset, table, index=0):
     return sorted((dataset / table).iterdir())[index]
 
 
-def end_of_values(path, group):
+def end_of_values(path, group, name="dur_ns"):
     file = pq.ParquetFile(path)
-    column = file.metadata.row_group(group).column(file.schema.names.index("dur_ns"))
+    column = file.metadata.row_group(group).column(file.schema.names.index(name))
     return column.data_page_offset + column.total_compressed_size - 1
 
 
@@ -47,12 +54,48 @@ def test_a_flipped_bit_anywhere_is_an_error_that_names_the_file(exported):
     assert value(tfs.read(exported), TOTAL) == 1000 * (1 + 2 + 3 + 11 + 12)
 
 
-def test_beyond_the_bound_strict_still_verifies_and_so_does_a_writer(exported, tfstats, monkeypatch):
+def test_commands_name_the_file_in_one_line(exported, tfstats):
     path = file_of(exported, "nodes")
     flip(path, end_of_values(path, 0))
-    for command in (["sql", TOTAL, exported, "--strict"], ["compact", exported]):
+    for command in (["sql", TOTAL, exported], ["summary", exported], ["compact", exported]):
         status, out, err = tfstats(*command)
-        assert (status, out, path.name in err) == (2, "", True)
+        assert (status, out, err.count("\n"), err.startswith(f"error: {path}: this file")) == (2, "", 1, True)
+
+
+@pytest.fixture(scope="module")
+def many_blocks(tmp_path_factory):
+    """One file of `scalars` that has 12 row groups of random values, each of a run of its own."""
+    folder, dice = tmp_path_factory.mktemp("blocks"), random.Random(0)
+    for run in range(12):
+        tags = [simple(f"{number}", dice.random()) for number in range(40_000)]
+        write(folder / f"logs/{run:02}/log", logged(0, *tags, seconds=run))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet, "ROW_GROUP_ROWS", 20_000)
+        for run in range(12):
+            tfs.export(folder / f"logs/{run:02}", folder / "history")
+        tfs.compact(folder / "history")
+    return folder / "history"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["only", "where"])
+def test_a_query_verifies_all_that_it_reads_of_a_large_file_and_no_more(many_blocks, history, how):
+    (path,) = (shutil.copytree(many_blocks, history) / "scalars").iterdir()
+    assert path.stat().st_size > 10 * BLOCK_BYTES
+    flip(path, end_of_values(path, 0, "value"))
+
+    def total(run):
+        db = tfs.read(history, only=run if how == "only" else None)
+        return value(db, f"SELECT count(value) FROM scalars WHERE run = '{run}' AND value >= 0")
+
+    assert total("06") == 40_000
+    with pytest.raises(duckdb.Error, match=f"{path.name}.*fails its checksum"):
+        total("00")
+
+
+def test_a_path_that_looks_like_a_glob_is_no_damage(two_runs, tmp_path):
+    db = tfs.export(two_runs, tmp_path / "a\\b[1]*'?")
+    assert value(db, TOTAL) == 1000 * (1 + 2 + 3 + 11 + 12)
 
 
 def test_a_file_of_format_1_is_verified_by_its_pages(history):
@@ -81,13 +124,14 @@ def test_queries_that_do_not_need_a_deleted_file_work(exported):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("table", "steps_left"), [("nodes", 5), ("devices", 5), ("steps", 2)])
-def test_repair_gives_up_what_is_lost_and_the_next_export_brings_it_back(exported, two_runs, table, steps_left):
+@pytest.mark.parametrize("table", ["nodes", "devices", "steps"])
+def test_repair_keeps_all_other_rows_and_the_next_export_brings_back_the_lost(exported, two_runs, table):
     file_of(exported, table).unlink()
     with pytest.raises(tfs.Error, match="tfstats repair"):
         tfs.export(two_runs, exported)
     db = tfs.repair(exported)
-    assert (len(db.steps), len(getattr(db, table)), problem_kinds(db)) == (steps_left, 2, [("a", "lost")])
+    left = {name: len(getattr(db, name)) for name in ("steps", "devices", "nodes")}
+    assert (left, problem_kinds(db)) == (dict.fromkeys(left, 5) | {table: 2}, [("a", "lost")])
     assert_tidy(exported)
     tfs.export(two_runs / "b", exported)
     assert_holds(exported, two_runs)
@@ -96,7 +140,9 @@ def test_repair_gives_up_what_is_lost_and_the_next_export_brings_it_back(exporte
 def test_the_record_of_a_loss_stays_if_the_source_is_gone(exported, two_runs, tfstats):
     file_of(exported, "nodes").unlink()
     shutil.rmtree(two_runs / "a")
-    assert "Rows given up: 3 of nodes. `problems` names 1 source" in tfstats("repair", exported).err
+    assert (
+        "Rows lost: 3 of nodes. All other rows are kept.\n`problems` names 1 source" in tfstats("repair", exported).err
+    )
     assert problem_kinds(tfs.export(two_runs, exported)) == [("a", "lost")]
     assert tfstats("repair", exported).err == "Nothing to repair.\n"
 
@@ -121,7 +167,7 @@ def test_what_can_be_made_anew_costs_no_row(exported, two_runs, tfstats, pattern
     assert "no row was lost" in tfstats("repair", exported).err
     assert labels_by_run(tfs.read(exported, strict=True)) == {"a": {"x": "1"}}
     tfs.label(exported, "a", {"x": None})
-    write_log(two_runs / "b/events.out.tfevents.1", [15])
+    write_log(two_runs / "b/events.out.tfevents.2", [15])
     tfs.export(two_runs, exported)
     assert_holds(exported, two_runs)
 
@@ -146,21 +192,91 @@ def test_a_damaged_or_missing_manifest_is_named_and_restored(exported, two_runs,
             tfs.read(exported)
     else:
         path.unlink()
-    with pytest.raises(tfs.Error, match=r"_tfstats.json.*tfstats repair"):
-        tfs.export(two_runs, exported)
+    for attempt in (lambda: tfs.export(two_runs, exported), lambda: tfs.read(exported), lambda: tfs.compact(exported)):
+        with pytest.raises(tfs.Error, match=r"_tfstats.json.*tfstats repair"):
+            attempt()
     db = tfs.repair(exported)
     assert (steps_by_run(db), labels_by_run(db)) == ({"a": [0, 1, 2], "b": [10, 11]}, {"a": {"commit": "4f2a"}})
 
 
 @pytest.mark.slow
-def test_a_repair_does_not_guess_among_spares(exported):
+def test_of_several_spares_a_repair_takes_the_latest(exported):
     (old,) = exported.glob("_spare-*")
     data = old.read_bytes()
     tfs.drop(exported, "b")
     old.write_bytes(data)
     (exported / "_tfstats.json").unlink()
-    with pytest.raises(tfs.Error, match="several"):
-        tfs.repair(exported)
+    assert steps_by_run(tfs.repair(exported)) == {"a": [0, 1, 2]}
+
+
+@pytest.mark.slow
+def test_a_flip_in_the_steps_costs_no_node_and_the_file_is_set_aside(exported, two_runs, tfstats):
+    nodes = tfs.compact(exported).nodes.to_pylist()
+    shutil.rmtree(two_runs / "a")
+    path = file_of(exported, "steps")
+    flip(path, end_of_values(path, 0))
+    damaged, err = path.read_bytes(), tfstats("repair", exported).err
+    assert (path.name in err, "Moved 1 file to _set-aside" in err, "Rows lost: 5 of steps" in err) == (True,) * 3
+    assert [file.read_bytes() for file in (exported / "_set-aside").iterdir()] == [damaged]
+    assert (tfs.read(exported).nodes.to_pylist(), len(list(exported.rglob("*.parquet")))) == (nodes, len(TABLES))
+    db = tfs.export(two_runs, exported)
+    assert rows(db, "SELECT run, count(*) FROM nodes GROUP BY run ORDER BY run") == [("a", 3), ("b", 2)]
+    assert len(tfs.read(exported, only="a").devices) == 3
+    tfs.drop(exported, "a")
+    assert_holds(exported, two_runs)
+
+
+@pytest.mark.slow
+def test_whatever_bit_is_flipped_the_rows_that_are_saved_are_right(exported):
+    """And a file that pyarrow still reads rightly loses none."""
+    store, table = DatasetStore(exported, 0), TABLES["steps"]
+    part, dice = store.parts(table)[0], random.Random(2)
+    path, outcomes = store.files.path(table, part), Counter()
+    expected = pq.read_table(path).to_pylist()
+    for place in ((offset, dice.randrange(8)) for offset in range(0, part.size, 3)):
+        flip(path, *place)
+        saved = [row for rows in store.files.sound_row_groups(table, part) for row in rows.to_pylist()]
+        assert saved in ([], expected), place
+        with suppress(OSError, ValueError, pa.ArrowException):
+            plain = pq.ParquetFile(path, page_checksum_verification=True).read().to_pylist()
+            assert saved == expected or plain != expected, place
+        outcomes[bool(saved)] += 1
+        flip(path, *place)
+    assert min(outcomes[True], outcomes[False]) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("later", ["label", "compact", "export"])
+def test_a_backup_that_is_copied_over_loses_no_newer_run(exported, two_runs, tmp_path, tfstats, later):
+    backup = shutil.copytree(exported, tmp_path / "backup")
+    expected = steps_by_run(tfs.export(write_log(tmp_path / "c/log", [20]), exported))
+    shutil.rmtree(tmp_path / "c")
+    shutil.copytree(backup, exported, dirs_exist_ok=True)
+    status, out, _ = tfstats("check", exported)
+    assert (status, "_tfstats.json: this file is older" in out, steps_by_run(tfs.read(exported))) == (1, True, expected)
+    arguments = {"label": [exported, "a", "x=1"], "compact": [exported], "export": [two_runs, "-o", exported]}[later]
+    status, _, err = tfstats(later, *arguments)
+    assert (status, "tfstats repair" in err) == (2, True)
+    assert "no row was lost" in tfstats("repair", exported).err
+    assert (tfstats(later, *arguments).status, steps_by_run(tfs.read(exported, strict=True))) == (0, expected)
+    assert_tidy(exported)
+
+
+@pytest.mark.slow
+def test_a_backup_gives_back_what_a_later_file_has_lost(exported, two_runs, tmp_path, tfstats):
+    backup = shutil.copytree(exported, tmp_path / "backup")
+    expected = content(tfs.compact(exported))
+    shutil.rmtree(two_runs)
+    file_of(exported, "nodes").write_bytes(b"ruined")
+    shutil.copytree(backup, exported, dirs_exist_ok=True)
+    assert "Restored 2 sources from the files of an older backup" in tfstats("repair", exported).err
+    assert content(tfs.read(exported, strict=True)) == expected
+
+
+def test_files_that_no_crash_accounts_for_are_set_aside(exported):
+    stray = write(exported / "nodes/part-0000009-0123456789ab.parquet", "of a later commit whose records are lost")
+    tfs.label(exported, "a", {"x": "1"})
+    assert [file.name.startswith(f"nodes-{stray.name}") for file in (exported / "_set-aside").iterdir()] == [True]
 
 
 def test_a_cut_file_keeps_its_rows_when_the_ledger_is_lost(exported, two_runs):

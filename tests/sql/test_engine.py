@@ -82,3 +82,9 @@ def test_has_sees_a_problem_that_turns_up_later(tmp_path):
     assert not engine.has(query)
     engine.rows("FROM tensor_stats")  # this verifies the values' checksums
     assert engine.has(query)
+
+
+def test_a_user_who_lifts_the_limit_on_memory_still_gets_findings():
+    db = tfs.read(DATA / "causes/keras_generator.xplane.pb.gz")
+    db.connection.execute("SET memory_limit = '-1'")
+    assert "input" in db.findings()["kind"].to_pylist()

@@ -9,14 +9,10 @@ from support import DATA
 
 import tfstats_arrow as tfs
 from tfstats_arrow.analyses import VIEWS
-from tfstats_arrow.sql import batches, engine
+from tfstats_arrow.sql import batches
 from tfstats_arrow.sql.user_queries import narrowed_query
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def every_dataset_is_large(monkeypatch):
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import re
 import signal
 import sys
 import threading
@@ -11,7 +10,7 @@ import warnings
 from types import FrameType
 from typing import Any, NoReturn
 
-from tfstats_arrow.errors import Error, InputWarning, printable
+from tfstats_arrow.errors import Error, InputWarning, printable, without_traceback
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 _GRACE_SECONDS = 1
@@ -79,9 +78,7 @@ def run(arguments: list[str]) -> int:
         if _CtrlC.was_pressed:
             return INTERRUPTED
         ours = isinstance(error, Error) or "duckdb" in type(error).__module__
-        # DuckDB wraps an error from reading a dataset's file in the text of its traceback.
-        cause = re.sub(r"(?s).*\ntfstats_arrow[\w.]*Error: ([^\n]*).*", r"\1", str(error))
-        _say(f"error: {cause}" if ours else f"error: {type(error).__name__}: {error}")
+        _say(f"error: {without_traceback(str(error))}" if ours else f"error: {type(error).__name__}: {error}")
     return FAILED
 
 

@@ -293,7 +293,7 @@ class _Identifier:
         return not (known and file.fingerprint) or file.equals(known) or (entry.grows and file.begins_with(known))
 
     def _is_untouched(self, source: Source) -> bool:
-        """Return True if the file, leaving aside any shards, has the size and the time that it had at the last export."""
+        """Return True if the file itself has the size and the time that it had at the last export."""
         seen = self._ledger.seen.get(source.uri)
         return bool(seen and seen.stamp[:2] == source.stamp[:2])
 

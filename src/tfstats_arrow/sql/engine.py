@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from tfstats_arrow.dataset.stores import DatasetStore, Store
+from tfstats_arrow.errors import without_traceback
 from tfstats_arrow.files.listing import path_text
 from tfstats_arrow.reading.memory import MemoryStore
 from tfstats_arrow.reading.sources import ReadCall
@@ -104,13 +106,15 @@ class Engine:
 
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Runs a query of ours. It may name the Arrow `tables`, such as the results of other analyses."""
-        return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
+        with _plain_errors():
+            return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
 
     def columns_and_rows(
         self, query: str, params: Params = None, **tables: object
     ) -> tuple[list[str], list[tuple[Any, ...]]]:
-        result = self._cursor(query, tables).execute(query, params)  # `sql` would bind the query twice
-        return [name for name, *_ in result.description], result.fetchall()
+        with _plain_errors():
+            result = self._cursor(query, tables).execute(query, params)  # `sql` would bind the query twice
+            return [name for name, *_ in result.description], result.fetchall()
 
     def rows(self, query: str, params: Params = None, **tables: object) -> list[tuple[Any, ...]]:
         return self.columns_and_rows(query, params, **tables)[1]
@@ -173,3 +177,12 @@ class Engine:
 
     def _narrowed(self, runs: Collection[str]) -> list[DatasetStore]:
         return [dataset.only_runs(runs) for dataset in self.datasets]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        error.args = (without_traceback(str(error)),)
+        raise

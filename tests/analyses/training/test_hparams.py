@@ -1,12 +1,13 @@
 """Which hyperparameters apply to a run, and where they are mentioned."""
 
+import shutil
+
 import pytest
 from histories import write_history
 from summaries import curve, hparams
 from support import rows, trace_event, write
 
 import tfstats_arrow as tfs
-from tfstats_arrow.sql import engine
 
 pytest.importorskip("tensorboard")
 TRAINING, FINAL = curve("loss", range(3)), curve("final_loss", [0])
@@ -48,9 +49,32 @@ def test_what_cannot_be_told_is_left_out(tmp_path):
     assert (found["a"], "b" in found) == ({"units": "8"}, False)
 
 
-def test_one_run_of_a_large_dataset_still_has_them(tmp_path, monkeypatch):
+def test_one_run_of_a_dataset_still_has_them(tmp_path):
     db = tfs.export(logs(tmp_path / "logs", {"a": hparams(lr=1), "a/train": trace_event(0)}), tmp_path / "dataset")
     assert rows(db, "SELECT hparams FROM runs WHERE run = 'a/train'") == [({"lr": "1"},)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("only", "lr"), [("k/train", "1"), ("p", "2"), ("t/eval", "3")])
+def test_a_run_that_is_picked_alone_still_has_them(tmp_path, only, lr):
+    runs = {"k": hparams(lr=1), "k/train": TRAINING, "p": TRAINING, "p/1700.5": hparams(lr=2) + FINAL}
+    folder = logs(tmp_path / "logs", runs | {"t": hparams(lr=3) + TRAINING, "t/eval": TRAINING})
+    tfs.export(folder, tmp_path / "all")
+    for place in (folder, tmp_path / "all"):
+        assert rows(tfs.read(place, only=only), "SELECT run, hparams FROM runs") == [(only, {"lr": lr})]
+    assert lr_of(tfs.read(folder / "k", only="train")) == {"train": "1"}
+    if only != "t/eval":  # a run that trained is not exported unasked
+        assert lr_of(tfs.export(folder, tmp_path / "some", only=only))[only] == lr
+
+
+def test_a_folder_that_is_used_again_gives_each_training_its_own(tmp_path):
+    for lr in (1, 2):
+        trial = {"k": hparams(lr, lr=lr), "k/train": curve("loss", range(3), seconds=lr)}
+        shutil.rmtree(tmp_path / "logs", ignore_errors=True)
+        for run, data in trial.items():
+            write(tmp_path / "logs" / run / f"events.out.tfevents.{lr}", data)
+        db = tfs.export(tmp_path / "logs", tmp_path / "dataset")
+    assert lr_of(db) == {"k": "1", "k/train": "1", "k~2": "2", "k/train~2": "2"}
 
 
 @pytest.mark.slow

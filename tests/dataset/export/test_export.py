@@ -2,13 +2,30 @@
 
 import gzip
 import os
+import re
 import shutil
 
+import duckdb
+import numpy as np
 import pytest
-from datasets import append, assert_holds, assert_tidy, content, graphed_event, quietly, steps_of, summary_event
+from datasets import (
+    append,
+    assert_holds,
+    assert_tidy,
+    content,
+    graphed_event,
+    problem_kinds,
+    quietly,
+    steps_by_run,
+    steps_of,
+    summary_event,
+)
+from summaries import curve
 from support import DATA, event, rows, trace_event, value, write, write_log
+from xspaces import ev, host, space
 
 import tfstats_arrow as tfs
+from benchmarks.checkpoint_writer import write_v2
 from tfstats_arrow.dataset import copying
 from tfstats_arrow.dataset.export import plan
 
@@ -47,7 +64,7 @@ def test_nothing_new_changes_nothing(logs, out, tfstats):
     assert snapshot(out) == before
 
 
-def test_new_grown_rewritten_and_deleted_sources(logs, out, tfstats):
+def test_new_grown_overwritten_and_deleted_sources(logs, out, tfstats):
     write_log(logs / "c" / EVENTS, [20])
     write_log(logs / "d" / EVENTS, [30])
     tfs.export(logs, out)
@@ -55,12 +72,30 @@ def test_new_grown_rewritten_and_deleted_sources(logs, out, tfstats):
     write_log(logs / "b" / EVENTS, [15, 16, 17])
     write_log(logs / "e" / EVENTS, [40])
     (logs / "c" / EVENTS).unlink()
-    assert tfstats("export", logs, "-o", out).err.startswith(
-        "Added 5 steps and 5 nodes. Sources: 1 new, 1 grown, 1 rewritten, 1 skipped"
-    )
-    assert steps_of(tfs.read(out)) == [0, 1, 2, 3, 15, 16, 17, 20, 30, 40]
-    write_log(logs / "c" / EVENTS, [20])
-    assert_holds(out, logs)
+    err = tfstats("export", logs, "-o", out).err
+    assert err.startswith("Added 5 steps and 5 nodes. Sources: 2 new, 1 grown, 0 rewritten, 1 skipped")
+    assert "starts a run of its own: b~2." in err
+    expected = {"a": [0, 1, 2, 3], "b": [10, 11], "b~2": [15, 16, 17], "c": [20], "d": [30], "e": [40]}
+    assert steps_by_run(tfs.read(out)) == expected
+
+
+def test_the_tally_counts_marked_steps_scalars_and_tensors(tmp_path, out, tfstats):
+    profile = space(host(python=[ev("step", 10, 5, step_num=1), ev("outside", 20, 5)]))
+    write(tmp_path / "logs/host.xplane.pb", profile.SerializeToString())
+    write(tmp_path / "logs" / EVENTS, curve("loss", range(7)))
+    write_v2(tmp_path / "logs/ckpt", {"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)})
+    expected = "Added 1 step, 2 nodes, 7 scalars and 2 tensors."
+    assert tfstats("export", tmp_path / "logs", "-o", out).err.startswith(expected)
+    assert len(tfs.read(out).steps) == 2
+    assert tfstats("export", out, "-o", tmp_path / "merged").err.startswith(expected)
+
+
+def test_a_file_with_the_size_and_the_time_of_last_time_is_not_opened(logs, out):
+    path = logs / "a" / EVENTS
+    os.utime(path, (1, 1))
+    tfs.export(logs, out)
+    os.utime(write(path, bytes(path.stat().st_size)), (1, 1))
+    assert problem_kinds(tfs.export(logs, out)) == []
 
 
 def test_a_rewrite_that_keeps_the_size_and_the_second(logs, out):
@@ -71,21 +106,17 @@ def test_a_rewrite_that_keeps_the_size_and_the_second(logs, out):
     tfs.export(logs, out)
     os.utime(write_log(path, [0, 2, 1]), ns=(0, status.st_mtime_ns))
     assert path.stat().st_size == status.st_size
-    tfs.export(logs, out)
-    assert_holds(out, logs)
+    assert steps_by_run(tfs.export(logs, out)) == {"a": [0, 1, 2], "a~2": [0, 1, 2], "b": [10, 11]}
 
 
 @pytest.mark.slow
-def test_every_table_loses_exactly_the_rows_of_a_rewritten_source(tmp_path, out):
+def test_every_table_loses_exactly_the_rows_of_a_dropped_run(tmp_path, out):
     for copy in "ab":
         for family in ("traces", "graphs", "checkpoints", "profiles"):
             shutil.copytree(DATA / family, tmp_path / "logs" / copy / family)
     tfs.export(tmp_path / "logs", out)
-    for path in (tmp_path / "logs/a").rglob("*"):
-        os.utime(path, (1, 1))
-    db = tfs.export(tmp_path / "logs", out)
-    assert value(db, "SELECT min(source_id) FROM sources WHERE run LIKE 'a/%'") >= 2**32
-    assert_holds(out, tmp_path / "logs")
+    assert content(tfs.drop(out, "a/*")) == content(tfs.read(tmp_path / "logs", only="b"))
+    assert_tidy(out)
 
 
 @pytest.mark.slow
@@ -162,7 +193,7 @@ def test_a_bad_source_is_a_problem_until_it_is_mended(logs, out, tfstats):
 
 def test_a_source_that_cannot_be_opened_for_a_while_keeps_its_rows(logs, out, monkeypatch):
     tfs.export(logs, out)
-    path = write_log(logs / "b" / EVENTS, [15])
+    path = append(logs / "b" / EVENTS, trace_event(15))
     real_open = type(path).open
 
     def denied(self, *arguments, **options):
@@ -232,7 +263,7 @@ def test_runs_across_exports(logs, tmp_path, out):
 
     tfs.export(logs / "a", out, run="first")
     write_log(logs / "a/more", [3])
-    write_log(logs / "a" / EVENTS, [4])
+    append(logs / "a" / EVENTS, trace_event(4))
     tfs.export(logs, out)
     assert runs() == [("b", 1), ("first", 2)]
     write(tmp_path / "other/b/notes.txt", "unrelated")
@@ -308,8 +339,7 @@ def test_compaction_keeps_every_row_and_id(logs, out, small_tasks, tfstats):
     assert (len(list((out / "nodes").iterdir())), tfs.read(out).nodes.to_pylist()) == (1, before.to_pylist())
     assert tfstats("compact", out).err == "Nothing to merge.\n"
     assert_tidy(out)
-    write_log(logs / "a" / EVENTS, [7])
-    assert content(tfs.export(logs, out)) == content(tfs.read(logs))
+    assert content(tfs.drop(out, "b")) == content(tfs.read(logs / "a"))
 
 
 def test_an_open_database_does_not_change_as_the_dataset_grows(logs, out):
@@ -318,8 +348,12 @@ def test_an_open_database_does_not_change_as_the_dataset_grows(logs, out):
     tfs.export(logs, out)
     assert (steps_of(db), value(db, "SELECT count(*) FROM sources")) == ([0, 1, 2, 10, 11], 2)
     tfs.compact(out)
-    with pytest.raises(tfs.Error, match="read the dataset again"):
-        _ = db.nodes
+    for ask in (lambda: db.nodes, lambda: db.ops, db.check, db.summary, lambda: db.sql("FROM nodes").fetchall()):
+        with pytest.raises(
+            (tfs.Error, duckdb.Error), match="has changed since it was opened; read the dataset again"
+        ) as error:
+            ask()
+        assert not re.search("damaged|repair|missing", str(error.value))
 
 
 @pytest.mark.slow
@@ -362,9 +396,9 @@ def test_merging_keeps_the_later_state_of_a_source(logs, tmp_path, out):
 
 
 def test_a_host_whose_profile_arrives_later(tmp_path, out):
-    space = tfs.messages.XSpace.FromString((DATA / "profiles/keras.xplane.pb").read_bytes())
-    for host in "ab":
-        space.hostnames[:] = [host]
-        write(tmp_path / f"logs/plugins/profile/today/{host}.xplane.pb", space.SerializeToString())
+    profile = tfs.messages.XSpace.FromString((DATA / "profiles/keras.xplane.pb").read_bytes())
+    for name in "ab":
+        profile.hostnames[:] = [name]
+        write(tmp_path / f"logs/plugins/profile/today/{name}.xplane.pb", profile.SerializeToString())
         db = tfs.export(tmp_path / "logs", out)
     assert rows(db, "SELECT DISTINCT device FROM ops ORDER BY 1") == [("a/CPU:0",), ("b/CPU:0",)]

@@ -73,7 +73,7 @@ def distinct(copies):
 def test_killed_at_each_step_of_a_later_export(logs, tmp_path):
     before = content(tfs.export(logs, tmp_path / "out"))
     append(logs / "a/x", graphed_event(1))
-    write_log(logs / "b/x", [11, 12])
+    write_log(logs / "b/y", [11, 12])
     after, seen = content(tfs.read(logs)), set()
     for copy in killed_copies(tmp_path / "out", "export", logs, "-o"):
         found = content(tfs.read(copy))
@@ -127,8 +127,27 @@ def test_an_interrupted_export_goes_on_from_its_last_commit(tmp_path, monkeypatc
     kept = steps_of(tfs.read(tmp_path / "out"))
     assert kept == list(range(len(kept)))
     assert 5 < len(kept) <= 15
+    status, out, _ = tfstats("check", tmp_path / "out")
+    assert (status, "an export stopped before it had read all of this file" in " ".join(out.split())) == (1, True)
     assert f"Added {30 - len(kept)} steps" in tfstats("export", path, "-o", tmp_path / "out").err
     assert_holds(tmp_path / "out", path)
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_an_export_that_was_killed_between_two_files_does_not_look_complete(tmp_path, tfstats, commits):
+    for number in range(12):
+        write_log(tmp_path / f"logs/{number}/log", range(number, number + 6))
+    script = f"""if True:
+        import os, sys, tfstats_arrow as tfs
+        from tfstats_arrow.dataset.export import job, plan
+        plan.TASK_BYTES, job.COMMIT_SECONDS, job.COMMIT_RATIO = 640, {0 if commits else 999}, 0
+        tfs.export(*sys.argv[1:], workers=1, progress=lambda done, total: done > total / 2 and os._exit(9))"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "logs", tmp_path / "out"]).returncode == 9
+    assert (0 < len(tfs.read(tmp_path / "out").steps) < 72) == commits
+    status, out, _ = tfstats("check", tmp_path / "out")
+    assert (status, "logs/11/log: an export stopped" in " ".join(out.split()) or not commits) == (1, True)
+    tfs.export(tmp_path / "logs", tmp_path / "out")
+    assert_holds(tmp_path / "out", tmp_path / "logs")
 
 
 @pytest.mark.parametrize("limit", [0, 3000, 20_000])

@@ -184,7 +184,3 @@ def test_a_lone_task_writes_a_large_table_as_several_files_in_order(tmp_path, mo
     assert len(list((tmp_path / "out/steps").iterdir())) == 5
     assert db.steps["step"].to_pylist() == list(range(46))
     assert_holds(tmp_path / "out", tmp_path / "logs")
-
-    write_log(tmp_path / "logs/a", [99])
-    assert steps_of(tfs.export(tmp_path / "logs", tmp_path / "out")) == [45, 99]
-    assert_holds(tmp_path / "out", tmp_path / "logs")

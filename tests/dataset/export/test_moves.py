@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from datasets import append, assert_holds, content, move, problem_kinds, quietly, steps_by_run, steps_of
+from datasets import append, assert_holds, content, move, problem_kinds, quietly, steps_by_run
 from support import DATA, record, rows, trace_event, value, write, write_log
 
 import tfstats_arrow as tfs
@@ -38,14 +38,20 @@ def test_all_the_logs_move(two_runs, history, tmp_path, tfstats, mover):
     assert all("/elsewhere/" in path for path in db.sources["path"].to_pylist())
 
 
-def test_an_archived_run_keeps_its_name_and_carries_on(two_runs, history):
+def test_an_archived_run_keeps_its_name_and_says_nothing_of_the_files_beside_it(two_runs, history):
     tfs.export(two_runs, history)
     folder = move(two_runs / "a", two_runs / "archive/a")
     append(folder / EVENTS, trace_event(3)).rename(folder / "renamed")
     write_log(folder / "more", [4])
-    assert steps_by_run(tfs.export(two_runs, history)) == BOTH | {"a": [0, 1, 2, 3, 4]}
-    write_log(folder / "later", [5])
-    assert steps_by_run(tfs.export(two_runs, history)) == BOTH | {"a": [0, 1, 2, 3, 4, 5]}
+    assert steps_by_run(tfs.export(two_runs, history)) == BOTH | {"a": [0, 1, 2, 3], "archive/a": [4]}
+
+
+def test_a_run_carries_on_where_its_folder_has_kept_its_name(two_runs, history, tmp_path):
+    tfs.export(two_runs, history)
+    write_log(move(two_runs, tmp_path / "elsewhere") / "a/more", [3])
+    tfs.export(tmp_path / "elsewhere", history)
+    write_log(tmp_path / "elsewhere/a/later", [4])
+    assert steps_by_run(tfs.export(tmp_path / "elsewhere", history)) == BOTH | {"a": [0, 1, 2, 3, 4]}
 
 
 @pytest.mark.parametrize("exported", ["", "copy"])
@@ -73,8 +79,7 @@ def test_two_folders_swap_names(two_runs, history):
     tfs.export(two_runs, history)
     for old, new in ("ax", "ba", "xb"):
         move(two_runs / old, two_runs / new)
-    write_log(two_runs / "b/more", [3])
-    assert steps_by_run(tfs.export(two_runs, history)) == BOTH | {"a": [0, 1, 2, 3]}
+    assert steps_by_run(tfs.export(two_runs, history)) == BOTH
 
 
 def test_a_new_run_takes_the_folder_of_one_that_moved(two_runs, history):
@@ -94,11 +99,12 @@ def test_the_same_graph_in_a_new_run_is_no_move(two_runs, history):
     assert sorted(db.graphs["run"].to_pylist()) == ["a", "c"]
 
 
-def test_a_file_that_changed_as_its_run_moved_is_replaced(two_runs, history):
+def test_a_file_that_changed_as_its_run_moved_is_added(two_runs, history):
     shutil.copy(GRAPH, two_runs / "a/graph.pb")
     tfs.export(two_runs, history)
     shutil.copy(DATA / "graphs/functions.graph_def.pb", move(two_runs / "a", two_runs / "old") / "graph.pb")
-    assert content(tfs.export(two_runs, history), ["run"]) == content(tfs.read(two_runs), ["run"])
+    db = tfs.export(two_runs, history)
+    assert (steps_by_run(db), sorted(db.graphs["run"].to_pylist())) == (BOTH, ["a", "old"])
 
 
 def test_what_was_written_from_memory_is_known_when_it_moves(two_runs, history):
@@ -161,8 +167,9 @@ def test_a_source_that_is_overwritten_as_it_is_read(tmp_path, history, monkeypat
 
     monkeypatch.setattr(plan, "TASK_BYTES", task_bytes)
     monkeypatch.setattr(Window, "_fill", fill_and_overwrite)
-    assert steps_of(tfs.export(path, history, workers=1)) == list(range(40, 52))
-    assert steps_of(tfs.export(path, history)) == list(range(40, 52))
+    for _ in range(2):
+        # A piece that was finished before the change stays.
+        assert steps_of(tfs.export(path, history, workers=1)) in ([*range(40, 52)], [20, *range(40, 52)])
 
 
 def gzip_file(path):

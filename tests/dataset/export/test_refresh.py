@@ -1,5 +1,6 @@
 """A dataset gains what a later reader learns."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -72,7 +73,7 @@ def test_an_outdated_file_that_grows_is_read_whole(two_runs, history, revise, tf
 
 
 def test_a_file_that_was_passed_over_is_looked_at_again(two_runs, history, revise, monkeypatch):
-    write(two_runs / "notes.txt", "unrelated")
+    os.utime(write(two_runs / "notes.txt", "unrelated"), (1, 1))
     tfs.export(two_runs, history)
     read, real = [], task._read
     monkeypatch.setattr(
@@ -95,7 +96,7 @@ def test_refresh_gives_up_nothing_for_a_file_that_is_no_longer_what_it_was(two_r
     revise("events")
     revise("checkpoints")
     db = quietly(tfs.export, [], history, refresh=True)
-    assert (steps_of(db), problem_kinds(db)) == ([0, 1, 2, 10, 11], [("weights", "unreadable")])
+    assert (steps_of(db), problem_kinds(db)) == ([0, 1, 2, 10, 11], [])
     assert db.tensor_stats.to_pylist() == stats.to_pylist()
     assert outdated(history) == ["a", "b", "weights"]
 

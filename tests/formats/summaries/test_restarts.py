@@ -1,3 +1,5 @@
+import shutil
+
 import duckdb
 import pyarrow as pa
 import pytest
@@ -60,10 +62,10 @@ def test_across_nightly_exports_merges_and_drops(tmp_path):
     lives(logs / "other", [0])
     tfs.export(logs, history)
     assert superseded(tfs.read(history)) == []
-    (logs / "run/events.out.tfevents.0").unlink()
     write(logs / "run/events.out.tfevents.1", curve("loss", [2, 3], lambda step: 100 + step, seconds=1))
     assert superseded(tfs.read(history, logs / "run", run="run", only="run")) == [2, 3]
     tfs.export(logs, history)
+    shutil.rmtree(logs)
     tfs.export(history, tmp_path / "merged")
     tfs.drop(history, "other")
     for dataset in (history, tmp_path / "merged"):
