@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from datasets import append, assert_holds, content, move, problem_kinds, quietly, steps_by_run
+from datasets import append, assert_holds, content, move, problem_kinds, quietly, steps_by_run, steps_of
 from support import DATA, record, rows, trace_event, value, write, write_log
 
 import tfstats_arrow as tfs
