@@ -27,7 +27,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npx --yes oxlint@1 --deny-warnings src/tfstats_arrow/render/html/scripts
+	$(BIN)/python tests/sql_rules.py
+	npx --yes oxlint@1 --deny-warnings src/tfstats_arrow/answers/render/html/scripts
 
 # Takes half an hour. BENCH_FLAGS=--tiny only shows that each runs.
 bench: .venv/installed-dev

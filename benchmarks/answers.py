@@ -11,7 +11,7 @@ import tfstats_arrow as tfs
 from benchmarks.harness import race
 from benchmarks.inputs import RESNET50, resnet_steps, write_events
 from benchmarks.profiles import lengthen
-from tfstats_arrow.analyses import VIEWS
+from tfstats_arrow.answers.analyses import VIEWS
 
 MAX_READS, MAX_GROWTH = 5, 13
 TWO_DEVICES = RESNET50.parent.parent / "traces/two_cpu_tf115.run_metadata.pb"

@@ -9,7 +9,7 @@ from pathlib import Path
 import tfstats_arrow as tfs
 from benchmarks.harness import race
 from benchmarks.inputs import resnet_steps, write_events
-from tfstats_arrow.executions.labels import executor_inputs
+from tfstats_arrow.formats.executions.labels import executor_inputs
 
 MOST_TIMES_READING = 5
 PATHS = ("critical_path", "slack", "what_if")

@@ -7,10 +7,10 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from tfstats_arrow.analyses.diff.changes import Thresholds
-from tfstats_arrow.analyses.diff.samples import NodeSamples, Samples
-from tfstats_arrow.analyses.diff.trace_changes import judged_times
-from tfstats_arrow.sql.engine import Engine
+from tfstats_arrow.answers.analyses.diff.changes import Thresholds
+from tfstats_arrow.answers.analyses.diff.samples import NodeSamples, Samples
+from tfstats_arrow.answers.analyses.diff.trace_changes import judged_times
+from tfstats_arrow.engine.engine import Engine
 
 NODE_NS = 1e7 / np.arange(1, 51)  # the largest node has 22% of the time, and the fifth 4%
 STEPS = (4, 5, 10, 20, 50)  # with the warm-up

@@ -18,7 +18,7 @@ from benchmarks.harness import PEAK_MB
 from benchmarks.inputs import resnet_steps, write_events
 from benchmarks.scale import verdict
 from tfstats_arrow import cli
-from tfstats_arrow.analyses import VIEWS
+from tfstats_arrow.answers.analyses import VIEWS
 
 MOST_TIMES_ALONE, MOST_CHECK_MB, MOST_OVERVIEW_SECONDS = 2, 700, 3
 COMMAND = """

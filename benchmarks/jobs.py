@@ -18,7 +18,7 @@ from benchmarks.harness import race, report
 from benchmarks.inputs import NODES_PER_STEP, resnet_steps, write_events
 from benchmarks.peers import with_ptars
 from benchmarks.traces import ours
-from tfstats_arrow.dataset.parquet import ROW_GROUP_ROWS, SETTINGS
+from tfstats_arrow.store.parquet import ROW_GROUP_ROWS, SETTINGS
 
 WITH_GRAPHS = Path(__file__).resolve().parent.parent / "data/traces/mlp_tf115.run_metadata.pb"
 TIMELINE = """

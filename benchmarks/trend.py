@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfstats_arrow.analyses.trend.verdicts import judge
+from tfstats_arrow.views.trend import judge
 
 NOISE = 0.03
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.analyses import ANALYSES
+from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.render.reference import list_columns, list_tables
 from tfstats_arrow.cli.commands import tfstats
+from tfstats_arrow.engine.definitions import SHARED_SQL, parse
 from tfstats_arrow.formats import FORMATS
-from tfstats_arrow.render.reference import list_columns, list_tables
-from tfstats_arrow.sql.definitions import SHARED_SQL, parse
 
 HERE = Path(__file__).resolve().parent
 GENERATED = "<!-- Written by `make generate`. -->"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tfstats_arrow.files.tfrecord import masked_crc
+from tfstats_arrow.decode.files.tfrecord import masked_crc
 from tfstats_arrow.messages import Event, RunMetadata
 
 LOGS = Path(__file__).resolve().parent.parent / "data/logs"

@@ -7,7 +7,7 @@ from pathlib import Path
 from grpc_tools import protoc
 
 HERE = Path(__file__).resolve().parent
-SHIPPED = HERE.parent / "src/tfstats_arrow/messages/descriptors.binpb"
+SHIPPED = HERE.parent / "src/tfstats_arrow/decode/descriptors.binpb"
 
 
 def compile_descriptors() -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfstats_arrow.decode.plan import Plan, fields_of, plan_for
-from tfstats_arrow.messages.pool import descriptor_of
+from tfstats_arrow.decode.pool import descriptor_of
 
 SHIPPED = Path(__file__).resolve().parent.parent / "src/tfstats_arrow/decode/core/layouts.hpp"
 MESSAGES = ("StepStats", "XLine")

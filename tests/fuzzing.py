@@ -27,17 +27,17 @@ from xspaces import ev, gpu, host, memory, plane, space
 
 import tfstats_arrow as tfs
 from benchmarks.checkpoint_writer import checksum, write_table
+from tfstats_arrow.decode import wire
+from tfstats_arrow.decode.files import tfrecord
+from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.window import open_window
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of
+from tfstats_arrow.decode.text import grammar, parse_quickly
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.files import tfrecord
-from tfstats_arrow.files.ranges import File, RangeReader
-from tfstats_arrow.files.window import open_window
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.formats.checkpoints import table_file, v2
 from tfstats_arrow.formats.graphs import graph_def as graphs
-from tfstats_arrow.messages import wire
-from tfstats_arrow.messages.fast_text import grammar, parse_quickly
-from tfstats_arrow.messages.pool import descriptor_of
 
 NUMBERS = [0, 1, 2, 7, 19, 64, 127, 128, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, 2**63, 2**64 - 1, -2]
 BINARY_PIECES = [*map(varint, NUMBERS), b"\0" * 4, b"\xff" * 11, b"\x0b", b"\x0c", b"\x0b" * 101, "é字😀".encode()]

@@ -11,7 +11,7 @@ from support import DATA, ROOT, rows
 
 import tfstats_arrow as tfs
 from docs.build_reference import PAGES
-from tfstats_arrow.analyses import VIEWS
+from tfstats_arrow.answers.analyses import VIEWS
 
 pytestmark = pytest.mark.slow
 

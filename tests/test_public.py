@@ -13,10 +13,10 @@ import pytest
 from support import DATA
 
 import tfstats_arrow as tfs
-from tfstats_arrow.analyses import PUBLIC
+from tfstats_arrow.answers.analyses import PUBLIC
 from tfstats_arrow.cli.commands import tfstats
+from tfstats_arrow.engine.connect import sql_type
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.sql.connect import sql_type
 
 PINNED = Path(__file__).with_name("public.txt")
 

@@ -6,7 +6,7 @@ from functools import cache
 from google.protobuf.descriptor import FieldDescriptor as Field
 from hypothesis import strategies as st
 
-from tfstats_arrow.messages.pool import is_repeated
+from tfstats_arrow.decode.pool import is_repeated
 
 
 def varint(value, padding=0):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from support import DATA
 
 import tfstats_arrow as tfs
-from tfstats_arrow.messages.wire import enclosed
+from tfstats_arrow.decode.wire import enclosed
 
 PROFILES = DATA / "profiles"
 BEGAN_NS = 1_700_000_000_000_000_123

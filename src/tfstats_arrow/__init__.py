@@ -14,10 +14,7 @@ from tfstats_arrow.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfstats_arrow import messages, plot
-    from tfstats_arrow.api.comparing import diff
-    from tfstats_arrow.api.exporting import compact, export
-    from tfstats_arrow.api.history import drop, label, repair
-    from tfstats_arrow.api.reading import read
+    from tfstats_arrow.api import compact, diff, drop, export, label, read, repair
     from tfstats_arrow.database import Database
 
 __all__ = [
@@ -34,25 +31,14 @@ __all__ = [
     "read",
     "repair",
 ]
-_MODULES = {"messages": "messages", "plot": "plot"}
-_HOMES = {
-    "Database": "database",
-    "compact": "api.exporting",
-    "diff": "api.comparing",
-    "drop": "api.history",
-    "export": "api.exporting",
-    "label": "api.history",
-    "read": "api.reading",
-    "repair": "api.history",
-}
 
 
 def __getattr__(name: str) -> Any:
     """Arrow and DuckDB load on first use, so that `tfstats --help` is quick."""
-    if name in _MODULES:
-        return import_module(f"tfstats_arrow.{_MODULES[name]}")
-    if name in _HOMES:
-        return getattr(import_module(f"tfstats_arrow.{_HOMES[name]}"), name)
+    if name in ("messages", "plot"):
+        return import_module(f"tfstats_arrow.{name}")
+    if name in __all__:
+        return getattr(import_module("tfstats_arrow.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -4,34 +4,52 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
-from tfstats_arrow.analyses import LIBRARY, VIEWS
-from tfstats_arrow.analyses.paths import costs, schedule
-from tfstats_arrow.dataset.stores import DatasetStore
+from tfstats_arrow.answers.analyses import LIBRARY, VIEWS
+from tfstats_arrow.answers.analyses.paths import costs, schedule
+from tfstats_arrow.answers.pages import check, findings
+from tfstats_arrow.answers.pages.summary import Summary, summarise
+from tfstats_arrow.answers.results import Result
+from tfstats_arrow.engine import user_queries
+from tfstats_arrow.engine.engine import Engine, Library
 from tfstats_arrow.errors import Error, InputWarning
-from tfstats_arrow.files.listing import path_text
-from tfstats_arrow.files.remote import Place
+from tfstats_arrow.export.rollups import keep_rollups
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.pages import check, findings
-from tfstats_arrow.pages.attributes import with_tables
-from tfstats_arrow.pages.summary import Summary, summarise
-from tfstats_arrow.reading.memory import MemoryStore
+from tfstats_arrow.formats.reading.memory import MemoryStore
+from tfstats_arrow.formats.tensors.constants import constant
+from tfstats_arrow.formats.tensors.open_checkpoint import one_checkpoint
+from tfstats_arrow.formats.tensors.values import Array
 from tfstats_arrow.schema.frames import with_exact_integers
 from tfstats_arrow.schema.table import Table
-from tfstats_arrow.sql import user_queries
-from tfstats_arrow.sql.engine import Engine, Library
-from tfstats_arrow.tensors.constants import constant
-from tfstats_arrow.tensors.open_checkpoint import one_checkpoint
-from tfstats_arrow.tensors.values import Array
+from tfstats_arrow.store.stores import DatasetStore
 
+Class = TypeVar("Class", bound=type)
 if TYPE_CHECKING:
-    from tfstats_arrow.pages.report_file import Report
+    from tfstats_arrow.answers.pages.report_file import Report
 
 Span = float | tuple[float | None, float | None]
+
+
+def with_tables(cls: Class) -> Class:
+    """The class's own `__getattr__` gives the rows. `db.ops?` explains the columns."""
+    for name, table in TABLES.items():
+        columns = {column: doc for column, (_, doc) in table.queried_columns.items()}
+        setattr(cls, name, _property(name, table.doc, columns))
+    for name, view in VIEWS.items():
+        setattr(cls, name, _property(name, view.doc, view.columns))
+    return cls
+
+
+def _property(name: str, doc: str, columns: dict[str, str]) -> property:
+    def rows(self: Any) -> pa.Table:
+        return self.__getattr__(name)
+
+    rows.__doc__ = "\n".join([doc, "", *(f"{column}: {text}" for column, text in columns.items())])
+    return property(rows)
 
 
 @with_tables
@@ -42,8 +60,13 @@ class Database:
     """
 
     def __init__(
-        self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library = LIBRARY
+        self,
+        memory: MemoryStore | None,
+        datasets: Sequence[DatasetStore],
+        library: Library = LIBRARY,
+        result: Result | None = None,
     ) -> None:
+        self._result = result
         self._engine = Engine(memory, datasets, library)
         self._lock = threading.RLock()
         self._tables: dict[str, pa.Table] = {}
@@ -65,7 +88,7 @@ class Database:
         return f"<Database: sources={len(self.sources):,}, steps={len(self.steps):,}>"
 
     def _repr_html_(self) -> str:
-        from tfstats_arrow.pages.overview import overview
+        from tfstats_arrow.answers.pages.overview import overview
 
         return overview(self._engine)
 
@@ -92,6 +115,15 @@ class Database:
         connection: duckdb.DuckDBPyConnection = self._connections.own
         return connection
 
+    @property
+    def result(self) -> Result | None:
+        """What the `export`, `label`, `drop`, `compact` or `repair` that opened this database did. None after `read`.
+
+        `str` gives what the command prints. `runs` lists the runs that it added or changed, `rows` counts the rows that
+        were added or lost by table, and `files` counts the files by what happened to them.
+        """
+        return self._result
+
     def summary(self) -> Summary:
         """What is in the files, and what matters in it. It shows itself in a notebook, and `str` gives its text."""
         return summarise(self._engine)
@@ -117,7 +149,7 @@ class Database:
         alike, as on a slower machine. `previous_run` is the last usual run before the change. `level_ns` is the usual
         step at that time, and `noise_share` how much runs vary about it. Runs that were compared share a `series`.
         """
-        return with_exact_integers(self._engine.computed("_run_trend"))
+        return with_exact_integers(self._engine.computed("shared_run_trend"))
 
     def critical_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
         """For each step, or those chosen, the chain of inputs that ended it, in order of time.
@@ -159,7 +191,7 @@ class Database:
 
         `finish_ns` is the running total. A loop counts once, and transfers cost nothing.
         """
-        return with_exact_integers(costs.cost_path(self._engine.for_run(run), run, step, step_id))
+        return with_exact_integers(costs.cost_path(self._engine.scoped(run), run, step, step_id))
 
     def tensor(
         self,
@@ -214,7 +246,7 @@ class Database:
         Without a `destination`, the result shows the same page in a notebook. With a `baseline`, it also has what
         `diff` finds between the two.
         """
-        from tfstats_arrow.pages.report_file import Report, write_report
+        from tfstats_arrow.answers.pages.report_file import Report, write_report
 
         other = None if baseline is None else engine_of(baseline, "baseline")
         if destination is None:
@@ -236,8 +268,8 @@ class Database:
         `step` and `step_id` are a number or a pair (first, last), with None for an open end. `window_ms` is such a
         pair too, counted from the start of the first chosen step. `flows` are the arrows between the nodes.
         """
-        from tfstats_arrow.render.chrome_trace.file import write_chrome_trace
-        from tfstats_arrow.render.chrome_trace.selection import Selection
+        from tfstats_arrow.answers.render.chrome_trace import write_chrome_trace
+        from tfstats_arrow.answers.render.chrome_trace.selection import Selection
 
         selection = Selection(self._engine, step=step, step_id=step_id, window_ms=window_ms)
         write_chrome_trace(selection, destination, flows=flows)
@@ -245,9 +277,9 @@ class Database:
 
     def to_parquet(self, destination: str | os.PathLike[str]) -> None:
         """Write every table to a dataset, new or not. Of a source that it already has, the fuller reading is kept."""
-        from tfstats_arrow.dataset.copying import copy_stores
-        from tfstats_arrow.dataset.storage import place_of
-        from tfstats_arrow.dataset.writer import open_writer
+        from tfstats_arrow.store.copying import copy_stores
+        from tfstats_arrow.store.storage import place_of
+        from tfstats_arrow.store.writer import open_writer
 
         if self._engine.memory:
             self._engine.memory.catch_up()
@@ -263,21 +295,10 @@ class Database:
         return user_queries.relation_to_print(self._engine, query)
 
     def _schedules(self, run: str | None, step: int | None, step_id: int | None) -> Iterator[schedule.Schedule]:
-        return schedule.schedules(self._engine.for_run(run), run, step, step_id)
+        return schedule.schedules(self._engine.scoped(run), run, step, step_id)
 
     def _batches(self, table: Table) -> Iterator[pa.Table]:
         return (rows for store in self._engine.stores for rows in store.batches(table))
-
-
-def keep_rollups(folder: Place) -> None:
-    """After a change to a dataset's rows. That change stands, whatever happens here."""
-    from tfstats_arrow.sql.rolling_up import roll_up
-
-    try:
-        roll_up(Engine(None, [DatasetStore(folder, 0)], LIBRARY))
-    except (Error, OSError, duckdb.Error) as error:
-        cause = f"queries over all runs will be slow, as their results could not be stored: {error}"
-        warnings.warn(str(Error(cause.partition("\n")[0], path_text(folder))), InputWarning, stacklevel=3)
 
 
 def engine_of(db: object, role: str) -> Engine:

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from tfstats_arrow.analyses.diff import chart as _changes
-from tfstats_arrow.analyses.efficiency import chart as _efficiency
-from tfstats_arrow.analyses.memory import chart as _memory
-from tfstats_arrow.analyses.paths import chart as _timeline
-from tfstats_arrow.analyses.paths import lanes as _lanes
-from tfstats_arrow.analyses.steps import chart as _steps
-from tfstats_arrow.analyses.time import charts as _ops
-from tfstats_arrow.analyses.training import chart as _scalars
-from tfstats_arrow.analyses.trend import chart as _trend
-from tfstats_arrow.analyses.waits import chart as _waits
-from tfstats_arrow.analyses.weights import charts as _tensors
-from tfstats_arrow.blocks.figure import NEEDS_EXTRA, Figure
+from tfstats_arrow.answers.analyses.diff import chart as _changes
+from tfstats_arrow.answers.analyses.efficiency import chart as _efficiency
+from tfstats_arrow.answers.analyses.memory import chart as _memory
+from tfstats_arrow.answers.analyses.paths import chart as _timeline
+from tfstats_arrow.answers.analyses.paths import lanes as _lanes
+from tfstats_arrow.answers.analyses.steps import chart as _steps
+from tfstats_arrow.answers.analyses.time import charts as _ops
+from tfstats_arrow.answers.analyses.training import chart as _scalars
+from tfstats_arrow.answers.analyses.trend import chart as _trend
+from tfstats_arrow.answers.analyses.waits import chart as _waits
+from tfstats_arrow.answers.analyses.weights import charts as _tensors
+from tfstats_arrow.answers.blocks.figure import NEEDS_EXTRA, Figure
 from tfstats_arrow.database import Database, engine_of
+from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
-from tfstats_arrow.sql.engine import Engine
 
 if TYPE_CHECKING:
     from altair import LayerChart
@@ -53,19 +53,19 @@ def top_ops(
     db: Database, *, by: str = "op", run: str | None = None, device: str | None = None, limit: int = 15
 ) -> "LayerChart":
     """The op types that take the most time, or with `by="name"` the nodes, each on its device."""
-    return _chart(_ops.top_ops(_engine(db).for_run(run), by, run, device, limit))
+    return _chart(_ops.top_ops(_engine(db).scoped(run), by, run, device, limit))
 
 
 def scopes(db: Database, *, run: str | None = None, device: str | None = None) -> "LayerChart":
     """A device's time by name scope, as an icicle. By default the busiest accelerator, or else the busiest device."""
-    return _chart(_ops.scopes(_engine(db).for_run(run), run, device))
+    return _chart(_ops.scopes(_engine(db).scoped(run), run, device))
 
 
 def timeline(
     db: Database, *, run: str | None = None, step: int | None = None, step_id: int | None = None
 ) -> "LayerChart":
     """One step on each device, with the critical path marked. Of several steps, the first run's median."""
-    engine = _engine(db).for_run(run)
+    engine = _engine(db).scoped(run)
     return _chart(_timeline.timeline(engine, _lanes.median_step(engine, run, step, step_id)))
 
 
@@ -76,7 +76,7 @@ def memory(
 
     Without allocation records, it shows what XLA planned for the step's largest program.
     """
-    engine = _engine(db).for_run(run)
+    engine = _engine(db).scoped(run)
     return _chart(_memory.memory(engine, _memory.highest_peak(engine, run, step, step_id)))
 
 
@@ -92,13 +92,13 @@ def roofline(
 
     By default the busiest accelerator, or else the busiest device.
     """
-    engine = _engine(db).for_run(run).for_page()
+    engine = _engine(db).scoped(run, for_page=True)
     return _chart(_efficiency.roofline(engine, run, device, peak_flops_per_second, peak_bytes_per_second))
 
 
 def step_times(db: Database, *, run: str | None = None) -> "LayerChart":
     """The time of each step of each run, with the slow ones marked."""
-    return _chart(_steps.step_times(_engine(db).for_run(run), run))
+    return _chart(_steps.step_times(_engine(db).scoped(run), run))
 
 
 def step_breakdown(db: Database, *, run: str | None = None, device: str | None = None) -> "LayerChart":
@@ -106,7 +106,7 @@ def step_breakdown(db: Database, *, run: str | None = None, device: str | None =
 
     A profile that marks no steps has a bar for each device instead.
     """
-    return _chart(_waits.step_breakdown(_engine(db).for_run(run), run, device))
+    return _chart(_waits.step_breakdown(_engine(db).scoped(run), run, device))
 
 
 def trend(db: Database) -> "LayerChart":
@@ -116,7 +116,7 @@ def trend(db: Database) -> "LayerChart":
 
 def utilisation(db: Database, *, run: str | None = None) -> "LayerChart":
     """The wall clock of each device by cause: how much of it the device computed, and what it waited for."""
-    return _chart(_waits.utilisation(_engine(db).for_run(run), run))
+    return _chart(_waits.utilisation(_engine(db).scoped(run), run))
 
 
 def diff(changes: pa.Table, *, subject: str | None = None, limit: int = 15) -> "LayerChart":
@@ -129,7 +129,7 @@ def tensors(db: Database, names: str | None = None, *, stat: str = "l2_norm", ru
 
     `names` is a name, a label or a glob of them. By default the weights are shown, and whatever has NaNs.
     """
-    return _chart(_tensors.tensors(_engine(db).for_run(run), names, stat, run))
+    return _chart(_tensors.tensors(_engine(db).scoped(run), names, stat, run))
 
 
 def scalars(db: Database, tag: str | None = None, *, run: str | None = None) -> "LayerChart":

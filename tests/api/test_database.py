@@ -10,9 +10,9 @@ import pytest
 from support import DATA, SHARED, needs_shared, rows, value
 
 import tfstats_arrow as tfs
-from tfstats_arrow.analyses import VIEWS
+from tfstats_arrow.answers.analyses import VIEWS
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.reading.loader import Loader
+from tfstats_arrow.formats.reading.loader import Loader
 
 INPUTS = [DATA / "logs/cnn_baseline", DATA / "traces/mlp_tf115.run_metadata.pb"]
 NODES = 1020 + 50  # TensorFlow's answers

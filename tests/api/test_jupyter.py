@@ -7,17 +7,17 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from answers import three_workers
 from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
+from oracles import three_workers
 from support import CPU, DATA, op, step, trace_event, write, write_log
 from traitlets.config import Config
 
 import tfstats_arrow as tfs
-from tfstats_arrow.analyses import VIEWS
+from tfstats_arrow.answers.analyses import VIEWS
+from tfstats_arrow.answers.pages import overview
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.pages import overview
-from tfstats_arrow.tensors import rows as tensor_rows
+from tfstats_arrow.formats.tensors import rows as tensor_rows
 
 ODD_NS = 1_700_000_000_000_000_001  # no float64 holds it
 

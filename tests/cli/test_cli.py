@@ -10,7 +10,7 @@ import pytest
 from support import CPU, DATA, op, parse, step, trace_event, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.blocks import units
+from tfstats_arrow.answers.blocks import units
 
 MLP = DATA / "traces/mlp_tf2.run_metadata.pb"
 COMMAND = [sys.executable, "-m", "tfstats_arrow"]

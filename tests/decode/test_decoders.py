@@ -14,12 +14,12 @@ from wire_strategies import damaged, encodings, tagged, varint
 import tfstats_arrow as tfs
 from tfstats_arrow import decode
 from tfstats_arrow.decode.plan import CODED, Type, fields_of, plan_for
+from tfstats_arrow.decode.pool import descriptor_of, is_repeated
 from tfstats_arrow.decode.runtime import RuntimeDecoder
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.formats.traces import step_stats
 from tfstats_arrow.formats.xspace import batches
-from tfstats_arrow.messages.pool import descriptor_of, is_repeated
 
 NativeDecoder = pytest.importorskip("tfstats_arrow.decode.native", exc_type=ImportError).NativeDecoder
 WHOLE = ["StepStats", "CostGraphDef", "XSpace", "XLine"]

@@ -4,8 +4,8 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 import tfstats_arrow as tfs
+from tfstats_arrow.decode.pool import is_repeated
 from tfstats_arrow.formats import TABLES
-from tfstats_arrow.messages.pool import is_repeated
 
 NUMBER, WORD = 7654321, "needle"
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import tfstats_arrow as tfs
+from tfstats_arrow.answers.render.rows import tuples, write_rows
 from tfstats_arrow.cli import datasets, inspection, options, pages
-from tfstats_arrow.render.rows import tuples, write_rows
 
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -98,8 +98,8 @@ def critical_path(
     \b
     tfstats critical-path logs/ --op Conv2D --speedup 3
     """
-    from tfstats_arrow.analyses.paths.screen import on_screen
-    from tfstats_arrow.render.terminal import screen
+    from tfstats_arrow.answers.analyses.paths.screen import on_screen
+    from tfstats_arrow.answers.render.terminal import screen
 
     faster = options.given({key: rest.pop(key) for key in ("op", "name", "speedup")})
     show = show or ("what-if" if faster else "path")
@@ -131,8 +131,8 @@ def trend(paths: tuple[str, ...], form: str, **reading: Any) -> None:
     \b
     tfstats trend history --only nightly
     """
-    from tfstats_arrow.analyses.trend.sections import on_screen
-    from tfstats_arrow.render.terminal import screen
+    from tfstats_arrow.answers.analyses.trend import on_screen
+    from tfstats_arrow.answers.render.terminal import screen
 
     db = options.read(paths, **reading)
     if form == "table":
@@ -148,7 +148,7 @@ def trend(paths: tuple[str, ...], form: str, **reading: Any) -> None:
 @options.format_option
 def tables(name: str | None, form: str) -> None:
     """Explain the tables and views, or the columns of one."""
-    from tfstats_arrow.render.reference import list_columns, list_tables, wrapped
+    from tfstats_arrow.answers.render.reference import list_columns, list_tables, wrapped
 
     columns, rows = list_tables() if name is None else list_columns(name)
     write_rows(columns, wrapped(rows) if form == "table" else rows, form, sys.stdout)
@@ -164,7 +164,7 @@ def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
 
     For an event file, it prints each trace and graph.
     """
-    from tfstats_arrow.reading.decoding import messages_of
-    from tfstats_arrow.render.messages import write_messages
+    from tfstats_arrow.answers.render.messages import write_messages
+    from tfstats_arrow.formats.reading.decoding import messages_of
 
     write_messages(messages_of(file, kind=kind, strict=strict), form, sys.stdout)

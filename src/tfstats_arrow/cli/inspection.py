@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.render.rows import LINE_CHARS, tuples, write_rows
 from tfstats_arrow.cli import options
 from tfstats_arrow.errors import printable
-from tfstats_arrow.render.rows import LINE_CHARS, tuples, write_rows
 
 FOUND = 1  # the exit status for damage, or a regression
 
@@ -26,8 +26,8 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
 
     It verifies every checksum. Exits with status 1 if there is damage, or a NaN in a loss or a checkpoint.
     """
-    from tfstats_arrow.pages.check import on_screen
-    from tfstats_arrow.render.terminal import screen
+    from tfstats_arrow.answers.pages.check import on_screen
+    from tfstats_arrow.answers.render.terminal import screen
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tfs.InputWarning)  # they are the output
@@ -80,8 +80,8 @@ def diff(
     \b
     tfstats diff logs/before logs/after
     """
-    from tfstats_arrow.analyses.diff.wording import doubts, explanations, lacks_verdict, on_screen, tally
-    from tfstats_arrow.render.terminal import table_lines
+    from tfstats_arrow.answers.analyses.diff.wording import doubts, explanations, lacks_verdict, on_screen, tally
+    from tfstats_arrow.answers.render.terminal import table_lines
 
     sides = (options.read((side,), strict=strict, only=only) for side in (base, new))
     changes = tfs.diff(*sides, **options.given(thresholds))

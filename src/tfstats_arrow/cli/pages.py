@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tfstats_arrow.blocks.units import counted, size
+from tfstats_arrow.answers.blocks.units import counted, size
 from tfstats_arrow.cli import options
 from tfstats_arrow.errors import printable
 

@@ -11,9 +11,9 @@ import google_crc32c
 import numpy as np
 
 from tfstats_arrow import decode
+from tfstats_arrow.decode import wire
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.messages import wire
 
 HEADER = struct.Struct("<QI")
 FOOTER_BYTES = 4

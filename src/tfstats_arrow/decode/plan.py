@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from tfstats_arrow.messages.pool import Descriptor, is_repeated
+from tfstats_arrow.decode.pool import Descriptor, is_repeated
 
 
 class Type(IntEnum):

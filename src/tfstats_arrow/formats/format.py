@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tfstats_arrow.decode import text
+from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.decode.files.window import Window
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.files.remote import Place
-from tfstats_arrow.files.window import Window
-from tfstats_arrow.messages import text
-from tfstats_arrow.rows.output import Origin, Output
+from tfstats_arrow.formats.rows.output import Origin, Output
+from tfstats_arrow.formats.tensors.held import HeldValues
 from tfstats_arrow.schema.table import Table
-from tfstats_arrow.tensors.held import HeldValues
 
 # What a reader must know to go on with a file that has grown, under names of its own choice. It is stored as JSON.
 # A list says how to read later records. A dict has the ids of content that is stored once for its source.

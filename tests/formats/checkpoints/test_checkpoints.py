@@ -17,9 +17,9 @@ from support import DATA, ROOT, SHARED, needs_shared, parse, rows, value, write,
 
 import tfstats_arrow as tfs
 from benchmarks.checkpoint_writer import write_v1, write_v2
-from tfstats_arrow.reading.sources import find
-from tfstats_arrow.tensors import blocks as reading
-from tfstats_arrow.tensors.checkpoint import slice_key
+from tfstats_arrow.formats.reading.sources import find
+from tfstats_arrow.formats.tensors import blocks as reading
+from tfstats_arrow.formats.tensors.checkpoint import slice_key
 
 CHECKPOINTS = DATA / "checkpoints"
 TRAINING = CHECKPOINTS / "training"
@@ -364,7 +364,7 @@ def test_summary(tfstats, monkeypatch):
     assert "model/layers/0 144 576 B 1.12 KiB" in lines
     assert "training ckpt-300 model/layers/1/kernel 1 0 64" in lines
     assert "timings" not in out
-    monkeypatch.setattr("tfstats_arrow.blocks.scanning._SUMMARY_BYTES", 1000)
+    monkeypatch.setattr("tfstats_arrow.views.checkpoints._SUMMARY_BYTES", 1000)
     assert "not looked at" in tfstats("summary", TRAINING).out
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import CPU, DATA, event, masked_crc, op, record, row, rows, step, trace_event, value, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.files import tfrecord
-from tfstats_arrow.rows import batch
+from tfstats_arrow.decode.files import tfrecord
+from tfstats_arrow.formats.rows import batch
 
 HEADER = event(file_version="brain.Event:2")
 TEN = [HEADER, *map(trace_event, range(10))]

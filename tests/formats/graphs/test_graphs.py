@@ -11,12 +11,12 @@ from support import DATA, SHARED, event, needs_shared, parse, rows, trace_event,
 from wire_strategies import damaged, encodings, tagged
 
 import tfstats_arrow as tfs
-from tfstats_arrow.files.window import open_window
+from tfstats_arrow.decode.files.window import open_window
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.formats.format import Head
 from tfstats_arrow.formats.graphs import reader as graphs
-from tfstats_arrow.reading.detect import HEAD_BYTES, detect
-from tfstats_arrow.rows import deferred
+from tfstats_arrow.formats.reading import loader as deferred
+from tfstats_arrow.formats.reading.detect import HEAD_BYTES, detect
 
 EDGES = """SELECT d.name, s.name, src_name, is_control, is_argument, src_slot, src_output, src_index, dst_slot
            FROM graph_edges JOIN graph_nodes d ON d.graph_node_id = dst_id

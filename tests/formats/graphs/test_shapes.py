@@ -7,7 +7,7 @@ from support import DATA, attr_map, event, rows, write
 
 import tfstats_arrow as tfs
 from tfstats_arrow.formats.graphs import graph_rows
-from tfstats_arrow.rows import deferred
+from tfstats_arrow.formats.reading import loader as deferred
 
 KERAS = DATA / "flops/keras"
 SHAPES = "SELECT function, name, output_shapes FROM graph_nodes LEFT JOIN inferred_shapes USING (graph_node_id)"

@@ -9,7 +9,7 @@ from support import DATA, rows, value, write
 from xspaces import ev, gpu, host, read, space
 
 import tfstats_arrow as tfs
-from tfstats_arrow.formats.hlo import reader
+from tfstats_arrow.formats import hlo as reader
 
 JOINED = """
     SELECT p.label, i.name FROM ops LEFT JOIN op_instructions USING (node_id)

@@ -9,7 +9,7 @@ import pytest
 from support import rows, value, write
 
 import tfstats_arrow as tfs
-from tfstats_arrow.files import window
+from tfstats_arrow.decode.files import window
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfstats_arrow.InputWarning")
 MIB = 1 << 20

@@ -12,10 +12,10 @@ from support import SHARED, needs_shared, record, rows, trace_event, value, writ
 import tfstats_arrow as tfs
 from tfstats_arrow import decode
 from tfstats_arrow import messages as m
-from tfstats_arrow.dataset.export import plan
 from tfstats_arrow.decode.runtime import RuntimeDecoder
+from tfstats_arrow.export import plan
+from tfstats_arrow.formats.reading import loader as deferred
 from tfstats_arrow.formats.summaries import log
-from tfstats_arrow.rows import deferred
 
 pytest.importorskip("tensorboard")
 CASES = SHARED / "cases"

@@ -6,10 +6,10 @@ from wire_strategies import varint
 from xspaces import PROFILES, ev, gpu, host, memory, space
 
 import tfstats_arrow as tfs
+from tfstats_arrow.decode.wire import enclosed
 from tfstats_arrow.formats import TABLES
+from tfstats_arrow.formats.rows import parts
 from tfstats_arrow.formats.xspace import batches
-from tfstats_arrow.messages.wire import enclosed
-from tfstats_arrow.rows import parts
 
 
 def on_a_gpu():

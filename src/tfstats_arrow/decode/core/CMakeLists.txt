@@ -9,4 +9,4 @@ nanobind_add_module(_core NOMINSIZE module.cpp)
 install(TARGETS _core LIBRARY DESTINATION tfstats_arrow/decode)
 
 nanobind_add_module(_text NOMINSIZE text_module.cpp)
-install(TARGETS _text LIBRARY DESTINATION tfstats_arrow/messages)
+install(TARGETS _text LIBRARY DESTINATION tfstats_arrow/decode)

@@ -3,12 +3,12 @@
 import re
 from contextlib import suppress
 
+from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.remote import Place, children
+from tfstats_arrow.decode.pool import parse
+from tfstats_arrow.decode.text import as_text, to_binary
 from tfstats_arrow.errors import Error, MalformedError
-from tfstats_arrow.files.ranges import File, RangeReader
-from tfstats_arrow.files.remote import Place, children
 from tfstats_arrow.formats.checkpoints.table_file import is_table_file
-from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.messages.text import as_text, to_binary
 
 _DATA_SHARD = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})", re.DOTALL)

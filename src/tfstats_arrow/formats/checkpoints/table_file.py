@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from tfstats_arrow.decode.files import foreign
+from tfstats_arrow.decode.files import foreign as mangling
+from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.decode.framing import masked_crc
+from tfstats_arrow.decode.wire import read_varint
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files import foreign, mangling
-from tfstats_arrow.files.ranges import File, RangeReader
-from tfstats_arrow.files.remote import Place
-from tfstats_arrow.messages.wire import read_varint
 
 MAX_EXPANSION = 32  # snappy cannot do better than 22 times
 _MAGIC = bytes.fromhex("57fb808b247547db")

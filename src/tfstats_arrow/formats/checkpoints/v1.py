@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode import wire
+from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.pool import parse
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files.ranges import File, RangeReader
 from tfstats_arrow.formats.checkpoints.table_file import MAX_EXPANSION, TableBlock, TableFile
-from tfstats_arrow.messages import wire
-from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.tensors.checkpoint import (
+from tfstats_arrow.formats.tensors.checkpoint import (
     Checkpoint,
     Fault,
     Slice,
@@ -23,7 +23,7 @@ from tfstats_arrow.tensors.checkpoint import (
     extents_of,
     slice_key,
 )
-from tfstats_arrow.tensors.values import Array, item_bytes, layout, listed_values, stored_values
+from tfstats_arrow.formats.tensors.values import Array, item_bytes, layout, listed_values, stored_values
 
 _SLICE, _TENSOR = 2, 3  # SavedTensorSlices.data and SavedSlice.data
 _FIXED_WIDTH = ("float_val", "double_val", "scomplex_val", "dcomplex_val")

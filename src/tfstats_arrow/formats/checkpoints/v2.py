@@ -8,16 +8,16 @@ import google_crc32c
 import numpy as np
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode.files.foreign import lfs_pointer
+from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.decode.framing import masked
+from tfstats_arrow.decode.pool import parse
+from tfstats_arrow.decode.wire import read_varint
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files.foreign import lfs_pointer
-from tfstats_arrow.files.ranges import File, RangeReader
 from tfstats_arrow.formats.checkpoints.table_file import TableFile
-from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.messages.wire import read_varint
-from tfstats_arrow.tensors.checkpoint import Checkpoint, Fault, Slice, Tensor, add_slice, extents_of, slice_key
-from tfstats_arrow.tensors.dtypes import dtype_name
-from tfstats_arrow.tensors.values import Array, item_bytes, layout, leading_varints, split_strings
+from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault, Slice, Tensor, add_slice, extents_of, slice_key
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
+from tfstats_arrow.formats.tensors.values import Array, item_bytes, layout, leading_varints, split_strings
 
 _STRING_BYTES = 1 << 20  # read at a time, unless one string is longer
 _MAX_POINTER_BYTES = 1024  # Git LFS's own limit

@@ -11,12 +11,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode import wire
+from tfstats_arrow.decode.files.tfrecord import Records, records
+from tfstats_arrow.decode.files.window import Window
 from tfstats_arrow.decode.framing import FIELDS_UNKNOWN
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.files.tfrecord import Records, records
-from tfstats_arrow.files.window import Window
 from tfstats_arrow.formats.format import Embedded
-from tfstats_arrow.messages import wire
 
 SUMMARIES = "summaries"  # whole records, with their framing, of which some hold summaries
 _TRACE_PLUGINS = {"graph_run_metadata", "graph_run_metadata_graph", "graph_tagged_run_metadata"}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.graphs import tables
-from tfstats_arrow.rows.output import Origin, Output, origin_columns
+from tfstats_arrow.formats.rows.output import Origin, Output, origin_columns
 from tfstats_arrow.schema.table import tables_in
 
 _TABLES = {table.name: table for table in tables_in(tables)}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfstats_arrow.decode.columns import Rows
-from tfstats_arrow.formats.graphs.attr_values import Cells, attr_text
-from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.tensors.dtypes import dtype_name, shape_of
+from tfstats_arrow.decode.pool import parse
+from tfstats_arrow.formats.graphs.attrs import Cells, attr_text
+from tfstats_arrow.formats.tensors.dtypes import dtype_name, shape_of
 
 
 def function_rows(graph: Rows) -> list[Cells]:

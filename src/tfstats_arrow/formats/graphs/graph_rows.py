@@ -10,11 +10,11 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.format import Context
 from tfstats_arrow.formats.graphs.copies import NO_ORIGIN, Copy, Template
 from tfstats_arrow.formats.graphs.graph_def import PLAN, FlatGraph
-from tfstats_arrow.formats.graphs.shapes.rows import add_shapes
+from tfstats_arrow.formats.graphs.shapes.flow import add_shapes
 from tfstats_arrow.formats.graphs.tables import INFERRED_SHAPES
-from tfstats_arrow.rows.batch import UNKNOWN_FIELDS
-from tfstats_arrow.rows.output import Origin, Output
-from tfstats_arrow.tensors.constants import Constants
+from tfstats_arrow.formats.rows.batch import UNKNOWN_FIELDS
+from tfstats_arrow.formats.rows.output import Origin, Output
+from tfstats_arrow.formats.tensors.constants import Constants
 
 _REMEMBERED_GRAPHS, _REMEMBERED_BYTES = 32, 1 << 20  # how many, and the size of each
 _ROWS_PER_BATCH = 1 << 17

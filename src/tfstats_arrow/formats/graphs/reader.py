@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tfstats_arrow.decode import wire
+from tfstats_arrow.decode.pool import parse
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.format import Context, Reader, State
 from tfstats_arrow.formats.graphs import tables
 from tfstats_arrow.formats.graphs.functions import signature_rows
 from tfstats_arrow.formats.graphs.graph_rows import GraphRows
 from tfstats_arrow.formats.graphs.tables import GRAPH_LINKS, GRAPH_SIGNATURES
-from tfstats_arrow.messages import wire
-from tfstats_arrow.messages.pool import parse
-from tfstats_arrow.rows.output import Origin, origin_columns
+from tfstats_arrow.formats.rows.output import Origin, origin_columns
 from tfstats_arrow.schema.inputs import PROBLEMS
 from tfstats_arrow.schema.table import tables_in
 

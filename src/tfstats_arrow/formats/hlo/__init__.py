@@ -1,9 +1,75 @@
 """The programs that XLA compiled (HloProto), from a profile or from a dump."""
 
-from tfstats_arrow.formats.format import Format, Kind
+import re
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+
+from tfstats_arrow import decode
+from tfstats_arrow.decode import wire
+from tfstats_arrow.errors import MalformedError, Problem
+from tfstats_arrow.formats.format import Context, Format, Head, Kind, Reader
 from tfstats_arrow.formats.hlo import tables
-from tfstats_arrow.formats.hlo.reader import ProgramReader, is_named_as_dump, opens_as_program
+from tfstats_arrow.formats.hlo.flatten import flatten_program
+from tfstats_arrow.formats.hlo.module import PLAN
+from tfstats_arrow.formats.rows.output import Origin
+from tfstats_arrow.schema.inputs import PROBLEMS
 from tfstats_arrow.schema.table import tables_in
+
+_TABLES = (*tables_in(tables), PROBLEMS)
+_TO_FIRST_OPCODE = (1, 3, 2, 2)  # the fields of the module, a computation, an instruction and its opcode
+_WITHOUT_OPERANDS = re.compile(rb"parameter|constant|iota|tuple|after-all|custom-call|fusion|(partition|replica)-id")
+
+
+def opens_as_program(head: Head) -> bool:
+    """A program's first instruction can have no operands, and few opcodes allow that."""
+    data = head.data
+    try:
+        for wanted in _TO_FIRST_OPCODE:
+            opening = islice(wire.fields(data, partial=True), wanted)  # fields are written in order
+            data = next((data[start:end] for number, _, start, end in opening if number == wanted), data[:0])
+    except MalformedError:
+        return False
+    return bool(_WITHOUT_OPERANDS.fullmatch(data))
+
+
+def is_named_as_dump(head: Head) -> bool:
+    return bool(head.data) and head.name.removesuffix(".gz").endswith((".hlo.pb", ".hlo_proto.pb"))
+
+
+class ProgramReader(Reader):
+    """Where bytes can be kept, the programs of a profile wait until a table needs them."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._waiting: deque[tuple[Callable[[], memoryview], Origin]] = deque()
+
+    def add(self, kind: str, data: memoryview, origin: Origin) -> None:
+        if kind == "hlo":
+            self._store(data, origin)
+        elif not self.context.keep:
+            self._store_or_report(lambda: data, origin)
+        else:
+            if not self._waiting:
+                self.out.defer(_TABLES, self._catch_up)
+            self._waiting.append((self.context.keep(data), origin))
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            self._store_or_report(*self._waiting[0])
+            self._waiting.popleft()
+
+    def _store_or_report(self, data: Callable[[], memoryview], origin: Origin) -> None:
+        try:
+            self._store(data(), origin)
+        except MalformedError as error:
+            self.out.report(origin, Problem("malformed", f"the XLA program {origin.tag} was skipped: {error.cause}"))
+
+    def _store(self, data: memoryview, origin: Origin) -> None:
+        decoder = decode.best_decoder()(PLAN)
+        decoder.append(data)  # most programs have fields that are not declared, so those are not worth a note
+        flatten_program(decoder.drain(), origin, self.out)
+
 
 FORMAT = Format(
     name="hlo",

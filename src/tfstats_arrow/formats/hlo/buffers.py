@@ -7,9 +7,9 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.hlo.module import Module, rows_with
 from tfstats_arrow.formats.hlo.shapes import Shape, shape_columns
-from tfstats_arrow.rows.arrays import Maybe, spread
-from tfstats_arrow.rows.groups import climb
-from tfstats_arrow.rows.output import Values
+from tfstats_arrow.formats.rows.arrays import Maybe, spread
+from tfstats_arrow.formats.rows.groups import climb
+from tfstats_arrow.formats.rows.output import Values
 from tfstats_arrow.schema.table import NAME
 
 _FREE, _SHARE_WITH = 1, 2  # kinds of event in a heap trace; the other allocates

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.executions.programs import program_name
+from tfstats_arrow.formats.executions.programs import program_name
 from tfstats_arrow.formats.hlo.buffers import Buffers
 from tfstats_arrow.formats.hlo.configs import trip_counts
 from tfstats_arrow.formats.hlo.costs import FAMILIES, Costs
@@ -13,8 +13,8 @@ from tfstats_arrow.formats.hlo.module import Module
 from tfstats_arrow.formats.hlo.shapes import shape_columns
 from tfstats_arrow.formats.hlo.source_lines import source_columns
 from tfstats_arrow.formats.hlo.tables import HLO_BUFFERS, HLO_EDGES, HLO_INSTRUCTIONS, HLO_PROGRAMS
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, spread, text, to_arrow
-from tfstats_arrow.rows.output import Origin, Output, Values
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread, text, to_arrow
+from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.schema.table import NAME
 
 _NO_NAMES = ("", "XLA_Args")  # TensorFlow gives the second to every argument

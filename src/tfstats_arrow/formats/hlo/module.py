@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of, parse
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.hlo.shapes import Shape, shape_of
-from tfstats_arrow.messages.pool import descriptor_of, parse
-from tfstats_arrow.rows.arrays import to_arrow
-from tfstats_arrow.rows.groups import group_ids
+from tfstats_arrow.formats.rows.arrays import to_arrow
+from tfstats_arrow.formats.rows.groups import group_ids
 
 PLAN = plan_for(
     descriptor_of("HloProto"),

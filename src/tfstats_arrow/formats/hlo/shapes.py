@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.decode.pool import public_names
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.messages.pool import public_names
-from tfstats_arrow.rows.arrays import spread, to_arrow
+from tfstats_arrow.formats.rows.arrays import spread, to_arrow
 from tfstats_arrow.schema.table import INTS, NAME
 
 _POINTER_BYTES = 8

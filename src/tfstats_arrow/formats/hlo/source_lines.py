@@ -7,9 +7,9 @@ import numpy as np
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.formats.hlo.costs import Costs
 from tfstats_arrow.formats.hlo.module import Module
-from tfstats_arrow.rows.arrays import Vocabulary, nonzero
-from tfstats_arrow.rows.groups import climb
-from tfstats_arrow.rows.output import Values
+from tfstats_arrow.formats.rows.arrays import Vocabulary, nonzero
+from tfstats_arrow.formats.rows.groups import climb
+from tfstats_arrow.formats.rows.output import Values
 
 _LIBRARY = re.compile(r"(site|dist)-packages[/\\]|/lib/python\d[\d.]*/|(^|/)third_party/py/|^<(frozen|embedded) ")
 _TENSORFLOWS_OWN = re.compile(r"tensorflow[/\\]python[/\\]framework[/\\]ops\.py$")  # it gives this for every op

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tfstats_arrow.tensors.checkpoint import Fault, Tensor
+from tfstats_arrow.formats.tensors.checkpoint import Fault, Tensor
 
 
 @dataclass

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
+from tfstats_arrow.decode.files.ranges import File
+from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files.ranges import File
-from tfstats_arrow.files.remote import Place
 from tfstats_arrow.formats.format import Head
 
 ZIP_START = b"PK\x03\x04"

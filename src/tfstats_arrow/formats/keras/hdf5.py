@@ -5,6 +5,7 @@ are refused before h5py is asked for anything that would follow them.
 """
 
 import math
+import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,16 +19,23 @@ import numpy as np
 from h5py import h5d, h5l, h5o, h5t, h5z
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files.ranges import File, RangeReader
 from tfstats_arrow.formats.keras.contents import Contents
-from tfstats_arrow.formats.keras.endless import LoopRefusingFile
-from tfstats_arrow.formats.keras.span import Span
-from tfstats_arrow.tensors.blocks import BLOCK_ELEMENTS, ElementStream, bands
-from tfstats_arrow.tensors.checkpoint import Fault, Slice, Tensor
-from tfstats_arrow.tensors.dtypes import dtype_name
-from tfstats_arrow.tensors.values import Array, element_count, layout
+from tfstats_arrow.formats.keras.span import Span, SpanFile
+from tfstats_arrow.formats.tensors.blocks import BLOCK_ELEMENTS, ElementStream, bands
+from tfstats_arrow.formats.tensors.checkpoint import Fault, Slice, Tensor
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
+from tfstats_arrow.formats.tensors.values import Array, element_count, layout
 
+_STRINGS_START, _NAMES_START, _TREE_START = b"GCOL\x01", b"HEAP\x00", b"TREE\x00"
+# A heap of strings and each entry in it open with 16 bytes. They end in its size, and an entry's begin with its number.
+_HEADER = struct.Struct("<H6xQ")
+# A heap of names gives its size, the offset of its first gap, and its address. Each gap gives the offset of the next.
+_NAMES_HEADER, _GAP = struct.Struct("<8xQQQ"), struct.Struct("<Q")
+_NO_GAP = 1
+# A node in a group's tree gives its level and its number of children. Each child is a key and an address.
+_NODE, _CHILD = struct.Struct("<5xBH16x"), struct.Struct("<8xQ")
 HOW_TO_UNPACK = "if you trust it, unpack it with `h5repack -l CONTI` first"
 # What h5py makes of the library's complaints.
 _FAILURES = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
@@ -37,6 +45,57 @@ _CHECKSUM_BYTES = 4
 _MAX_DEPTH = 100
 # By NumPy's name for the type. Keras writes bfloat16 as two opaque bytes.
 _DTYPES = {dtype_name(number): number for number in range(1, messages.DT_UINT64 + 1)} | {"void16": messages.DT_BFLOAT16}
+
+
+class LoopRefusingFile(SpanFile):
+    """Fails the library's read of such a part, which it then reports like any other damage."""
+
+    def readinto(self, buffer: Any) -> int:
+        start, count = self.tell(), super().readinto(buffer)
+        signature = bytes(memoryview(buffer).cast("B")[: min(count, len(_STRINGS_START))])
+        if signature == _STRINGS_START:
+            self._check_strings(start)
+        elif signature == _NAMES_START:
+            self._check_names(start)
+        elif signature == _TREE_START:
+            self._check_tree(start)
+        self.seek(start + count)
+        return count
+
+    def _check_strings(self, start: int) -> None:
+        """Every entry must have a length."""
+        at, end = start + _HEADER.size, start + self._unpack(_HEADER, start)[1]
+        while at + _HEADER.size <= end:
+            number, size = self._unpack(_HEADER, at)
+            # Entry 0 is the free space, whose size includes its header. The others are padded to 8 bytes.
+            length = _HEADER.size + (size + 7) // 8 * 8 if number else size
+            if not 0 < length <= end - at:
+                raise OSError("a heap of strings is damaged")
+            at += length
+
+    def _check_names(self, start: int) -> None:
+        """The chain of gaps must end."""
+        size, gap, address = self._unpack(_NAMES_HEADER, start)
+        seen = set()
+        while gap != _NO_GAP and gap < size:
+            if gap in seen:
+                raise OSError("a heap of names is damaged")
+            seen.add(gap)
+            (gap,) = self._unpack(_GAP, address + gap)
+
+    def _check_tree(self, start: int) -> None:
+        """A node's children must be a level below it."""
+        level, count = self._unpack(_NODE, start)
+        for index in range(count if level else 0):
+            (child,) = self._unpack(_CHILD, start + _NODE.size + index * _CHILD.size)
+            if self._unpack(_NODE, child)[0] != level - 1:
+                raise OSError("the tree of its members is damaged")
+
+    def _unpack(self, layout: struct.Struct, at: int) -> tuple[int, ...]:
+        data = bytearray(layout.size)
+        self.seek(at)
+        super().readinto(data)
+        return layout.unpack(data)
 
 
 def has_keras_layout(file: File) -> bool:

@@ -10,7 +10,7 @@ from tfstats_arrow.formats.keras.layers import layers_of
 from tfstats_arrow.formats.keras.optimisers import optimiser_meanings
 from tfstats_arrow.formats.keras.training_order import trained_weights
 from tfstats_arrow.formats.keras.weight_names import WRAPPED_KERNEL
-from tfstats_arrow.tensors.names import Meaning, scope_of
+from tfstats_arrow.formats.tensors.names import Meaning, scope_of
 
 _METRIC = re.compile(r"(^|/)_?metrics/")  # Keras 2 saves their totals
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tfstats_arrow.formats.keras.config import Described, Options
 from tfstats_arrow.formats.keras.contents import Contents
 from tfstats_arrow.formats.keras.weight_names import is_known, kind_by_shapes, weight_names
-from tfstats_arrow.tensors.checkpoint import Tensor
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
 
 _WEIGHT_PATH = re.compile(r"(?:(.*)/)?vars/([0-9]{1,9})", re.DOTALL)
 _NUMBERED = re.compile(r"_[0-9]+$")

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 
 from tfstats_arrow import messages
-from tfstats_arrow.files.ranges import RangeReader
+from tfstats_arrow.decode.files.ranges import RangeReader
 from tfstats_arrow.formats.keras.contents import Contents
-from tfstats_arrow.tensors.blocks import blocks
-from tfstats_arrow.tensors.checkpoint import FaultError, Tensor
-from tfstats_arrow.tensors.names import Meaning, scope_of
+from tfstats_arrow.formats.tensors.blocks import blocks
+from tfstats_arrow.formats.tensors.checkpoint import FaultError, Tensor
+from tfstats_arrow.formats.tensors.names import Meaning, scope_of
 
 _OUTPUT_NUMBER = re.compile(r":[0-9]+$")  # Keras 2 names a weight `dense/kernel:0`
 _OPTIMISER = "optimizer_weights/"

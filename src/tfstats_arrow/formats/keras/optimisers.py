@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tfstats_arrow import messages
 from tfstats_arrow.formats.keras.layers import Layer
-from tfstats_arrow.tensors.checkpoint import Tensor
-from tfstats_arrow.tensors.names import Meaning
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
+from tfstats_arrow.formats.tensors.names import Meaning
 
 # The slots of one weight, by the optimiser's default name.
 _SLOTS = {

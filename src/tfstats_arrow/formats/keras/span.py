@@ -4,7 +4,7 @@ import io
 import os
 from typing import Any, NamedTuple
 
-from tfstats_arrow.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.ranges import File, RangeReader
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ from tfstats_arrow.formats.keras.config import Described
 from tfstats_arrow.formats.keras.contents import Contents
 from tfstats_arrow.formats.keras.layers import ATTENTION, Layer
 from tfstats_arrow.formats.keras.weight_names import NOT_TRAINED
-from tfstats_arrow.tensors.checkpoint import Tensor
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
 
 # The attributes of Keras's own layers. It saves them in the order of the alphabet, and trains them in this one.
 _ATTRIBUTES = ("layers", "layer", "cell", "forward_layer", "backward_layer", *ATTENTION)

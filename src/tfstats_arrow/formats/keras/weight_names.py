@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfstats_arrow import messages
-from tfstats_arrow.tensors.checkpoint import Tensor
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
 
 WRAPPED_KERNEL = "wrapped_kernel"  # a spectral normalisation saves the kernel of the layer inside it again
 # By the class in snake case. A weight is given with the option that removes it, if there is one.

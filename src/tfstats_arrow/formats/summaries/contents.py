@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from tfstats_arrow import messages
 from tfstats_arrow.decode.columns import Rows, Vector
+from tfstats_arrow.decode.pool import POOL
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.messages.pool import POOL
-from tfstats_arrow.tensors.values import element_count, item_bytes, layout, listed_values, widened
+from tfstats_arrow.formats.tensors.values import element_count, item_bytes, layout, listed_values, widened
 
 Row = dict[str, Any]
 _MAX_EXACT_INTEGER = 2**53

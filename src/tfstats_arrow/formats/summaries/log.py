@@ -12,12 +12,12 @@ from tfstats_arrow import decode, messages
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.framing import FOOTER_BYTES, HEADER, message_spans
 from tfstats_arrow.decode.plan import Plan, Type, plan_for
+from tfstats_arrow.decode.pool import POOL
 from tfstats_arrow.errors import MalformedError, Problem
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread, taken
+from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.formats.summaries import contents
 from tfstats_arrow.formats.summaries.tables import HISTOGRAMS, HPARAMS, SCALARS, TEXTS
-from tfstats_arrow.messages.pool import POOL
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, spread, taken
-from tfstats_arrow.rows.output import Origin, Output, Values
 from tfstats_arrow.schema.table import NAME, Table
 
 BATCH_BYTES = 4 << 20

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.rows.arrays import to_arrow
+from tfstats_arrow.formats.rows.arrays import to_arrow
 from tfstats_arrow.schema.table import BOOL, Computed
 
 _DOC = (

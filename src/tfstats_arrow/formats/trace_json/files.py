@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from tfstats_arrow.files.remote import Place, children
-from tfstats_arrow.files.window import UnreadableError, open_window
-from tfstats_arrow.messages.text import as_text
+from tfstats_arrow.decode.files.remote import Place, children
+from tfstats_arrow.decode.files.window import UnreadableError, open_window
+from tfstats_arrow.decode.text import as_text
 
 USUAL_NAME = r"trace\.json(\.gz)?$"
 # The names of one host's recording, the most complete first.

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.messages.text import as_text
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,19}", re.ASCII)
 _FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[-+]\d+)", re.ASCII)

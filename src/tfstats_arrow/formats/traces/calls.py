@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Times
-from tfstats_arrow.executions.labels import executor_inputs
-from tfstats_arrow.executions.node_kinds import NodeKind
-from tfstats_arrow.executions.tracks import Role
+from tfstats_arrow.formats.executions.labels import executor_inputs
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.tracks import Role
+from tfstats_arrow.formats.rows.arrays import Maybe
 from tfstats_arrow.formats.traces.trace_rows import TraceRows
-from tfstats_arrow.rows.arrays import Maybe
 
 # The ops that run functions, and function names, which unlike ops' are seldom in CamelCase.
 _CALLS = re.compile(

@@ -6,16 +6,16 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Ids, Mask, Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.clocks import from_micros, out_of_range
-from tfstats_arrow.executions.tracks import parse_track
+from tfstats_arrow.formats.executions.clocks import from_micros, out_of_range
+from tfstats_arrow.formats.executions.tracks import parse_track
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, nonzero, spread, text
+from tfstats_arrow.formats.rows.groups import look_up
+from tfstats_arrow.formats.rows.output import Origin, Output, Report, origin_columns, reporter
+from tfstats_arrow.formats.tensors.dtypes import tensor_columns
 from tfstats_arrow.formats.traces.tables import COST_EDGES, COST_NODES, COST_OUTPUTS, COST_TOTALS
-from tfstats_arrow.messages.pool import descriptor_of
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, nonzero, spread, text
-from tfstats_arrow.rows.groups import look_up
-from tfstats_arrow.rows.output import Origin, Output, Report, origin_columns, reporter
 from tfstats_arrow.schema.table import NAME
-from tfstats_arrow.tensors.dtypes import tensor_columns
 
 PLAN = plan_for(descriptor_of("CostGraphDef"))
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Ids, Mask, Rows
-from tfstats_arrow.executions.clocks import from_micros, out_of_range
-from tfstats_arrow.rows.arrays import Maybe, lists, names, nonzero, taken, text, to_arrow
-from tfstats_arrow.rows.output import Output, Report, Values
+from tfstats_arrow.formats.executions.clocks import from_micros, out_of_range
+from tfstats_arrow.formats.rows.arrays import Maybe, lists, names, nonzero, taken, text, to_arrow
+from tfstats_arrow.formats.rows.output import Output, Report, Values
+from tfstats_arrow.formats.tensors.dtypes import tensor_columns
 from tfstats_arrow.schema.executions import ALLOCATION_RECORDS, ALLOCATIONS, OUTPUTS, REFERENCED_TENSORS
-from tfstats_arrow.tensors.dtypes import tensor_columns
 
 
 def memory_stats_columns(nodes: Rows) -> dict[str, Values]:

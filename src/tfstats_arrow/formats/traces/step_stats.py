@@ -6,19 +6,18 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Codes, Ids, Indices, Rows
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions import clocks
-from tfstats_arrow.executions.node_kinds import NodeKind, kind_column
-from tfstats_arrow.executions.tracks import Role, Track, parse_tracks
+from tfstats_arrow.formats.executions import clocks
+from tfstats_arrow.formats.executions.launches import assign
+from tfstats_arrow.formats.executions.node_kinds import NodeKind, kind_column
+from tfstats_arrow.formats.executions.tracks import Role, Track, parse_tracks
+from tfstats_arrow.formats.rows.arrays import Maybe, nonzero, text, to_arrow
+from tfstats_arrow.formats.rows.groups import firsts, group_ids, look_up, ranks
+from tfstats_arrow.formats.rows.output import Origin, Output, Report, Values, origin_columns, reporter
 from tfstats_arrow.formats.traces.calls import find_parents, self_times
-from tfstats_arrow.formats.traces.duplicates import mark_host_twins, mark_stream_twins
-from tfstats_arrow.formats.traces.launches import find_launches
 from tfstats_arrow.formats.traces.memory import add_memory_tables, memory_stats_columns
 from tfstats_arrow.formats.traces.trace_rows import TraceRows
-from tfstats_arrow.messages.pool import descriptor_of
-from tfstats_arrow.rows.arrays import Maybe, nonzero, text, to_arrow
-from tfstats_arrow.rows.groups import group_ids
-from tfstats_arrow.rows.output import Origin, Output, Report, Values, origin_columns, reporter
 from tfstats_arrow.schema.executions import DEVICES, NODES, STEPS, THREADS
 
 PLAN = plan_for(descriptor_of("StepStats"))
@@ -27,6 +26,58 @@ NO_TIMINGS = Problem(
     "a trace has no timings. TensorFlow 2 writes them to the profiler's .xplane.pb, under plugins/profile",
     severity="note",
 )
+
+
+def find_launches(trace: TraceRows) -> Indices:
+    """For each row, the row that launched it, or -1."""
+    launch = np.full(len(trace.kind), -1)
+    counted = ~trace.is_duplicate & (trace.name != 0)
+    # The oldest tracer files every GPU's work under GPU:0, so the device is only the first thing tried.
+    attempts = [(NodeKind.LAUNCH, [trace.device]), (NodeKind.LAUNCH, []), (NodeKind.OP, [])]
+    for kind in (NodeKind.KERNEL, NodeKind.COPY):
+        for host_kind, more_keys in attempts:
+            launched = np.flatnonzero(counted & (trace.kind == kind) & (launch < 0))
+            hosts = np.flatnonzero(counted & (trace.kind == host_kind)) if len(launched) else launched
+            if len(hosts):
+                rows = np.concatenate([hosts, launched])
+                node = group_ids(*(key[rows] for key in (trace.step, trace.name, *more_keys)))
+                found = assign(node, trace.start[rows], len(hosts))
+                launch[launched] = np.where(found >= 0, hosts[found], -1)
+    return launch
+
+
+def mark_stream_twins(trace: TraceRows) -> tuple[Indices, Indices]:
+    """Mark what `stream:all` and `/memcpy` repeat. Returns the streams' rows, and each one's original."""
+    rows = np.flatnonzero(trace.role <= Role.ALL_STREAMS)
+    role = trace.role[rows]
+    alike = group_ids(*(key[rows] for key in (trace.step, trace.device, trace.name, trace.start, trace.dur)))
+    # Two kernels can look alike. Then each has a twin of its own: the nth on one track, the nth on another.
+    twins = group_ids(alike, ranks(alike * len(Role) + role))
+    originals = rows[firsts(twins, role)]
+    trace.is_duplicate[rows] = originals != rows
+    # A copy can sit on a compute stream under its op's name, and only its twin gives it away.
+    trace.kind[rows[np.isin(twins, twins[trace.kind[rows] == NodeKind.COPY])]] = NodeKind.COPY
+    trace.size.known[rows] &= trace.kind[rows] == NodeKind.COPY
+    return rows, originals
+
+
+def mark_host_twins(trace: TraceRows) -> None:
+    """Mark what `/host:CPU` repeats of the executors' rows."""
+    host = np.flatnonzero((trace.role == Role.HOST) & (trace.op != 0))
+    if not len(host):
+        return
+    executor = np.flatnonzero((trace.role == Role.EXECUTOR) & (trace.kind != NodeKind.TRANSFER))
+    # The two tracks time a node differently, so its executions pair up by their order.
+    rows = np.concatenate([host, executor])
+    node = group_ids(trace.step[rows], trace.name[rows])
+    node_on_track = node * len(Role) + trace.role[rows]
+    execution = group_ids(node, ranks(node_on_track, trace.start[rows]))
+    twin = look_up(execution[len(host) :], execution[: len(host)])
+    paired, alone = host[twin >= 0], host[twin < 0]
+    trace.is_duplicate[paired] = True
+    trace.kind[paired] = trace.kind[executor[twin[twin >= 0]]]
+    # The host tracer records the whole process, so an op that this step's executors do not list is another session's.
+    trace.kind[alone[np.isin(trace.step[alone], trace.step[executor])]] = NodeKind.RUNTIME
 
 
 def flatten_steps(steps: Rows, origins: Sequence[Origin], out: Output) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from google.protobuf import text_format
 
 from tfstats_arrow import messages
+from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.messages.text import as_text
 
 _START = re.compile(r'\s*("(\s|\\[nrt])*)?[{\[]')
 _PROCESS = re.compile(r'"name\\?"\s*:\s*\\?"(Allocators|/[^"]{1,200} Compute)\\?"')

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Rows, Times, Vector
-from tfstats_arrow.executions import labels
-from tfstats_arrow.executions.node_kinds import PLUMBING_NAMES, PLUMBING_OPS, NodeKind
-from tfstats_arrow.executions.tracks import Role, Track
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary
+from tfstats_arrow.formats.executions import labels
+from tfstats_arrow.formats.executions.node_kinds import PLUMBING_NAMES, PLUMBING_OPS, NodeKind
+from tfstats_arrow.formats.executions.tracks import Role, Track
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary
 
 TRANSFER_NAMES = ("RecvTensor", "RecvBuf")  # the second is a collective's
 

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from tfstats_arrow import decode
+from tfstats_arrow.decode import wire
 from tfstats_arrow.decode.columns import Rows
 from tfstats_arrow.decode.framing import whole_fields
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.messages import wire
-from tfstats_arrow.messages.pool import descriptor_of
-from tfstats_arrow.rows.batch import UNKNOWN_FIELDS
+from tfstats_arrow.formats.rows.batch import UNKNOWN_FIELDS
 
 OUTLINE_PLAN = plan_for(descriptor_of("XSpace"), skipped=["XEvent"])
 LINE_PLAN = plan_for(descriptor_of("XLine"))

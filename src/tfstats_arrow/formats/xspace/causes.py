@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Mask, Vector
+from tfstats_arrow.formats.rows.parts import rows_by_part
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
-from tfstats_arrow.rows.parts import rows_by_part
 
 _JIT_CALL = re.compile(r"PjitFunction\((.*)\)")
 _MIXER = 0x1E3779B97F4A7C15  # odd, so that several numbers make one key

@@ -3,17 +3,17 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread
+from tfstats_arrow.formats.rows.groups import group_ids
+from tfstats_arrow.formats.rows.output import Origin, Output
+from tfstats_arrow.formats.rows.parts import constant, gather
 from tfstats_arrow.formats.xspace.causes import latest
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.tables import COMPILED_OPS
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, spread
-from tfstats_arrow.rows.groups import group_ids
-from tfstats_arrow.rows.output import Origin, Output
-from tfstats_arrow.rows.parts import constant, gather
 from tfstats_arrow.schema.table import NAME
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.rows.parts import rows_by_part
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.markers import Markers, by_time, device_step_names
-from tfstats_arrow.rows.parts import rows_by_part
 
 _TOLERATED_NS = 100_000
 _TWO_DURATIONS = Problem(

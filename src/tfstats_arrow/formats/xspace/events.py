@@ -6,12 +6,12 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Codes, Ids, Indices, Mask, Rows, Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.clocks import LATEST_NS, LONGEST_NS, out_of_range
+from tfstats_arrow.formats.executions.clocks import LATEST_NS, LONGEST_NS, out_of_range
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary
+from tfstats_arrow.formats.rows.parts import gather, narrow, type_for
 from tfstats_arrow.formats.xspace.ids import IdMap, text_codes
 from tfstats_arrow.formats.xspace.lines import read_lines
 from tfstats_arrow.formats.xspace.stats import Stats
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary
-from tfstats_arrow.rows.parts import gather, narrow, type_for
 
 NodeIds = Callable[[Indices], Ids]  # from rows of the events to their `node_id`
 _LONGEST_PS = 2**62  # 53 days, and two can be added without overflow

@@ -5,16 +5,20 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tfstats_arrow.decode.columns import Indices, Rows
+from tfstats_arrow.decode.columns import Indices, Rows, Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.format import Context
+from tfstats_arrow.formats.rows.arrays import spread, to_arrow
+from tfstats_arrow.formats.rows.groups import climb
+from tfstats_arrow.formats.rows.output import Origin, Output, origin_columns
+from tfstats_arrow.formats.rows.parts import constant, gather
 from tfstats_arrow.formats.xspace.causes import find_causes
 from tfstats_arrow.formats.xspace.compiled import add_compiled_ops, extend_until_ready
 from tfstats_arrow.formats.xspace.device_clocks import compare_durations, correct_clocks, pair_device_steps
-from tfstats_arrow.formats.xspace.eager import mark_eager_ops
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.hosts import Naming
+from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.launches import tie_launches, tie_to_first_kernels
 from tfstats_arrow.formats.xspace.lines import Shows
@@ -27,21 +31,42 @@ from tfstats_arrow.formats.xspace.losses import (
 from tfstats_arrow.formats.xspace.markers import StepName, find_markers
 from tfstats_arrow.formats.xspace.memory import add_memory_tables
 from tfstats_arrow.formats.xspace.nesting import nest
-from tfstats_arrow.formats.xspace.node_rows import Places, StepColumns, add_nodes
+from tfstats_arrow.formats.xspace.node_rows import Places, StepColumns, add_node_stats, add_nodes, add_plane_stats
 from tfstats_arrow.formats.xspace.programs import Programs
 from tfstats_arrow.formats.xspace.shapes import add_inputs
-from tfstats_arrow.formats.xspace.stat_rows import add_node_stats, add_plane_stats
 from tfstats_arrow.formats.xspace.steps import compiling_steps, find_steps, step_times
 from tfstats_arrow.formats.xspace.tables import LOST_STRETCHES
-from tfstats_arrow.rows.arrays import spread, to_arrow
-from tfstats_arrow.rows.groups import climb
-from tfstats_arrow.rows.output import Origin, Output, origin_columns
-from tfstats_arrow.rows.parts import constant, gather
 from tfstats_arrow.schema.executions import STEPS
 from tfstats_arrow.schema.table import INT, NAME
 
 _RUNS_XLA = ("BlockUntilReady", "ThunkExecutor::Execute", "ThunkExecutor::Execute (wait for completion)")
 _NO_EVENTS = Problem("no_timings", "the profile has no events: nothing ran while it was recorded", severity="note")
+
+
+def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) -> None:
+    """An `EagerKernelExecute` stands for its op, unless that has an event of its own."""
+    rows = np.flatnonzero(events.named("EagerKernelExecute") & (parent >= 0))
+    if not len(rows):
+        return
+    call = parent[parent[rows]]  # EagerExecute, which holds EagerLocalExecute
+    op_code, is_function = events.texts("eager_op", call), events.stats.integers("is_func", call)
+    runs_op = (call >= 0) & (op_code != 0) & is_function.known & (is_function.values == 0)
+    rows = rows[runs_op]
+    codes, place = distinct(op_code[runs_op])
+    words = events.stats.words.words()
+    ops = [words[code] for code in codes]
+    stands_for = np.zeros(len(events), np.int32)
+    stands_for[rows] = nodes.ops.encode(ops)[place]
+
+    # An op's own event can be on another thread, so follow its causes back to the call.
+    if len(traced := np.flatnonzero(nodes.ops.has(nodes.op, ops))):
+        caller = climb(np.where(cause >= 0, cause, parent), stands_for != 0)[traced]
+        stands_for[caller[stands_for[caller] == nodes.op[traced]]] = 0
+    is_untraced = stands_for[rows] != 0
+    rows = rows[is_untraced]
+    nodes.kind[rows] = NodeKind.OP
+    nodes.op[rows] = stands_for[rows]
+    nodes.name[rows] = nodes.names.encode(ops)[place[is_untraced]]
 
 
 def flatten_profile(space: Rows, events: Events, origin: Origin, context: Context, naming: Naming) -> None:

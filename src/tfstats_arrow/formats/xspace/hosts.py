@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tfstats_arrow.decode.files.remote import Place, children
+from tfstats_arrow.decode.files.window import UnreadableError, open_window
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.files.remote import Place, children
-from tfstats_arrow.files.window import UnreadableError, open_window
 from tfstats_arrow.formats.xspace.batches import PLANES, spans
 
 _HOSTNAMES = 4  # a field of XSpace

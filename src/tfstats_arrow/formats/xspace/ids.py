@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Codes, Indices, Rows, Vector
-from tfstats_arrow.rows.arrays import Vocabulary
+from tfstats_arrow.formats.rows.arrays import Vocabulary
 
 _SPARE_IDS = 1024
 

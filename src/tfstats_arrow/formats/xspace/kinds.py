@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfstats_arrow.decode.columns import Mask, Vector
-from tfstats_arrow.executions.node_kinds import PLUMBING_NAMES, PLUMBING_OPS, NodeKind
+from tfstats_arrow.formats.executions.node_kinds import PLUMBING_NAMES, PLUMBING_OPS, NodeKind
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary
+from tfstats_arrow.formats.rows.groups import group_ids
+from tfstats_arrow.formats.rows.parts import constant, gather, parts
 from tfstats_arrow.formats.xspace import names
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import Node
 from tfstats_arrow.formats.xspace.programs import Program, Programs
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary
-from tfstats_arrow.rows.groups import group_ids
-from tfstats_arrow.rows.parts import constant, gather, parts
 
 _CONTROL_FLOW = ("while", "conditional", "call")
 

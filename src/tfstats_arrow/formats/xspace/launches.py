@@ -3,13 +3,13 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.executions.launches import assign
-from tfstats_arrow.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.launches import assign
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import kernel_spelling
-from tfstats_arrow.rows.groups import group_ids
 
 RUNS_GPU_PROGRAM = "GpuExecutable::ExecuteThunks"
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.kinds import Nodes

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.formats.rows.arrays import to_arrow
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
-from tfstats_arrow.rows.arrays import to_arrow
 
 _TAG_AND_NUMBER = re.compile(r"(.*?) ?\b(\d{1,18})", re.ASCII | re.DOTALL)
 # As in `tf.Tensor(7, shape=(), dtype=int64)`, `[7]` or `7>`.

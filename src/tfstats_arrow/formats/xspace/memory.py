@@ -6,14 +6,14 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.errors import Problem
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, nonzero
+from tfstats_arrow.formats.rows.groups import group_ids
+from tfstats_arrow.formats.rows.output import Output
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import HOST_DEVICE
 from tfstats_arrow.formats.xspace.shapes import output_columns
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, nonzero
-from tfstats_arrow.rows.groups import group_ids
-from tfstats_arrow.rows.output import Output
 from tfstats_arrow.schema.executions import ALLOCATION_RECORDS, ALLOCATIONS, OUTPUTS
 
 _ON_DEVICE = re.compile(r"(?:XLA_)?([GT]PU)_(?:[a-z]+_)*(\d+)(?:_.*)?", re.IGNORECASE)

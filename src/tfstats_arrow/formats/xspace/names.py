@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from tfstats_arrow.executions import labels
-from tfstats_arrow.executions.programs import program_name
+from tfstats_arrow.formats.executions import labels
+from tfstats_arrow.formats.executions.programs import program_name
 
 _METADATA = re.compile(r"#[^#]*#")
 # A name of JAX's can hold colons, and its op can be empty or have parameters in brackets.

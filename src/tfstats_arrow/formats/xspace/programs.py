@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 import xxhash
 
 from tfstats_arrow import decode
+from tfstats_arrow.decode import wire
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
+from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.executions.programs import LABEL
+from tfstats_arrow.formats.executions.programs import LABEL
+from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.names import Node, kernel_spelling
-from tfstats_arrow.messages import wire
-from tfstats_arrow.messages.pool import descriptor_of
-from tfstats_arrow.rows.groups import group_ids
 
 _INSTRUCTIONS = "hlo_module.computations.instructions"
 _TOLD = ("opcode", "metadata.op_name", "metadata.op_type")

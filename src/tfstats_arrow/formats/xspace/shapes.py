@@ -8,13 +8,13 @@ import pyarrow as pa
 from tfstats_arrow import messages
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
+from tfstats_arrow.formats.rows.arrays import Maybe, spread
+from tfstats_arrow.formats.rows.output import Output, Values
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.ids import distinct
 from tfstats_arrow.formats.xspace.tables import INPUTS
-from tfstats_arrow.rows.arrays import Maybe, spread
-from tfstats_arrow.rows.output import Output, Values
 from tfstats_arrow.schema.table import BOOL, INTS, NAME
-from tfstats_arrow.tensors.dtypes import dtype_name
 
 _DIMS = re.compile(r"\[((?:\d{1,18}|\?)(?:,(?:\d{1,18}|\?)){0,31})?\]", re.ASCII)
 _INPUT = re.compile(r"(\w+?)(_ref)?(\[.*\])")

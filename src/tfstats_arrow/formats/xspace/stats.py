@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Codes, Indices, Mask, Rows, Vector
 from tfstats_arrow.errors import Problem
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, names, pooled_vector, to_arrow, used_names
+from tfstats_arrow.formats.rows.output import Values
+from tfstats_arrow.formats.rows.parts import constant, narrow
 from tfstats_arrow.formats.xspace.ids import IdMap, NameCodes, text_codes
-from tfstats_arrow.rows.arrays import Maybe, Vocabulary, names, pooled_vector, to_arrow, used_names
-from tfstats_arrow.rows.output import Values
-from tfstats_arrow.rows.parts import constant, narrow
 
 _UNDEFINED = Problem("undefined_id", "some stats use an id that their plane does not define; its text is NULL")
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Mask, Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.executions.clocks import LATEST_NS, LONGEST_NS
+from tfstats_arrow.formats.executions.clocks import LATEST_NS, LONGEST_NS
+from tfstats_arrow.formats.rows.arrays import Maybe
+from tfstats_arrow.formats.rows.groups import climb
+from tfstats_arrow.formats.rows.parts import gather, rows_by_part, type_for
 from tfstats_arrow.formats.xspace.causes import during, latest
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.losses import DROPPED_EVENT
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
-from tfstats_arrow.rows.arrays import Maybe
-from tfstats_arrow.rows.groups import climb
-from tfstats_arrow.rows.parts import gather, rows_by_part, type_for
 
 _EARLIEST_NS, _NEVER_NS = -2 * LONGEST_NS, LATEST_NS + LONGEST_NS
 # The SQL macro `_compile_phase` tells these apart.

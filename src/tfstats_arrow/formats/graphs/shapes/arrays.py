@@ -18,8 +18,8 @@ from tfstats_arrow.formats.graphs.shapes.facts import (
     shaped,
 )
 from tfstats_arrow.formats.graphs.shapes.node import FedNode, axis_in, by_op
-from tfstats_arrow.tensors.dtypes import dtype_name
-from tfstats_arrow.tensors.values import to_numpy
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
+from tfstats_arrow.formats.tensors.values import to_numpy
 
 _INDEX_TYPES = ("int32", "int64")
 

@@ -1,0 +1,91 @@
+"""Functions that were traced or compiled while the profile ran."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.blocks.model import Block, Finding, top
+from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.engine.definitions import sql_beside
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.views import advice
+
+_MAY_COMPILE = "FROM shared_profile_steps WHERE compiles IS NOT false"
+_LISTED = """
+    SELECT {run}name, step, dur_ns, array_to_string(phases, ', ') AS phases, reason
+    FROM compilations ORDER BY dur_ns DESC, start_ns"""
+_WARM_UPS = "SELECT step_id FROM shared_whole_series WHERE position = 1 AND NOT is_counted"
+# Compiling while the device works on costs nothing. A first step is meant to compile, but not to compile again.
+_LOST = f"""
+    SELECT run, max(ns) FROM (
+        SELECT run, device, sum(dur_ns) AS ns FROM shared_breakdown WHERE cause = 'compile' AND is_main
+        AND step_id NOT IN ({_WARM_UPS} EXCEPT SELECT step_id FROM compilations WHERE reason IS NOT NULL)
+        GROUP BY run, device)
+    GROUP BY run"""
+_FUNCTIONS = f"""
+    SELECT run, name, count(*) AS times, sum(dur_ns) AS ns, bool_or(phases <> ['trace']) AS reaches_xla,
+           unnest(first({{'step': step, 'reason': reason}} ORDER BY reason IS NULL, dur_ns DESC, start_ns))
+    FROM compilations
+    WHERE reason IS NOT NULL OR step_id NOT IN ({_WARM_UPS})
+    GROUP BY run, name ORDER BY run, ns DESC, name"""
+# TensorFlow compiles inside the op that calls the function, which can then top every list.
+_OP_TIME_LEFT_OUT = """
+    SELECT sum(dur_ns) FILTER (step_id IN (SELECT step_id FROM shared_whole_steps WHERE NOT is_counted)) / sum(dur_ns)
+    FROM ops HAVING sum(dur_ns) > 0"""
+_MOST_CHANGES, _NOTABLE_SHARE = 2, 0.5
+
+
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    if db.has(_MAY_COMPILE):
+        run = "run, " if db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1") else ""
+        yield top(db, "Compilations", _LISTED, adds_up="dur_ns", limit=3, full=full, run=run)
+
+
+def _caveats(db: Engine) -> Iterator[str]:
+    if steps := db.value("SELECT count(*) FROM shared_whole_steps WHERE NOT is_counted"):
+        which = "1 step traces or compiles" if steps == 1 else f"{steps:,} steps trace or compile"
+        text = f"{which} a function. The median step, the steady steps and a diff leave such steps out."
+        if (share := db.value(_OP_TIME_LEFT_OUT) or 0) >= _NOTABLE_SHARE:
+            text += f" The lists of top ops do not, and {share:.0%} of their time is from such steps."
+        yield text
+
+
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    if not db.has(_MAY_COMPILE):
+        return
+    lost_ns = dict(db.rows(_LOST))
+    for run, group in groupby(db.records(_FUNCTIONS), lambda row: row["run"]):
+        longest, *others = group
+        text = _described(longest)
+        if others:
+            more = counted(len(others), "more function")
+            text += f" So {'is' if len(others) == 1 else 'are'} {more}, in {duration(sum(o['ns'] for o in others))}."
+        has_new_shapes = (longest["reason"] or "").startswith("argument")
+        remedy = (advice.NEW_SHAPES if has_new_shapes else advice.COMPILING).how(db, run)
+        if longest["times"] == 1 and not longest["reason"]:
+            remedy = f"If that is its first call, start the profile later. If not, {remedy[0].lower()}{remedy[1:]}"
+        query = f"FROM compilations WHERE run = {literal(run)} ORDER BY dur_ns DESC"
+        yield from stakes.finding(run, "compile", lost_ns.get(run, 0), f"{text} {remedy}", query)
+
+
+def _described(function: Record) -> str:
+    verb = "compiled" if function["reaches_xla"] else "traced"
+    step = "" if function["step"] is None else f" in step {function['step']}"
+    when = step if function["times"] == 1 else f" {function['times']:,} times"
+    text = f"{function['name'] or 'A function'} is {verb}{when}, which takes {duration(function['ns'])}."
+    if not function["reason"]:
+        return text
+    changes = at_most(_MOST_CHANGES, function["reason"].split("; "))
+    return f"{text} What changed{'' if function['times'] == 1 else step}: {'; '.join(changes)}."
+
+
+ANALYSIS = Analysis(
+    "compilation",
+    "Wall clock",
+    sql_beside(__file__),
+    reused=("compilations",),
+    blocks=_blocks,
+    caveats=_caveats,
+    findings=_findings,
+)

@@ -1,0 +1,89 @@
+"""Compares two databases, subject by subject."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+import pyarrow as pa
+
+from tfstats_arrow.answers.analyses.diff.changes import Change, Part, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.samples import traced_runs
+from tfstats_arrow.answers.analyses.diff.tensor_changes import tensor_changes
+from tfstats_arrow.answers.analyses.diff.trace_changes import trace_changes
+from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.units import at_most
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.errors import Error
+from tfstats_arrow.schema.table import BOOL, FLOAT, TEXT
+from tfstats_arrow.views.hparams import Hparams, hparams_by_run
+
+_LOSSES = "SELECT run, tag, nan_step FROM scalar_series WHERE shared_is_loss(tag) ORDER BY nan_step, run, tag"
+_MAX_SIDE_CHARS, _MOST_TOLD = 60, 5
+SCHEMA = pa.schema(
+    [(name, TEXT) for name in ("subject", "name", "metric")]
+    + [(name, FLOAT) for name in ("base", "new", "delta", "relative_delta", "max_delta")]
+    + [("moved", BOOL), ("reshaped", BOOL), ("verdict", TEXT), ("detail", TEXT), ("p_value", FLOAT)]
+    + [("run", TEXT), ("series", TEXT), ("doubt", TEXT), ("explained_share", FLOAT), ("explanation", TEXT)]
+    + [("label", TEXT)]
+)
+
+
+def loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
+    """A loss is held against that of the baseline's run of the same name, or else against those of all its runs."""
+    if not new.has("FROM scalars WHERE isnan(value)"):
+        return
+    before = base.records(_LOSSES)
+    told = set()
+    for loss in new.records(_LOSSES):
+        of_tag = [old for old in before if old["tag"] == loss["tag"]]
+        olds = [old for old in of_tag if old["run"] == loss["run"]] or of_tag
+        was_sound = bool(olds) and all(old["nan_step"] is None for old in olds)
+        if was_sound and loss["nan_step"] is not None and loss["tag"] not in told:
+            told.add(loss["tag"])
+            detail = f"NaN at step {loss['nan_step']} of {loss['run']}"
+            yield Change("scalar", loss["tag"], "value", "worse", detail=detail, weight=float("inf"))
+
+
+def hparam_changes(base: Engine, new: Engine) -> Iterator[Change]:
+    """Runs are paired as their traces are."""
+    before, after = hparams_by_run(base), hparams_by_run(new)
+    if not before or not after:
+        return
+    old_runs, new_runs = traced_runs(base) or list(before), traced_runs(new) or list(after)
+    shared = [run for run in old_runs if run in new_runs]
+    is_one_experiment = not shared or len(old_runs) == len(new_runs) == 1
+    pairs = {None: (old_runs, new_runs)} if is_one_experiment else {run: ([run], [run]) for run in shared}
+    for name, (olds, news) in pairs.items():
+        yield from _changes(
+            [before[run] for run in olds if run in before], [after[run] for run in news if run in after], name
+        )
+
+
+def _changes(before: Sequence[Hparams], after: Sequence[Hparams], run: str | None) -> Iterator[Change]:
+    if not before or not after:
+        return
+    details = {}
+    for name in sorted({name for hparams in (*before, *after) for name in hparams}):
+        old, new = ({hparams.get(name, "(not logged)") for hparams in side} for side in (before, after))
+        if old != new:
+            details[name] = " to ".join(short(" or ".join(sorted(values)), _MAX_SIDE_CHARS) for values in (old, new))
+    told = at_most(_MOST_TOLD, [f"{name} from {detail}" for name, detail in details.items()])
+    for number, (name, detail) in enumerate(details.items()):
+        explanation = None if number else f"Hyperparameters changed: {', '.join(told)}."
+        yield Change("hparam", name, "value", "changed", detail=detail, run=run, explanation=explanation)
+
+
+def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node") -> pa.Table:
+    """A subject gives no rows where a side lacks what it compares."""
+    changes = list(trace_changes(base, new, thresholds, by))
+    counts = [side.value("SELECT count(*) FROM checkpoints") for side in (base, new)]
+    if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
+        detail = "a side has several checkpoints; name one on each side to compare them"
+        changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))
+    else:
+        changes += tensor_changes(base, new)
+    if not changes:
+        raise Error("there is nothing to compare: both sides need a trace with timings, or both a checkpoint")
+    changes += [*loss_changes(base, new), *hparam_changes(base, new)]
+    verdicts = get_args(Verdict)
+    changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))
+    return pa.Table.from_pylist([vars(change) for change in changes], SCHEMA)

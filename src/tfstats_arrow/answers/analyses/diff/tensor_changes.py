@@ -1,0 +1,134 @@
+"""The tensors that differ between two checkpoints, and by how much."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfstats_arrow.answers.analyses.diff.changes import Change, Verdict
+from tfstats_arrow.decode.files.ranges import RangeReader
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.errors import Error
+from tfstats_arrow.formats.tensors.blocks import BLOCK_ELEMENTS, ElementStream, as_numpy, blocks
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
+from tfstats_arrow.formats.tensors.open_checkpoint import first_paths
+from tfstats_arrow.formats.tensors.stats import Moments
+from tfstats_arrow.formats.tensors.values import Array
+
+Row = dict[str, Any]  # of tensor_stats
+_POSITION = re.compile(r"(^|/)vars/[^/]+$")
+
+
+def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
+    """A row for each tensor. Only those whose hashes differ are read a second time."""
+    found = [_rows(side, "checkpoints") for side in (base, new)]
+    if not all(found):
+        return
+    for which, checkpoints in zip(("base", "new"), found, strict=True):
+        if len(checkpoints) > 1:
+            raise Error(f"the {which} side has {len(checkpoints)} checkpoints; name one: {first_paths(checkpoints)}")
+    before, after = _matched(_rows(base, "tensor_stats"), _rows(new, "tensor_stats"))
+    old, fresh = (
+        side.values.checkpoints.get(rows[0]["checkpoint_id"]) for side, rows in zip((base, new), found, strict=True)
+    )
+    # Where a part of the list is lost, a tensor that is not in it may be there all the same.
+    gaps = {"added": not found[0][0]["is_complete"], "removed": not found[1][0]["is_complete"]}
+    with RangeReader() as old_reader, RangeReader() as new_reader:
+        for key in before | after:
+            change = _judge(before.get(key), after.get(key))
+            if gaps.get(change.verdict):
+                change = replace(change, verdict="unknown", detail="a damaged checkpoint does not list it")
+            elif old and fresh and change.verdict in ("worse", "changed", "better") and _aligned(before, after, key):
+                one, other = old.checkpoint.tensors[before[key]["name"]], fresh.checkpoint.tensors[after[key]["name"]]
+                change = _measured(change, _differences(one, other, old_reader, new_reader))
+            yield change
+
+
+def _rows(side: Engine, table: str) -> list[Row]:
+    return list(side.arrow(f"FROM {table}").to_pylist())
+
+
+def _matched(old: list[Row], new: list[Row]) -> tuple[dict[str, Row], dict[str, Row]]:
+    """Each side's rows, by name or by label, whichever pairs more weights.
+
+    A Keras file's names are positions, so they differ between formats, and shift when a layer is put in.
+    """
+
+    def paired(column: str) -> int:
+        ones, others = ({row[column] for row in side if row["role"] == "weight"} for side in (old, new))
+        return len(ones & others)
+
+    by_position = all(_POSITION.search(row["name"]) for row in old + new)
+    is_shifted = by_position and {row["name"] for row in old} != {row["name"] for row in new}
+    by_label = paired("label") > paired("name") or (is_shifted and paired("label") == paired("name"))
+    key = "label" if by_label else "name"
+    return {row[key]: row for row in old}, {row[key]: row for row in new}
+
+
+def _aligned(before: dict[str, Row], after: dict[str, Row], key: str) -> bool:
+    """Whether both are numbers, element for element."""
+    pair = [side[key] for side in (before, after) if key in side]
+    numeric = len(pair) == 2 and all(row["nan_count"] is not None and row["shape"] is not None for row in pair)
+    return numeric and pair[0]["shape"] == pair[1]["shape"]
+
+
+def _judge(old: Row | None, new: Row | None) -> Change:
+    latest = new or old or {}
+    norms = old["l2_norm"] if old else None, new["l2_norm"] if new else None
+    change = Change("tensor", latest["name"], "l2_norm", "same", *norms, label=latest["label"])
+    if not old or not new:
+        verdict: Verdict = "removed" if old else "worse" if latest["nan_count"] else "added"
+        detail = f"added with {latest['nan_count']:,} NaN" if verdict == "worse" else _kind(latest)
+        return replace(change, verdict=verdict, detail=detail, weight=latest["num_elements"] or 0)
+    details = [] if _kind(old) == _kind(new) else [f"{_kind(old)} to {_kind(new)}"]
+    change = replace(change, reshaped=old["shape"] != new["shape"], detail="".join(details) or None)
+    if None in (old["content_hash"], new["content_hash"]):
+        return replace(change, verdict="unknown", detail="; ".join([*details, "its values cannot be read"]))
+    if old["content_hash"] == new["content_hash"] and not details:
+        zero = None if old["nan_count"] is None else 0.0
+        return replace(change, delta=zero, relative_delta=zero, max_delta=zero)
+    (old_nans, old_infs), (nans, infs) = ((row["nan_count"] or 0, row["inf_count"] or 0) for row in (old, new))
+    if old_nans != nans:
+        details.append(f"{old_nans:,} to {nans:,} NaN")
+    if old_infs != infs:
+        details.append(f"{old_infs:,} to {infs:,} infinite")
+    gained = max(nans - old_nans, nans + infs - old_nans - old_infs)
+    change = replace(change, detail="; ".join(details) or None)
+    if gained > 0:
+        return replace(change, verdict="worse", weight=gained)
+    return replace(change, verdict="better" if nans + infs < old_nans + old_infs else "changed")
+
+
+def _kind(row: Row) -> str:
+    return f"{row['dtype']}{'' if row['shape'] is None else row['shape']}"
+
+
+def _differences(old: Tensor, new: Tensor, old_reader: RangeReader, new_reader: RangeReader) -> Iterator[Array]:
+    cursors = ElementStream(blocks(old, old_reader)), ElementStream(blocks(new, new_reader))
+    for at in range(0, old.count, BLOCK_ELEMENTS):
+        count = min(BLOCK_ELEMENTS, old.count - at)
+        one, other = as_numpy(cursors[0].take(count), old), as_numpy(cursors[1].take(count), new)
+        if one.dtype == other.dtype and one.dtype.kind in "iu":  # float64 would round large neighbours together
+            yield np.maximum(one, other).astype(np.uint64) - np.minimum(one, other).astype(np.uint64)
+        else:
+            with np.errstate(all="ignore"):
+                difference = np.subtract(other, one, dtype=np.result_type(one, other, np.float64))
+            yield difference
+    for cursor in cursors:
+        cursor.finish()
+
+
+def _measured(change: Change, differences: Iterator[Array]) -> Change:
+    """Over the elements that are finite on both sides."""
+    moments = Moments()
+    for block in differences:
+        moments.add(block)
+    if not moments.count:
+        return change
+    relative = moments.norm / change.base if change.base else None
+    weight = change.weight if change.verdict == "worse" else math.inf if relative is None else relative
+    largest = max(abs(moments.low), abs(moments.high))
+    return replace(change, delta=moments.norm, relative_delta=relative, max_delta=largest, weight=weight)

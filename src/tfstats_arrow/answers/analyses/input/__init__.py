@@ -1,0 +1,110 @@
+"""The input pipeline, and the stage of it that the model waits for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.blocks.model import Block, Finding, table
+from tfstats_arrow.answers.blocks.queries import equals
+from tfstats_arrow.engine.definitions import sql_beside
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.views.waiting import can_wait, waits
+
+# The first pattern that matches the whole of the stage's sort decides.
+_REMEDIES = {
+    r"Map": "Give it num_parallel_calls=tf.data.AUTOTUNE, or cache() its results.",
+    r"ParallelMap.*|MapAndBatch|ParseExample.*": (
+        "Raise its num_parallel_calls if cores are free, make its function cheaper, or cache() its results."
+    ),
+    r"Generator": "Python makes one element at a time: move that work into a parallel map, or cache() the results.",
+    r"FlatMap|Interleave": "Use interleave with num_parallel_calls=tf.data.AUTOTUNE.",
+    r".*ParallelInterleave.*": "Raise its cycle_length and num_parallel_calls, or pass deterministic=False.",
+    r"TFRecord|TextLine|FixedLengthRecord.*|CSV.*": (
+        "Read several files at once, with num_parallel_reads or a parallel interleave, or cache() the records."
+    ),
+    r"Filter": "Make its predicate cheaper, or filter once and cache() the rest.",
+    r"Shuffle.*": "Shrink its buffer, or shuffle file names or indices in place of whole elements.",
+    r"Batch.*": "Give it num_parallel_calls, or make the elements smaller before it.",
+}
+_OTHERWISE = "Make it cheaper, or cache() its results."
+_HAS_STAGES = "FROM nodes WHERE kind = 'runtime' AND starts_with(name, 'Iterator::') AND {where}"
+_TREE = """
+    SELECT repeat('· ', depth) || sort AS stage, label, calls, total_ns, own_ns, waited_ns, function_ns,
+           if(is_bottleneck, 'bottleneck', NULL) AS verdict
+    FROM input_stages WHERE {where}"""
+_PIPELINES_SHARE = """
+    SELECT sum(dur_ns) FILTER (p.node_id IS NOT NULL) / nullif(sum(dur_ns), 0)
+    FROM ops LEFT JOIN shared_pipeline_nodes p USING (node_id) WHERE device_ns IS NULL"""
+_WAITING_OP = """
+    SELECT name FROM ops WHERE run = ? AND shared_activity(coalesce(op, name)) = 'input'
+    GROUP BY name ORDER BY sum(dur_ns) DESC, name LIMIT 1"""
+_LEAST_WAIT, _NOTABLE_SHARE = 0.1, 0.1
+_MOST_STAGES = 20
+
+
+def remedy(sort: str, *, is_prefetched: bool) -> str:
+    found = next((text for pattern, text in _REMEDIES.items() if re.fullmatch(pattern, sort)), _OTHERWISE)
+    return found if is_prefetched else f"{found} End the pipeline with prefetch(), so that it works during the step."
+
+
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    where = equals("run", run)
+    if db.has(_HAS_STAGES.format(where=where)):
+        title = "Input pipeline, from the model back to the source"
+        note = "Waited is the part of a stage's own time in which the model waited for it."
+        yield replace(table(db, title, _TREE, limit=_MOST_STAGES, where=where), note=note)
+
+
+def _caveats(db: Engine) -> Iterator[str]:
+    if db.has(_HAS_STAGES.format(where="true")) and (share := db.value(_PIPELINES_SHARE) or 0) >= _NOTABLE_SHARE:
+        yield (
+            f"{share:.0%} of the time of the host's ops is the input pipeline's. Those ops are in the lists of top ops,"
+            " but cost a step only the time in which it waits for input."
+        )
+
+
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    if not can_wait(db):
+        return
+    for wait in waits(db):
+        if wait.cause == "input" and wait.share >= _LEAST_WAIT:
+            where = equals("run", wait.run)
+            if db.has(_HAS_STAGES.format(where=where)):
+                cause = _blamed(db.records(f"FROM input_stages WHERE {where}"))
+                query = f"FROM input_stages WHERE {where} ORDER BY waited_ns DESC"
+            else:
+                op = db.value(_WAITING_OP, [wait.run])
+                cause = f" The longest wait is in {op}." if op else ""
+                query = f"FROM step_breakdown WHERE {where} AND cause = 'input' AND is_main ORDER BY dur_ns DESC"
+            yield from stakes.finding(wait.run, "input", wait.ns, f"{wait.told('input')}.{cause}", query)
+
+
+def _blamed(stages: list[Record]) -> str:
+    stage = next((stage for stage in stages if stage["is_bottleneck"]), None)
+    if not stage:
+        return (
+            " No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the"
+            " work began before the profile did."
+        )
+    # A user's label is an identifier. TensorFlow's own are like `MapDataset:3`, and it joins two as `fused(a,b)`.
+    labels = [part for part in re.split(r"fused\(|[,)]", stage["label"] or "") if part.isidentifier()]
+    name = f"{' and '.join(labels)} ({stage['sort']})" if labels else stage["iterator"]
+    how = remedy(stage["sort"], is_prefetched="::Prefetch" in stage["iterator"])
+    if stage["waited_ns"] < max(other["waited_ns"] for other in stages if other["function_ns"] or other is stage):
+        return (
+            f" The stage that holds it up is {name}, whose function takes the threads that the others queue for. Make"
+            " it cheaper, cache() its results, or give the pipeline more cores."
+        )
+    return f" The stage that holds it up is {name}. {how}"
+
+
+ANALYSIS = Analysis(
+    "input",
+    "Wall clock",
+    sql_beside(__file__),
+    reused=("input_stages",),
+    run_blocks=_run_blocks,
+    caveats=_caveats,
+    findings=_findings,
+)

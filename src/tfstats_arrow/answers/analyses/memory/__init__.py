@@ -1,0 +1,90 @@
+"""What fills memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Stakes
+from tfstats_arrow.answers.analyses.memory import chart, holders, programs
+from tfstats_arrow.answers.blocks.figure import NoDataError
+from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, table
+from tfstats_arrow.answers.blocks.queries import equals
+from tfstats_arrow.answers.blocks.units import size
+from tfstats_arrow.engine.definitions import sql_beside as sql_beside
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views import advice
+
+_LEAST_BYTES, _LEAST_SHARE = 64 * 2**20, 0.3
+_PEAKS = """
+    SELECT device, allocator, max(peak_bytes) AS peak_bytes, max(total_held_bytes) AS held_in_all_bytes,
+           max(capacity_bytes) AS capacity_bytes,
+           CASE WHEN bool_or(is_partial) THEN 'large buffers only'
+                WHEN count(program_id) > 0 THEN 'planned, with arguments' END AS caveat
+    FROM memory_peaks GROUP BY device, allocator HAVING greatest(max(peak_bytes), max(total_held_bytes)) > 0
+    ORDER BY greatest(max(peak_bytes), max(total_held_bytes)) DESC, device, allocator"""
+_WITH_MEMORY = """
+    FROM shared_counted_steps SEMI JOIN (
+        SELECT step_id FROM nodes SEMI JOIN allocations USING (node_id)
+        UNION ALL SELECT step_id FROM shared_largest_programs) USING (step_id)"""
+_LARGE_HOLDERS = f"""
+    SELECT h.*, total_held_bytes, capacity_bytes, is_partial FROM memory_holders h
+    JOIN memory_peaks p ON (p.step_id, p.device, p.allocator) IS NOT DISTINCT FROM (h.step_id, h.device, h.allocator)
+    WHERE held_bytes >= {_LEAST_BYTES} AND peak_share >= {_LEAST_SHARE} AND op IS NOT NULL AND program_id IS NULL
+    QUALIFY row_number() OVER (PARTITION BY h.run ORDER BY held_bytes DESC, h.step_id, name) = 1"""
+
+
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    if db.has("FROM allocations") or db.has("FROM compiled_ops"):
+        title = "Memory (the peak of a step's own allocations, and the most that the device held in all)"
+        peaks = table(db, title, _PEAKS, limit=8 if full else 4)
+        has_totals = any(row[peaks.columns.index("held_in_all_bytes")] is not None for row in peaks.rows)
+        yield peaks if has_totals else replace(peaks, title="Memory (the peak of a step's own allocations)")
+    # A report shows the holders of a program that ran with its run.
+    if db.has("FROM hlo_programs") and not (full and db.has("FROM compiled_ops")):
+        yield from programs.holders(db, "true", full=full)
+
+
+def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
+    try:
+        peak = chart.highest_peak(db, run, None, None)
+    except NoDataError as error:
+        yield Lack(error.cause)
+        return
+    yield chart.memory(db, peak)
+    yield from holders.grouped(db, peak)
+    if peak["program_id"] is None:
+        yield holders.nodes(db, peak)
+    yield from programs.holders(db, equals("run", peak["run"]), full=True)
+
+
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    yield from programs.findings(db, _LEAST_BYTES, _LEAST_SHARE)
+    if not db.has(f"FROM allocations WHERE greatest(total_bytes, peak_bytes) >= {_LEAST_BYTES}"):
+        return
+    for row in db.records(_LARGE_HOLDERS):
+        held, share = row["held_bytes"], row["peak_share"]
+        peak = f"a step's peak of {size(held / share)} on {row['device']}"
+        text = f"One node, {row['name']}, holds {share:.0%} of {peak}."
+        query = f"FROM memory_holders WHERE step_id = {row['step_id']} ORDER BY held_bytes DESC"
+        yield Finding(row["run"], "memory", " ".join([text, *chart.context_of(row)]), query, share, stake_bytes=held)
+
+
+ANALYSIS = Analysis(
+    "memory",
+    "Memory",
+    needs=(
+        Need(
+            "What each op allocated",
+            "step",
+            _WITH_MEMORY,
+            advice.MEMORY,
+            applies="FROM nodes",
+            question="memory",
+            in_summary=True,
+        ),
+    ),
+    examples=(Example("allocation_records", "tfs.plot.memory(db)", "the peak of memory"),),
+    blocks=_blocks,
+    run_blocks=_run_blocks,
+    caveats=programs.caveats,
+    findings=_findings,
+)

@@ -1,0 +1,205 @@
+"""Lays one step out in lanes, with its critical path, for a chart or for the report's timeline."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tfstats_arrow.answers.analyses.paths.schedule import Schedule, schedules
+from tfstats_arrow.answers.blocks import figure as fig
+from tfstats_arrow.answers.blocks.figure import NoDataError
+from tfstats_arrow.answers.blocks.queries import fill, step_name, where
+from tfstats_arrow.answers.blocks.units import duration
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.errors import Error
+from tfstats_arrow.views import advice
+
+# What lies outside the marked steps stands for a run only if nothing else was chosen.
+_MEDIAN = """
+    SELECT step_id, run, step, start_ns, span_ns, dur_ns, is_profile, is_outside, count(*) OVER alike AS steps
+    FROM (SELECT step_id, s.run, s.step, s.start_ns, s.dur_ns AS span_ns, coalesce(c.dur_ns, s.dur_ns) AS dur_ns,
+                 coalesce(queued_ns, trailing_ns) IS NOT NULL AS is_profile, is_outside
+          FROM (FROM steps WHERE {where}) s LEFT JOIN counted_steps c USING (step_id) WHERE s.dur_ns IS NOT NULL
+          QUALIFY rank() OVER (PARTITION BY s.run ORDER BY is_marked DESC NULLS LAST) = 1)
+    WINDOW alike AS (PARTITION BY run)
+    QUALIFY row_number() OVER (alike ORDER BY dur_ns, step_id) = (steps + 1) // 2 ORDER BY run"""
+_NOTABLY_LONGER = 1.2
+_NODES = """
+        SELECT *, coalesce(launch_id, node_id) AS op_id FROM nodes
+        WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate AND start_ns + dur_ns IS NOT NULL
+        QUALIFY dense_rank() OVER (ORDER BY device) <= {devices}"""
+# An op's kernels need not follow each other at once, so each is drawn where it ran.
+_LAUNCHED = """
+    SELECT node_id, coalesce(launch_id, node_id) AS launch_id, kind, start_ns, dur_ns FROM nodes
+    WHERE step_id = ? AND kind IN ('kernel', 'copy') AND NOT is_duplicate"""
+_PATH = """
+    SELECT coalesce(k.node_id, p.node_id) AS node_id, p.node_id AS op_id, name, op, NULL AS device, 'path' AS kind,
+           coalesce(k.start_ns, p.start_ns) AS start_ns, coalesce(k.dur_ns, p.dur_ns) AS dur_ns
+    FROM path p LEFT JOIN launched k ON launch_id = p.node_id AND (k.kind = 'kernel' OR p.kind = 'launch')
+    WHERE p.node_id IS NOT NULL"""
+_MARKS = """
+    WITH shown AS ({rows}),
+    binned AS (
+        SELECT *, CASE WHEN row_number() OVER (ORDER BY dur_ns DESC, node_id) > {longest}
+                       THEN (start_ns - {start}) // {bin} END AS bin
+        FROM shown)
+    SELECT device, kind, bin IS NOT NULL AS is_merged, count(*) AS rows, arg_max(name, dur_ns) AS name,
+           arg_max(op, dur_ns) AS op, min(op_id) AS op_id, sum(dur_ns)::BIGINT AS total_ns,
+           min(start_ns) - {start} AS from_ns, max(start_ns + dur_ns) - {start} AS to_ns
+    FROM binned GROUP BY device, kind, bin, if(bin IS NULL, node_id, NULL) ORDER BY from_ns, to_ns DESC, op_id"""
+_LANES = "SELECT DISTINCT device, kind FROM nodes WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate"
+_WAITING_OPS = """
+    FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE step_id = ?) WHERE shared_activity(sort) <> 'compute'"""
+_MERGED, _BINS, _DEVICES, _ROWS = 1600, 500, 16, 8
+_ON_PATH, PATH_WAITS, _SHORT = "on the critical path", "the path waits", "short rows, merged"
+_OP_WAITS = "waits for input or a transfer"
+# In the order drawn, each kind of lane with its label and its entry in the legend.
+_KINDS = {
+    "path": ("critical path", _ON_PATH),
+    "op": ("ops", "ops and kernels"),
+    "launch": ("launches", "launches"),
+    "kernel": ("kernels", "ops and kernels"),
+    "copy": ("copies", "copies and transfers"),
+    "transfer": ("transfers", "copies and transfers"),
+}
+COLOURS = {
+    _ON_PATH: fig.RED,
+    PATH_WAITS: fig.PALE,
+    "ops and kernels": fig.BLUE,
+    _OP_WAITS: fig.ORANGE,
+    "launches": fig.SKY,
+    "copies and transfers": fig.GREEN,
+    _SHORT: fig.GREY,
+}
+
+
+def median_steps(db: Engine, condition: str, **tables: object) -> list[Record]:
+    """For each run, the median of the steps that meet the condition."""
+    return db.records(fill(_MEDIAN, where=condition), None, **tables)
+
+
+def span_notes(step: Record) -> list[str]:
+    """A path and a timeline lie on one axis, so they can be longer than the step's time."""
+    if step["span_ns"] <= _NOTABLY_LONGER * step["dur_ns"]:
+        return []
+    if step["is_profile"]:
+        return [f"It spans {duration(step['span_ns'])} with its wait for earlier steps and its work in the background."]
+    return [f"By their own clocks its tasks span {duration(step['span_ns'])}, and any skew shows as a wait."]
+
+
+@dataclass(frozen=True)
+class ChosenStep:
+    row: Record
+    runs: int  # that it was chosen among
+    schedule: Schedule | None = None  # kept for the report's what-if: it is the dear part of a large step
+    path: pa.Table | None = None
+    lack: str = ""  # why there is no path
+
+
+def median_step(db: Engine, run: str | None, step: int | None, step_id: int | None) -> ChosenStep:
+    """Of the first run among the steps that were asked for."""
+    condition = where(db, "steps", run=run, step=step, step_id=step_id)
+    worked = f"SELECT step_id FROM nodes WHERE kind <> 'runtime' AND {condition}"
+    if not (found := median_steps(db, f"{condition} AND step_id IN ({worked})")):
+        if db.has(f"FROM steps WHERE {condition} AND dur_ns IS NULL"):
+            raise NoDataError("no step has a duration; the table `problems` says why")
+        raise NoDataError(advice.TIMINGS.explained(db, run))
+    try:
+        (schedule,) = schedules(db, None, None, found[0]["step_id"])
+    except Error as error:
+        return ChosenStep(found[0], len(found), lack=error.cause)
+    return ChosenStep(found[0], len(found), schedule, schedule.path())
+
+
+class Lane(NamedTuple):
+    label: str
+    is_path: bool
+    levels: int  # what overlaps goes on rows of its own
+    marks: list[Record]  # each with its `level`, and its `sort` in COLOURS
+
+
+class Layout(NamedTuple):
+    lanes: list[Lane]
+    notes: list[str]
+    query: str
+
+
+def lay_out(db: Engine, step: ChosenStep, longest: int) -> Layout:
+    """The `longest` rows are marks of their own, and the others are merged."""
+    step_id, start, length = (step.row[key] for key in ("step_id", "start_ns", "span_ns"))
+    kinds = db.rows(fill(_LANES, step_id=step_id))
+    bins = max(min(_MERGED // len(kinds), _BINS), 20)
+    nodes = _NODES.format(step_id=step_id, devices=_DEVICES)
+    query = fill(_MARKS, rows=nodes, longest=longest, start=start, bin=length // bins + 1)
+    marks, on_path = db.records(query), set()
+    merged = sum(mark["rows"] for mark in marks if mark["is_merged"])
+    if step.path:
+        of_path = fill(_MARKS, rows=_PATH, longest=max(longest // 3, 1), start=start, bin=length // _BINS + 1)
+        marks += db.records(of_path, path=step.path, launched=db.arrow(_LAUNCHED, [step_id]))
+        on_path = set(step.path["node_id"].to_pylist())
+    notes = span_notes(step.row)
+    if not step.path:
+        notes.append("No critical path can be found in it.")
+    if merged:
+        notes.append(f"The {longest:,} longest rows are drawn singly, and {merged:,} shorter ones merged.")
+    if (devices := len({device for device, _ in kinds})) > _DEVICES:
+        notes.append(f"The first {_DEVICES} of {devices:,} devices.")
+    waiting = {sort for (sort,) in db.rows(_WAITING_OPS, [step_id])}
+    return Layout(list(_lanes(marks, on_path, waiting)), notes, query)
+
+
+def described(step: Record) -> str:
+    which = f"{step_name(step)}: {duration(step['dur_ns'])}"
+    if step["steps"] > 1:
+        which += f", the {'median' if step['steps'] % 2 else 'lower median'} of {step['steps']:,} steps"
+    return f"{which}."
+
+
+def name_of(mark: Record) -> str:
+    name = fig.short(mark["name"], 120)
+    return f"{name} and {mark['rows'] - 1:,} more" if mark["rows"] > 1 else name
+
+
+def _lanes(marks: list[Record], on_path: set[int], waiting: set[str]) -> Iterator[Lane]:
+    by_lane = defaultdict(list)
+    for mark in marks:
+        by_lane[mark["kind"] != "path", mark["device"] or "", list(_KINDS).index(mark["kind"])].append(mark)
+    for _, lane in sorted(by_lane.items()):
+        is_path = lane[0]["kind"] == "path"
+        levels = [0] * len(lane) if is_path else _levels(lane)
+        for mark, level in zip(lane, levels, strict=True):
+            mark |= {"level": level, "sort": _sort(mark, on_path, waiting)}
+        label = _KINDS[lane[0]["kind"]][0]
+        yield Lane(label if is_path else f"{fig.short(lane[0]['device'], 32)} {label}", is_path, max(levels) + 1, lane)
+
+
+def _sort(mark: Record, on_path: set[int], waiting: set[str]) -> str:
+    if mark["kind"] == "path":
+        return _ON_PATH
+    if mark["is_merged"]:
+        return _SHORT
+    if mark["kind"] in ("op", "kernel") and (mark["op"] or mark["name"]) in waiting:
+        return _OP_WAITS
+    # A GPU op is on the path with its kernels, and its launch is not.
+    return _ON_PATH if mark["kind"] != "launch" and mark["op_id"] in on_path else _KINDS[mark["kind"]][1]
+
+
+def _levels(lane: list[Record]) -> list[int]:
+    """For each mark, the first row that is free when it starts, or else the one that is free soonest."""
+    ends: list[int] = []
+    levels = []
+    for mark in lane:
+        if mark["is_merged"]:
+            levels.append(-1)
+            continue
+        level = next((level for level, end in enumerate(ends) if end <= mark["from_ns"]), len(ends))
+        if level == _ROWS:
+            level = ends.index(min(ends))
+        if level == len(ends):
+            ends.append(mark["to_ns"])
+        else:
+            ends[level] = max(ends[level], mark["to_ns"])
+        levels.append(level)
+    return [len(ends) if level < 0 else level for level in levels]

@@ -1,0 +1,42 @@
+"""Whether the files are sound, and what they lack."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw
+from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.engine.batches import in_batches
+from tfstats_arrow.engine.engine import Engine
+
+_MISSING = "SELECT question, advice, run, count(*) FROM shared_missing_in_steps WHERE {} GROUP BY ALL"
+
+
+def _flaws(db: Engine) -> Iterator[Flaw]:
+    traced = {run for (run,) in db.rows("SELECT DISTINCT run FROM nodes")}
+    lacking: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # the steps of each run
+    for _, batch, condition in in_batches(db, divide_runs=True) if traced else []:
+        for question, how, run, steps in batch.rows(_MISSING.format(condition)):
+            if run in traced:
+                lacking[question, how][run] += steps
+    for (question, how), runs in sorted(lacking.items()):
+        where = f"{counted(runs.total(), 'step')} of {min(runs) if len(runs) == 1 else counted(len(runs), 'run')}"
+        yield Flaw("note", "missing_fact", None, None, f"{question}, in {where}: {how}")
+
+
+def _caveats(db: Engine) -> Iterator[str]:
+    for dataset in db.datasets:
+        if outdated := dataset.outdated_sources():
+            yield (
+                f"An older reader wrote {counted(len(outdated), 'source')} of this dataset, such as {outdated[0]}, so"
+                " their rows may be incomplete or wrong. `tfstats export --refresh` reads again those that still exist."
+            )
+
+
+ANALYSIS = Analysis(
+    "soundness",
+    "Problems",
+    examples=(Example("problems", 'db.sql("FROM problems").df()', "what was skipped, repaired or doubted"),),
+    spans_runs=True,
+    caveats=_caveats,
+    flaws=_flaws,
+)

@@ -1,0 +1,225 @@
+"""Where the time goes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable, Stakes
+from tfstats_arrow.answers.analyses.time import charts
+from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, drawn, table, top
+from tfstats_arrow.answers.blocks.queries import equals, literal
+from tfstats_arrow.engine.definitions import sql_beside
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views import advice
+from tfstats_arrow.views.advice import untraced_kernels
+
+_DEVICES = """
+    SELECT device, sum(calls)::BIGINT AS ops, sum(work_ns)::BIGINT AS op_time_ns,
+           sum(device_ns)::BIGINT AS in_kernels_ns,
+           sum(copy_ns)::BIGINT AS copies_ns,
+           sum(transfer_ns)::BIGINT AS transfers_ns
+    FROM time_by_device GROUP BY device ORDER BY op_time_ns DESC, device"""
+_TOP = """
+    SELECT {keys}, sum(calls)::BIGINT AS calls, sum(work_ns)::BIGINT AS total_ns,
+           sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY device), 0) AS device_share
+    FROM {nodes} GROUP BY {groups} ORDER BY sum(work_ns) DESC, {groups}"""
+_TOP_LAYERS = """
+    SELECT coalesce(if(scope IS NOT NULL, layer_of(name), NULL), '(in no layer)') AS layer,
+           sum(if(is_backward(name), 0, work_ns))::BIGINT AS forward_ns,
+           sum(if(is_backward(name), work_ns, 0))::BIGINT AS backward_ns, sum(work_ns)::BIGINT AS total_ns,
+           sum(work_ns) / nullif(sum(sum(work_ns)) OVER (), 0) AS time_share
+    FROM node_totals WHERE {where} GROUP BY 1 ORDER BY sum(work_ns) DESC, layer"""
+_TOP_KERNELS = """
+    SELECT kernel, short_name, op, calls, total_ns, total_ns / nullif(sum(total_ns) OVER (), 0) AS kernel_share
+    FROM (SELECT kernel, any_value(short_name) AS short_name, sum(calls)::BIGINT AS calls,
+                 sum(total_ns)::BIGINT AS total_ns
+          FROM time_by_kernel WHERE {where} GROUP BY kernel)
+    JOIN (SELECT kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
+          WHERE {where} AND kind = 'kernel' GROUP BY kernel) USING (kernel)
+    ORDER BY total_ns DESC, kernel"""
+_HOST_EVENTS = """
+    SELECT name, sum(calls)::BIGINT AS calls, sum(self_ns)::BIGINT AS self_ns
+    FROM time_by_host_event WHERE {where} GROUP BY name ORDER BY self_ns DESC, name"""
+# A profile without kernels says so in `problems`.
+_WITHOUT_PROBLEM = """
+    run NOT IN (SELECT run FROM sources SEMI JOIN (FROM problems WHERE kind = 'no_kernels') USING (source_id))"""
+_UNATTRIBUTED = """
+    SELECT sum(calls) FILTER (op IS NULL), sum(calls), coalesce(sum(ns) FILTER (op IS NULL) / nullif(sum(ns), 0), 0)
+    FROM (SELECT op, calls, work_ns AS ns FROM node_totals
+          UNION ALL SELECT op, 1, dur_ns FROM nodes WHERE kind = 'copy' AND NOT is_duplicate)"""
+# Shapes, FLOPs and memory are those of the node's last execution.
+_NODES = """
+    WITH last AS MATERIALIZED (
+        SELECT run, device, name, op, max(node_id) AS node_id FROM ops WHERE {runs} GROUP BY run, device, name, op),
+    shapes AS (
+        SELECT node_id, string_agg(concat(dtype, shape::VARCHAR), ' ' ORDER BY slot) AS outputs
+        FROM outputs SEMI JOIN last USING (node_id) WHERE shape IS NOT NULL GROUP BY node_id),
+    allocated AS (
+        SELECT node_id, shared_total(total_bytes) AS allocated_bytes FROM allocations SEMI JOIN last USING (node_id)
+        GROUP BY node_id)
+    SELECT t.run, coalesce(t.name, '(unknown)') AS name, t.op, t.device, calls, work_ns AS total_ns,
+           work_ns / nullif(sum(work_ns) OVER (PARTITION BY t.run, t.device), 0) AS device_share,
+           outputs, flops AS flops_per_call, allocated_bytes
+    FROM node_totals t
+    JOIN last l ON (l.run, l.device, l.name, l.op) IS NOT DISTINCT FROM (t.run, t.device, t.name, t.op)
+    LEFT JOIN shapes USING (node_id) LEFT JOIN allocated USING (node_id)
+    LEFT JOIN (SELECT node_id, flops FROM flops WHERE {runs} AND flops > 0) USING (node_id)
+    ORDER BY work_ns DESC, t.run, t.device, t.name, t.op"""
+_LAYERS = """
+    SELECT run, if(scope IS NOT NULL, layer_of(name), NULL) AS layer, device,
+           sum(if(is_backward(name), 0, work_ns))::BIGINT AS forward_ns,
+           sum(if(is_backward(name), work_ns, 0))::BIGINT AS backward_ns, sum(work_ns)::BIGINT AS total_ns,
+           sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY run, device), 0) AS device_share
+    FROM node_totals WHERE {runs} GROUP BY run, layer, device QUALIFY layer IS NOT NULL
+    ORDER BY sum(work_ns) DESC, run, device, layer"""
+_KERNELS = """
+    SELECT run, short_name AS kernel, op, device, calls, total_ns, device_share, median_ns,
+           nullif(t.kernel, short_name) AS full_name
+    FROM time_by_kernel t
+    JOIN (SELECT run, kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
+          WHERE {runs} AND kind = 'kernel' GROUP BY run, kernel) USING (run, kernel)
+    WHERE {runs} ORDER BY total_ns DESC, run, device, short_name"""
+
+SEARCHABLE = (
+    Searchable("Layers", _LAYERS, "FROM nodes WHERE name LIKE '%/%'"),
+    Searchable("Nodes", _NODES, "FROM nodes"),
+    Searchable("Kernels", _KERNELS, "FROM nodes WHERE kind = 'kernel'"),
+)
+# The input pipeline's ops are not the model's. `{beside}` stands for a table of their `node_id`.
+_HOT_NODES = """
+    WITH summed AS (
+        SELECT run, device, name, op, count(*) OVER place AS nodes,
+               shared_work_ns(sum(dur_ns), sum(device_ns), max(sum(device_ns)) OVER place) AS ns,
+               count(device_ns) = 0 AND device LIKE '%GPU:%' AS is_launch
+        FROM ops SEMI JOIN shared_counted_steps USING (step_id) ANTI JOIN ({beside}) USING (node_id)
+        GROUP BY run, device, name, op WINDOW place AS (PARTITION BY run, device))
+    SELECT run, device, name, op, share, is_launch
+    FROM (SELECT *, ns / nullif(sum(ns) OVER (PARTITION BY run, device), 0) AS share FROM summed)
+    WHERE share >= greatest(0.3, 3 / nodes) AND shared_activity(coalesce(op, name)) = 'compute'
+    QUALIFY row_number() OVER (PARTITION BY run ORDER BY ns DESC, device, name) = 1"""
+# Only the time in which nothing else works could be saved: all the work's, less that of the work without the node.
+# An op of the host is hidden behind the kernels of any device too.
+_EXPOSED = """
+    WITH worked AS MATERIALIZED (
+        SELECT w.run, step_id, start_ns, end_ns,
+               (w.device, w.name, w.op) IS NOT DISTINCT FROM (h.device, h.name, h.op) AS is_hot
+        FROM shared_work w JOIN hot h USING (run) SEMI JOIN shared_counted_steps USING (step_id)
+        ANTI JOIN ({beside}) USING (node_id)
+        WHERE if(h.device LIKE '%CPU:%', w.device = h.device OR is_kernel,
+                 w.device IS NOT DISTINCT FROM h.device AND (is_kernel OR is_launch))),
+    with_it AS (SELECT run AS lane, step_id, start_ns, end_ns FROM worked),
+    without_it AS (SELECT run AS lane, step_id, start_ns, end_ns FROM worked WHERE NOT is_hot)
+    SELECT lane, sum(ns) FROM (SELECT lane, added_ns AS ns FROM shared_swept(with_it, start_ns)
+                               UNION ALL SELECT lane, -added_ns FROM shared_swept(without_it, start_ns))
+    GROUP BY lane"""
+# Nobody expects timings of a checkpoint, and a trace that has none says so in `problems`.
+_TIMINGS_EXPECTED = """
+    FROM sources ANTI JOIN checkpoints USING (source_id) WHERE NOT EXISTS (FROM problems WHERE kind = 'no_timings')"""
+
+
+def blocks(db: Engine, full: bool) -> Iterator[Block]:
+    """In brief, all runs are pooled. A report has the same lists for each run."""
+    if not db.has("FROM nodes"):
+        if full:
+            yield Lack(advice.TIMINGS.explained(db))
+        return
+    yield table(db, "Devices (summed over all steps; ops can overlap)", _DEVICES)
+    if not full:
+        pooled = partial(top, db, template=_TOP, adds_up="calls total_ns", full=False, nodes="node_totals")
+        yield pooled("Top ops", limit=8, keys="device, coalesce(op, '(unknown)') AS op", groups="device, op")
+        yield pooled("Top nodes", limit=5, keys="device, name", groups="device, name")
+        yield from _beside_ops(db, "true", limit=5, full=False)
+
+
+def run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    condition, keys = equals("run", run), "name, op, device"
+    nodes, notes = charts.folded_nodes(db, condition)
+    yield drawn(charts.top_ops, db, "op", run, None, 10, True)
+    listed = top(
+        db, "Top nodes", _TOP, adds_up="calls total_ns", limit=8, full=True, nodes=nodes, keys=keys, groups=keys
+    )
+    yield replace(listed, note=" ".join(notes))
+    yield from _beside_ops(db, condition, limit=8, full=True)
+    if db.has("FROM node_totals WHERE run = ? AND scope IS NOT NULL AND work_ns > 0", [run]):
+        adds_up = "forward_ns backward_ns total_ns time_share"
+        layers = top(db, "Top layers", _TOP_LAYERS, adds_up=adds_up, limit=8, full=True, where=condition)
+        yield replace(layers, note=_summed_over_devices(db, "node_totals", condition))
+        yield drawn(charts.scopes, db, run, None)
+
+
+def _beside_ops(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[Block]:
+    listed = partial(top, db, limit=limit, full=full, where=condition)
+    if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'"):
+        kernels = listed("Top kernels", _TOP_KERNELS, adds_up="calls total_ns kernel_share")
+        note = _summed_over_devices(db, "nodes", f"{condition} AND kind = 'kernel'") if full else ""
+        yield replace(kernels, unshown=["kernel"], note=note)
+    if db.has(f"FROM shared_profile_steps WHERE {condition}"):
+        yield listed("Top host events other than ops (waiting included)", _HOST_EVENTS, adds_up="calls self_ns")
+
+
+def _summed_over_devices(db: Engine, view: str, condition: str) -> str:
+    devices = db.value(f"SELECT count(DISTINCT device) FROM {view} WHERE {condition}")
+    return f"Summed over {devices:,} devices." if devices > 1 else ""
+
+
+def caveats(db: Engine) -> Iterator[str]:
+    if not db.has("FROM nodes"):
+        return
+    yield from untraced_kernels(db, _WITHOUT_PROBLEM)
+    ((unnamed, rows, share),) = db.rows(_UNATTRIBUTED)
+    if unnamed:
+        yield (
+            f"{share:.1%} of the time of ops and copies is unattributed: {unnamed:,} of {rows:,} rows do not name"
+            " their op."
+        )
+
+
+def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    if not db.has("FROM nodes"):
+        return
+    beside = (
+        "FROM shared_pipeline_nodes" if db.has("FROM shared_profile_steps") else "SELECT node_id FROM nodes LIMIT 0"
+    )
+    if not (hot := db.arrow(_HOT_NODES.format(beside=beside))):
+        return
+    exposed_ns = dict(db.rows(_EXPOSED.format(beside=beside), hot=hot))
+    for run, device, name, op, share, is_launch in (row.values() for row in hot.to_pylist()):
+        node = f"{name} ({op})" if op else name
+        text = f"One node, {node}, takes {share:.0%} of the time of the model's ops on {device}."
+        if db.has("FROM shared_whole_steps WHERE run = ? AND NOT is_counted", [run]):
+            text += " Steps that compile are left out."
+        if is_launch:
+            text += " That is its launch on the host: none of its kernels was traced."
+        yield from stakes.finding(
+            run, "hot_node", exposed_ns.get(run, 0), text, f"FROM time_by_node WHERE run = {literal(run)}"
+        )
+
+
+ANALYSIS = Analysis(
+    "time",
+    "Time",
+    sql_beside(__file__),
+    needs=(
+        Need(
+            "Where the time went",
+            "step",
+            "FROM shared_counted_steps SEMI JOIN nodes USING (step_id)",
+            advice.TIMINGS,
+            applies=_TIMINGS_EXPECTED,
+            in_summary=True,
+        ),
+        Need(
+            "How long the kernels took",
+            "step",
+            "FROM shared_counted_steps SEMI JOIN (FROM nodes WHERE kind = 'kernel') USING (step_id)",
+            advice.KERNELS,
+            applies=None,
+        ),
+    ),
+    examples=(Example("nodes", 'db.sql("FROM time_by_op").df()', "where the time goes"),),
+    searchable=SEARCHABLE,
+    blocks=blocks,
+    run_blocks=run_blocks,
+    caveats=caveats,
+    findings=findings,
+)

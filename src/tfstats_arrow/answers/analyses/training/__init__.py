@@ -1,0 +1,111 @@
+"""How the training went: its scalars and hyperparameters, and where a NaN began."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Stakes
+from tfstats_arrow.answers.analyses.training import chart, nans
+from tfstats_arrow.answers.blocks.hparams import listed, varying
+from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable, table
+from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
+from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.decode.files.listing import natural_order
+from tfstats_arrow.engine.definitions import sql_beside as sql_beside
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views import advice
+from tfstats_arrow.views.checkpoints import may_read_values
+from tfstats_arrow.views.hparams import Hparams, hparams_by_run
+
+_MOST_CHARTS = 4
+# The first tag of every run comes before the second of any, and late runs before early ones.
+_MAIN = """
+    SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
+    JOIN (SELECT run, max(wall_time_ns) AS ended_ns FROM scalars GROUP BY run) USING (run)
+    ORDER BY rank, ended_ns DESC, run LIMIT {limit}"""
+_SERIES = """
+    SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
+           nullif(num_superseded, 0) AS superseded
+    FROM scalar_series WHERE {runs} AND {tags}
+        AND ({pairs})"""
+_REPEATS = """
+    WITH repeated AS (
+        SELECT run, step FROM steps
+        LEFT JOIN (SELECT step_id, min(host) AS host FROM devices GROUP BY step_id) USING (step_id)
+        WHERE step IS NOT NULL AND dur_ns IS NOT NULL AND NOT is_outside
+          AND source_id IN (SELECT source_id FROM sources WHERE format IN ('events', 'xspace'))
+        GROUP BY run, host, tag, step HAVING count(DISTINCT source_id) > 1)
+    SELECT run, count(DISTINCT step), min(step), count(*) OVER () FROM repeated GROUP BY run ORDER BY run LIMIT 1"""
+
+
+def blocks(db: Engine, full: bool) -> Iterator[Block]:
+    limit = 24 if full else 8
+    if db.has("FROM scalars"):
+        yield _main_scalars(db, limit)
+        if full:
+            yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
+    if hparams := hparams_by_run(db):
+        yield _hparams(hparams, limit)
+
+
+def _main_scalars(db: Engine, limit: int) -> ShownTable:
+    main = db.rows(fill(_MAIN, limit=limit))
+    runs, tags, (count, *_) = zip(*main, strict=True)
+    pairs = " OR ".join(f"{equals('run', run)} AND {equals('tag', tag)}" for run, tag, _ in main)
+    title = "Scalars" if count <= limit else f"Main scalars ({limit} of {count:,}; see `scalar_series`)"
+    # The first two conditions add nothing, but they reach a dataset's files.
+    found = table(db, title, _SERIES, limit=limit, runs=one_of("run", runs), tags=one_of("tag", tags), pairs=pairs)
+    ranks = {(run, tag): rank for rank, (run, tag, _) in enumerate(main)}
+    return replace(found, rows=sorted(found.rows, key=lambda row: (natural_order(row[0]), ranks[row[0], row[1]])))
+
+
+def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
+    """Runs that have the same ones, such as a folder and Keras's two below it, share a row."""
+    names = varying(by_run.values())
+    title = "Hyperparameters that differ" if names else "Hyperparameters"
+    alike: dict[str, list[str]] = {}
+    for run in sorted(by_run, key=natural_order):
+        alike.setdefault(listed(by_run[run], names or by_run[run]), []).append(run)
+    rows = [[runs[0], len(runs) - 1 or None, text] for text, runs in alike.items()]
+    return ShownTable(title, ["run", "runs_alike", "hparams"], rows, "SELECT run, hparams FROM runs", limit=limit)
+
+
+def caveats(db: Engine) -> Iterator[str]:
+    if db.has("SELECT 1 FROM sources WHERE format IN ('events', 'xspace') GROUP BY run, format HAVING count(*) > 1"):
+        for run, steps, first, runs in db.rows(_REPEATS):
+            others = f" The same goes for {counted(runs - 1, 'more run')}." if runs > 1 else ""
+            yield (
+                f"In {run}, several files have a trace of the same step, as after a restart: {counted(steps, 'step')},"
+                f" from step {first} on. Each trace counts as a step of its own.{others}"
+            )
+
+
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    yield from blocks(db, full)
+    # A report reads checkpoints that are too large for the findings.
+    if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
+        yield from (Alarm("nan", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
+
+
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    stories = list(nans.of_scalars(db))
+    if may_read_values(db, full=False):
+        stories += nans.of_checkpoints(db)
+    return (Finding(story.run, "nan", story.text, story.query, stake_share=1) for story in stories if story.is_harm)
+
+
+def _flaws(db: Engine) -> Iterator[Flaw]:
+    for story in (*nans.of_scalars(db), *nans.of_checkpoints(db)):
+        severity, kind = ("damage", "nan") if story.is_harm else ("note", "not_finite")
+        yield Flaw(severity, kind, story.path, None, story.text)
+
+
+ANALYSIS = Analysis(
+    "training",
+    "Training",
+    needs=(Need("How the training went", "logged value", "SELECT step FROM scalars", advice.SCALARS, applies=None),),
+    examples=(Example("scalars", "tfs.plot.scalars(db)", "the loss, or another scalar, in each run"),),
+    blocks=_blocks,
+    caveats=caveats,
+    findings=_findings,
+    flaws=_flaws,
+)

@@ -1,0 +1,143 @@
+"""How a model's step time moves from run to run."""
+
+from collections.abc import Iterator, Sequence
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.analyses.trend import chart
+from tfstats_arrow.answers.blocks.hparams import listed, shortened, varying
+from tfstats_arrow.answers.blocks.model import Block, Finding, Notes, ShownTable, table_of
+from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.engine.definitions import sql_beside as sql_beside
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.views.hparams import hparams_by_run
+from tfstats_arrow.views.trend import LEAST_CHANGE
+from tfstats_arrow.views.trend_levels import FEWEST_VALUES
+
+_MOST_SETTINGS = 4
+_NOTABLE_NOISE = 0.1
+
+
+def blocks(db: Engine, full: bool) -> Iterator[Block]:
+    runs = _runs(db)
+    if any(run["series"] for run in runs):
+        if full:
+            yield chart.trend(db)
+        departures = [run for run in reversed(runs) if run["change_ns"]]
+        departures.sort(key=lambda run: run["verdict"] == "outlier")
+        yield _listing("Changes between runs, the latest first, and then outliers", departures, 20 if full else 6)
+
+
+def on_screen(db: Engine) -> list[Block]:
+    """Runs without steps, such as a Keras run's validation and checkpoints, are left out where there are others."""
+    every_run = _runs(db)
+    runs = [run for run in every_run if run["num_steps"]] or every_run
+    notes = [text for _, _, _, text in _described(runs)] + list(_tally(runs))
+    if len(runs) < len(every_run):
+        notes.append(f"Not listed: {counted(len(every_run) - len(runs), 'run')} without steps.")
+    return [_listing("Runs, in order of time", runs, len(runs)), Notes("In short", notes, len(notes))]
+
+
+def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    """A slowdown that has been undone since is no finding, and nor is an outlier."""
+    for run, after_ns, holds, text in _described(_runs(db)):
+        if run["change_ns"] > 0 and holds:
+            both = f"{literal(run['previous_run'])}, {literal(run['run'])}"
+            if run["name"]:
+                query = f"FROM time_by_node WHERE run IN ({both}) AND name = {literal(run['name'])}"
+            else:
+                query = f"FROM runs WHERE run IN ({both})"
+            stake_ns = run["change_ns"] * run["num_steps"]
+            yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns)
+
+
+def _runs(db: Engine) -> list[Record]:
+    """Each with the hyperparameters that are not the same in all."""
+    runs = db.records("FROM shared_run_trend")
+    known = hparams_by_run(db) if len(runs) > 1 else {}
+    hparams = {run["run"]: known[run["run"]] for run in runs if run["num_steps"] and run["run"] in known}
+    names = varying(hparams.values())
+    return [run | {"hparams": shortened(hparams.get(run["run"], {}), names)} for run in runs]
+
+
+def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
+    records = [
+        {
+            "run": run["run"],
+            "started": chart.started(run),
+            "median_step_ns": run["median_step_ns"],
+            "verdict": run["verdict"],
+            "change": f"{run['change_share']:+.1%}" if run["change_ns"] else None,
+            "node": run["name"],
+            "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()) or None,
+            "hparams": listed(run["hparams"], run["hparams"]) or None,
+        }
+        for run in runs
+    ]
+    return table_of(title, records, "db.trend()", limit=limit, figures=["change"])
+
+
+def _described(runs: Sequence[Record]) -> Iterator[tuple[Record, int, bool, str]]:
+    """Each lasting change, and a latest run that strays: its step time, whether it still holds, and its story."""
+    settings = {run["run"]: run["hparams"] | run["labels"] for run in runs}
+    for place, run in enumerate(runs):
+        if run["verdict"] == "outlier" or not (run["change_ns"] and run["previous_run"]):
+            continue
+        is_lasting = run["verdict"] != "unknown"
+        after_ns = run["level_ns"] if is_lasting else run["median_step_ns"]
+        before_ns = after_ns - run["change_ns"]
+        later = [each for each in runs[place:] if each["series"] == run["series"]]
+        how = f"{abs(run['change_share']):.0%} {'more' if run['change_ns'] > 0 else 'less'} time"
+        evidence = f"{duration(after_ns)} against {duration(before_ns)}, where runs vary by {run['noise_share']:.1%}"
+        if is_lasting:
+            holds = all(each["level_ns"] >= before_ns * (1 + LEAST_CHANGE) for each in later)
+            text = f"From {run['run']} on, a step takes {how}: {evidence}."
+        else:
+            holds = True
+            text = f"In {run['run']} a step takes {how}: {evidence}. Only later runs can tell whether that lasts."
+        if run["name"]:
+            text += f" Of that, {run['name']} explains {duration(run['explained_share'] * abs(run['change_ns']))}."
+        else:
+            text += " No one node explains it."
+        text += f" The run to compare it with is {run['previous_run']}"
+        yield run, after_ns, holds, f"{text}{_changed_settings(settings[run['previous_run']], settings[run['run']])}."
+
+
+def _changed_settings(before: dict[str, str], after: dict[str, str]) -> str:
+    changed = [
+        f"{key} went from {before[key]} to {value}" if key in before else f"{key} is {value}"
+        for key, value in after.items()
+        if before.get(key) != value
+    ]
+    return f" ({', '.join(at_most(_MOST_SETTINGS, changed))})" if changed else ""
+
+
+def _tally(runs: Sequence[Record]) -> Iterator[str]:
+    judged = [run for run in runs if run["series"]]
+    if judged:
+        changes = sum(run["verdict"] in ("worse", "better") for run in judged)
+        outliers = sum(run["verdict"] == "outlier" for run in judged)
+        series = len({run["series"] for run in judged})
+        among = counted(len(judged), "run") + (f" of {series} separate series" if series > 1 else "")
+        yield f"{counted(changes, 'lasting change')} and {counted(outliers, 'outlier')} in {among}."
+        noisiest = max(judged, key=lambda run: run["noise_share"])
+        if noisiest["noise_share"] >= _NOTABLE_NOISE:
+            which = f"The runs like {noisiest['series']}" if series > 1 else "The runs"
+            yield (
+                f"{which} vary by {noisiest['noise_share']:.0%}, so even a large change can pass as the same."
+                " `tfstats diff` compares two."
+            )
+    if len(judged) < len(runs):
+        yield (
+            f"{counted(len(runs) - len(judged), 'run')} cannot be judged: that takes {FEWEST_VALUES} runs with step"
+            " times and mostly the same nodes. `tfstats diff` compares two."
+        )
+
+
+ANALYSIS = Analysis(
+    "trend",
+    "Trend",
+    spans_runs=True,
+    blocks=blocks,
+    findings=findings,
+)

@@ -1,0 +1,107 @@
+"""What checkpoints hold."""
+
+from collections.abc import Iterator
+
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Searchable
+from tfstats_arrow.answers.analyses.weights import charts
+from tfstats_arrow.answers.blocks.model import Alarm, Block, Notes, drawn, table, with_rest
+from tfstats_arrow.answers.blocks.units import counted, size
+from tfstats_arrow.engine.definitions import sql_beside
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views import advice
+from tfstats_arrow.views.checkpoints import checkpoint_bytes, may_read_values
+
+_CHECKPOINTS = """
+    SELECT c.run, parse_filename(path) AS checkpoint, format, c.num_tensors AS tensors,
+           parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes,
+           size_bytes AS on_disk_bytes
+    FROM checkpoints c LEFT JOIN (FROM tensor_scopes WHERE depth = 0) USING (checkpoint_id)
+    ORDER BY c.run, c.step DESC NULLS LAST, path, checkpoint_id DESC"""
+
+_LATEST = """
+    SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints
+    ORDER BY step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
+
+# At the first depth where the weights part ways.
+_SCOPES = """
+    WITH scopes AS (FROM tensor_scopes WHERE checkpoint_id = {checkpoint_id} AND depth > 0 AND parameters > 0)
+    SELECT scope, parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes
+    FROM scopes WHERE depth = (SELECT min(depth) FROM (SELECT depth FROM scopes GROUP BY depth HAVING count(*) > 1))
+    ORDER BY parameters DESC, scope"""
+
+_LARGEST = """
+    SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes FROM tensors
+    WHERE checkpoint_id = {checkpoint_id} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
+
+_NOT_FINITE = """
+    SELECT c.run, parse_filename(path) AS checkpoint, label AS tensor, nan_count AS nans, inf_count AS infinities,
+           num_elements AS elements
+    FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
+    ORDER BY nan_count = 0, c.step, path, role <> 'weight', label"""
+_TENSORS = """
+    SELECT run, label, step, role, dtype, shape::VARCHAR AS shape, size_bytes FROM tensors
+    ORDER BY size_bytes DESC, run, step DESC, label"""
+
+
+def blocks(db: Engine, full: bool) -> Iterator[Block]:
+    for checkpoint_id, run, name in db.rows(_LATEST):
+        yield table(db, "Checkpoints", _CHECKPOINTS)
+        scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
+        yield with_rest(scopes, "parameters weights_bytes optimiser_slots_bytes")
+        largest = table(db, f"Largest tensors of {run}/{name}, weights first", _LARGEST, checkpoint_id=checkpoint_id)
+        yield with_rest(largest, "size_bytes")
+        yield from _values(db, full)
+
+
+def _values(db: Engine, full: bool) -> Iterator[Block]:
+    if not may_read_values(db, full=full):
+        total = checkpoint_bytes(db)
+        unread = f"The {size(total)} of values were not looked at. `tfstats check` verifies them and finds NaNs."
+        yield Notes("Values", [unread])
+        return
+    not_finite = table(db, "Tensors with NaNs or infinities", _NOT_FINITE)
+    yield not_finite if not_finite.rows else Notes("Values", [_all_finite(db)])
+    if full:
+        yield drawn(charts.tensors, db, None, "l2_norm", None)
+    if full and not_finite.rows and not db.has("FROM tensor_stats WHERE nan_count > 0"):  # a NaN has its own story
+        run, name, tensor, _, infinities, _ = not_finite.rows[0]
+        text = f"The tensor {tensor} of {run}/{name} has {counted(infinities, 'infinite value')}."
+        if len(not_finite.rows) > 1:
+            text += f" In all, {len(not_finite.rows):,} stored tensors are not finite."
+        yield Alarm("not finite", text, not_finite.code)
+
+
+def _all_finite(db: Engine) -> str:
+    ((read, listed),) = db.rows("SELECT count(content_hash), count(*) FROM tensor_stats")
+    which = "any tensor" if read == listed else f"the {read:,} of {listed:,} tensors that can be read"
+    return f"No NaN or infinity in {which}." if read else "No tensor can be read."
+
+
+def flaws(db: Engine) -> Iterator[Flaw]:
+    """An infinity is only a note, as masks hold them. The analysis of training tells of NaNs."""
+    query = """
+        SELECT path, label, inf_count
+        FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE inf_count > 0 AND nan_count = 0
+        ORDER BY c.run, c.step, path, role <> 'weight', label"""
+    for path, label, infinities in db.rows(query):
+        yield Flaw("note", "infinity", path, None, f"the tensor {label!r} has {counted(infinities, 'infinite value')}")
+
+
+ANALYSIS = Analysis(
+    "weights",
+    "Model",
+    sql_beside(__file__),
+    needs=(
+        Need(
+            "What the values are",
+            "tensor",
+            "FROM tensor_stats WHERE content_hash IS NOT NULL",
+            advice.CHECKPOINT,
+            applies="FROM graphs WHERE NOT EXISTS (FROM checkpoints)",
+        ),
+    ),
+    examples=(Example("tensors", 'db.sql("FROM tensor_stats").df()', "the range and NaNs of each tensor"),),
+    searchable=(Searchable("Tensors", _TENSORS, "FROM tensors"),),
+    blocks=blocks,
+    flaws=flaws,
+)

@@ -1,0 +1,22 @@
+"""Hyperparameters in words."""
+
+from collections.abc import Collection
+
+from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.views.hparams import Hparams
+
+_MAX_VALUE_CHARS = 40  # Lightning logs a whole model as one
+
+
+def varying(of_runs: Collection[Hparams]) -> list[str]:
+    """The names that do not have one value in all of these."""
+    names = sorted({name for hparams in of_runs for name in hparams})
+    return [name for name in names if len({hparams.get(name) for hparams in of_runs}) > 1]
+
+
+def shortened(hparams: Hparams, names: Collection[str]) -> dict[str, str]:
+    return {name: short(hparams[name], _MAX_VALUE_CHARS) for name in names if name in hparams}
+
+
+def listed(hparams: Hparams, names: Collection[str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in shortened(hparams, names).items())

@@ -1,0 +1,134 @@
+"""What an analysis shows, in the terminal, a notebook and the report alike. Every string is plain text."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tfstats_arrow.answers.blocks.explorable import Index, Timeline
+from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
+from tfstats_arrow.answers.blocks.queries import fill
+from tfstats_arrow.engine.engine import Engine, Record
+
+Row = Sequence[Any]
+_MOST_TOP_ROWS = 100  # that a report can expand to
+
+
+@dataclass(frozen=True)
+class ShownTable:
+    """The unit that ends a column's name decides how it is shown."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    code: str = ""  # that gives the rows: a query, or a Python expression over `db` and `baseline`
+    language: str = "SQL"
+    note: str = ""
+    limit: int = 8  # how many rows are shown
+    figures: Collection[str] = ()  # columns of numbers that are already text, as each has a unit of its own
+    unshown: Collection[str] = ()  # columns that only CSV and JSON have room for
+    # For a list of the top rows, the sums of some columns over all rows, with their number under `rows`.
+    totals: Record | None = None
+
+
+@dataclass(frozen=True)
+class Notes:
+    title: str
+    sentences: Sequence[str]
+    limit: int = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    run: str
+    kind: str
+    text: str  # with its evidence
+    query: str  # that shows it
+    stake_share: float  # of the run's time, or of the peak
+    stake_ns: int | None = None  # over all the run's steps
+    stake_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    findings: Sequence[Finding]
+    limit: int = 3
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A verdict that matters whatever it costs, such as damage. A report puts these before its findings."""
+
+    label: str
+    text: str
+    code: str
+    language: str = "SQL"
+    is_bad: bool = True
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Lack:
+    """What the files cannot tell, and how to record it. A report lists these at its end."""
+
+    cause: str
+
+
+# A string is a line of prose.
+Block = ShownTable | Notes | Findings | Figure | Timeline | Index | Alarm | Lack | Heading | str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+def table(db: Engine, title: str, template: str, *, limit: int = 8, **parts: Any) -> ShownTable:
+    """The rows of a query that a reader can run too. `parts` fill its braces."""
+    query = fill(template, **parts)
+    columns, rows = db.columns_and_rows(query)
+    return ShownTable(title, columns, rows, query, limit=limit)
+
+
+def top(db: Engine, title: str, template: str, *, adds_up: str, limit: int, full: bool, **parts: Any) -> ShownTable:
+    """The first rows of a query, to be shown with what the rest comes to in the columns `adds_up`."""
+    query = fill(template, **parts)
+    rows = db.arrow(query)
+    totals = {"rows": len(rows)} | {column: pc.sum(rows[column]).as_py() for column in adds_up.split()}
+    kept = rows.slice(0, _MOST_TOP_ROWS if full else limit).to_pylist()
+    return ShownTable(title, rows.column_names, [list(row.values()) for row in kept], query, limit=limit, totals=totals)
+
+
+def with_rest(listed: ShownTable, adds_up: str) -> ShownTable:
+    """A table that has all its rows, to be shown as `top` is."""
+    sums = {name: [row[listed.columns.index(name)] for row in listed.rows] for name in adds_up.split()}
+    totals = {name: sum(filter(None, values)) for name, values in sums.items()}
+    return replace(listed, totals={"rows": len(listed.rows), **totals})
+
+
+def table_of(title: str, records: Sequence[Record], code: str, **more: Any) -> ShownTable:
+    """Rows that this Python `code` gives."""
+    columns = list(records[0]) if records else []
+    return ShownTable(title, columns, [list(record.values()) for record in records], code, "Python", **more)
+
+
+def drawn(draw: Callable[..., Figure], *arguments: Any) -> Block:
+    """The chart, or what it lacks."""
+    try:
+        return draw(*arguments)
+    except NoDataError as error:
+        return Lack(error.cause)
+
+
+def is_empty(block: Block) -> bool:
+    match block:
+        case ShownTable(rows=items) | Notes(sentences=items) | Findings(findings=items):
+            return not items
+    return False

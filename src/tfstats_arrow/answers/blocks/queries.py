@@ -1,0 +1,73 @@
+"""Choosing the rows of a table or a chart, in SQL that a reader can paste."""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import duckdb
+
+from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.errors import Error
+
+_MOST_LISTED = 8
+
+
+def literal(value: str | int) -> str:
+    """Printable, so that it survives a terminal and a page."""
+    quoted = str(duckdb.ConstantExpression(value))
+    return "".join(char if char.isprintable() else f"' || chr({ord(char)}) || '" for char in quoted)
+
+
+def equals(column: str, value: str | int | None) -> str:
+    return f"{column} IS NULL" if value is None else f"{column} = {literal(value)}"
+
+
+def one_of(column: str, values: Iterable[str]) -> str:
+    return f"{column} IN ({', '.join(map(literal, sorted(set(values))))})"
+
+
+def where(db: Engine, table: str, **chosen: str | int | None) -> str:
+    """The condition that picks these values. Raises Error if `table` has rows, and none of them does."""
+    given = {key: value for key, value in chosen.items() if value is not None}
+    condition = " AND ".join(equals(key, value) for key, value in given.items()) or "true"
+    if given and not db.has(f"FROM {table} WHERE {condition}"):
+        known = db.rows(f"SELECT DISTINCT {', '.join(given)} FROM {table} ORDER BY ALL LIMIT {_MOST_LISTED + 1}")
+        if known:
+            asked = " and ".join(f"{key} {value!r}" for key, value in given.items())
+            listed = [repr(row if len(row) > 1 else row[0]) for row in known[:_MOST_LISTED]]
+            if len(known) > _MOST_LISTED:
+                listed.append("...")
+            raise Error(f"no row of `{table}` has {asked}; there are {', '.join(listed)}")
+    return condition
+
+
+def checked(limit: int) -> int:
+    if not isinstance(limit, int) or not 1 <= limit <= 200:
+        raise Error(f"limit must be a number of rows from 1 to 200, not {limit!r}")
+    return limit
+
+
+def fill(template: str, **parts: Any) -> str:
+    query = textwrap.dedent(template).strip()
+    return query.format(**parts) if parts else query
+
+
+def extent(db: Engine, condition: str, steps: str = "steps") -> str:
+    """Such as `20 steps of the run cnn`: those of `steps` that have nodes which meet the condition."""
+    query = f"""
+        SELECT count(*) FILTER (NOT is_outside), bool_or(is_outside), count(DISTINCT run), min(run) FROM steps
+        WHERE step_id IN (SELECT step_id FROM nodes WHERE {condition}) AND step_id IN (SELECT step_id FROM {steps})"""
+    ((marked, has_outside, runs, first),) = db.rows(query)
+    which = f"the run {short(first, 60)}" if runs == 1 else counted(runs, "run")
+    return f"all of {which}, inside steps or not" if has_outside else f"{counted(marked, 'step')} of {which}"
+
+
+def step_name(row: Record) -> str:
+    parts = [f"Run {short(row['run'], 60)}"]
+    if row["is_outside"]:
+        parts.append("outside any step")
+    elif row["step"] is not None:
+        parts.append(f"step {row['step']}")
+    return f"{', '.join(parts)} (step_id {row['step_id']})"

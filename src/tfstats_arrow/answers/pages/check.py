@@ -1,0 +1,74 @@
+"""Whether the files are sound, and what they can answer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+import duckdb
+import pyarrow as pa
+
+from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.analyses.analysis import Flaw, Need
+from tfstats_arrow.answers.blocks.model import Notes
+from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.pages import focus as notes
+from tfstats_arrow.answers.pages.focus import Focus
+from tfstats_arrow.engine.batches import in_batches
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.schema.table import INT, TEXT
+
+_SCHEMA = pa.schema({"severity": TEXT, "kind": TEXT, "path": TEXT, "offset_bytes": INT, "message": TEXT})
+_PROBLEMS = f"""
+    SELECT severity, kind, path, offset_bytes, message FROM ({notes.WORTH_TELLING})
+    ORDER BY source_id, path, offset_bytes, message"""
+_NEEDS = [need for analysis in ANALYSES for need in analysis.needs]
+
+
+def check(db: Engine) -> pa.Table:
+    """Reads every value. Damage comes first."""
+    stored = [Flaw("damage", "corrupt", e.path, None, e.cause) for dataset in db.datasets for e in dataset.damage()]
+    found = stored or _flaws(db)  # a query that needs a damaged file would fail
+    return pa.Table.from_pylist([flaw._asdict() for flaw in found], _SCHEMA)
+
+
+def _flaws(db: Engine) -> list[Flaw]:
+    # These come first, since reading the values verifies their checksums, and adds to `problems`.
+    of_values = [flaw for analysis in ANALYSES for flaw in analysis.flaws(db)]
+    found = [Flaw(*row) for row in db.rows(_PROBLEMS)]
+    found += [Flaw("note", "caveat", None, None, caveat) for caveat in notes.caveats(Focus(db, on_all=True))]
+    found += of_values
+    for need in _NEEDS:
+        if not need.question and (lack := need.lack(db)):
+            found.append(Flaw("note", "missing_fact", None, None, f"{need.answer}: {lack}"))
+    return sorted(found, key=lambda flaw: flaw.severity != "damage")
+
+
+def on_screen(db: Engine, found: pa.Table) -> list[Notes]:
+    sentences: dict[str, list[str]] = {"damage": [], "note": []}
+    for flaw in (Flaw(**row) for row in found.to_pylist()):
+        place = flaw.path if flaw.offset_bytes is None else f"{flaw.path}, at byte {flaw.offset_bytes}"
+        sentences[flaw.severity].append(f"{place}: {flaw.message}" if flaw.path else flaw.message)
+    parts = {
+        "Damage": sentences["damage"] or ["None was found."],
+        "What these files can tell": list(_answers(db)),
+        "What they cannot tell, and other notes": sentences["note"],
+    }
+    return [Notes(title, listed, limit=len(listed)) for title, listed in parts.items()]
+
+
+def _answers(db: Engine) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+
+    def count(engine: Engine, need: Need, condition: str) -> None:
+        with suppress(duckdb.Error):  # it needs a damaged file, which is listed
+            counts[need.answer] += engine.value(f"SELECT count(*) FROM ({need.query}) WHERE {condition}")
+
+    with suppress(duckdb.Error):
+        for _, batch, condition in in_batches(db, divide_runs=True):
+            for need in (each for each in _NEEDS if each.noun == "step"):
+                count(batch, need, condition)
+    for need in _NEEDS:
+        if need.noun != "step":
+            count(db, need, "true")
+        if counts[need.answer]:
+            yield f"{need.answer}: {counted(counts[need.answer], need.noun)}."

@@ -1,0 +1,45 @@
+"""Which runs a page looks into. Going through every node of a long history would take minutes, and say little."""
+
+from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.analyses.analysis import Analysis
+from tfstats_arrow.answers.blocks.notable import WORDING
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views.trend import is_history, notable_runs
+
+# An event file's trace says that the timings are in the profile, which is no news where that was read too.
+WORTH_TELLING = """
+    FROM problems WHERE NOT (kind = 'no_timings' AND source_id IN (
+        SELECT source_id FROM sources WHERE format = 'events' AND run IN (
+            SELECT s.run FROM sources s SEMI JOIN steps USING (source_id) WHERE format IN ('xspace', 'trace_json'))))"""
+_MOST_RUNS = 3
+
+
+class Focus:
+    def __init__(self, db: Engine, *, on_all: bool = False) -> None:
+        self.whole = self.detail = db
+        self.notes: list[str] = []
+        if db.is_long_history and not on_all:
+            runs = notable_runs(db, _MOST_RUNS, fill_up=not is_history(db))  # usual nights add nothing
+            self.detail = db.scoped(runs, for_page=True)
+            which = f"{len(runs)}, {WORDING}" if len(runs) > 1 else "the latest"
+            self.notes = [
+                f"The runs, their changes and the problems are those of all {len(db.run_names):,}. The other tables,"
+                f" notes and findings are of {which}: {', '.join(sorted(runs))}. --only picks others."
+            ]
+            if db.lacks_rollups:
+                self.notes.append(
+                    "This took long, as the results that a dataset stores for each run are missing or out of date."
+                    " `tfstats compact` stores them again, and so does the next export."
+                )
+
+    def engine_for(self, analysis: Analysis) -> Engine:
+        return self.whole if analysis.spans_runs else self.detail
+
+
+def caveats(focus: Focus) -> list[str]:
+    return [caveat for analysis in ANALYSES for caveat in analysis.caveats(focus.engine_for(analysis))]
+
+
+def main_lacks(db: Engine) -> list[str]:
+    needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
+    return [lack for need in needs if (lack := need.lack(db))]

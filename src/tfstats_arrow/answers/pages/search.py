@@ -1,0 +1,86 @@
+"""What a report's search box finds."""
+
+import math
+from collections import defaultdict
+
+import pyarrow as pa
+
+from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.blocks.explorable import Index, packed_within
+from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.engine.engine import Engine, Record
+
+_MOST_ROWS, _MOST_BYTES, _MOST_CHARS = 20_000, 900_000, 400
+_BY_DEVICE = [("run", "ascending"), ("device", "ascending")]
+
+
+def index(db: Engine, runs: list[str], changes: pa.Table | None) -> Index | None:
+    """Of these runs, or of all if there are none. None if there is nothing to find."""
+    condition = f"run IN ({', '.join(map(literal, runs))})" if runs else "true"
+    lists = {}
+    for listed in (listed for analysis in ANALYSES for listed in analysis.searchable):
+        if db.has(listed.applies) and (rows := db.arrow(listed.query.format(runs=condition))):
+            lists[listed.title] = rows
+    if not lists:
+        return None
+    if changes is not None and "Nodes" in lists:
+        lists["Nodes"] = _with_changes(db, lists["Nodes"], changes)
+    name_runs = db.has("SELECT 1 FROM sources HAVING count(DISTINCT run) > 1")
+    data, most = packed_within(_MOST_BYTES, _MOST_ROWS, lambda most: _data(lists, most, name_runs))
+    notes = [
+        f"Of {len(rows):,} {title.lower()}, this page has only the {most:,} largest."
+        for title, rows in lists.items()
+        if len(rows) > most
+    ]
+    if runs and db.has(f"FROM nodes WHERE NOT ({condition})"):
+        notes.append("Timings can be searched for only the runs that are shown in detail.")
+    return Index(data, list(lists), notes)
+
+
+def _with_changes(db: Engine, nodes: pa.Table, changes: pa.Table) -> pa.Table:
+    """A node that was compared in several series has no one change."""
+    query = """
+        SELECT n.* EXCLUDE (place), verdict, delta AS change_per_step_ns
+        FROM numbered n LEFT JOIN (
+            SELECT run, name, any_value(verdict) AS verdict, any_value(delta) AS delta FROM changes
+            WHERE subject = 'node' GROUP BY run, name HAVING count(*) = 1) c
+        ON c.name = n.name AND coalesce(c.run = n.run, true) ORDER BY place"""
+    numbered = nodes.append_column("place", pa.array(range(len(nodes))))
+    return db.arrow(query, numbered=numbered, changes=changes)
+
+
+def _data(lists: dict[str, pa.Table], most: int, name_runs: bool) -> Record:
+    """As scripts/search.js takes it."""
+    shown = []
+    is_one_device = "Nodes" in lists and len(lists["Nodes"]["device"].unique()) == 1
+    for title, table in lists.items():
+        left_out = set() if name_runs else {"run"}
+        if "device" in table.column_names and is_one_device:
+            left_out.add("device")
+        columns = [name for name in table.column_names if name not in left_out]
+        rows = [list(map(_plain, row.values())) for row in table.select(columns).slice(0, most).to_pylist()]
+        shown.append({"title": title, "columns": columns, "rows": rows})
+    return {"lists": shown, "devices": _devices(lists["Nodes"], most, name_runs) if "Nodes" in lists else []}
+
+
+def _devices(nodes: pa.Table, most: int, name_runs: bool) -> list[Record]:
+    """The roots of the tree of scopes, each with its time and its rows among the nodes."""
+    rows = defaultdict(list)
+    for number, node in enumerate(nodes.select(["run", "device"]).slice(0, most).to_pylist()):
+        rows[node["run"], node["device"]].append(number)
+    totals = nodes.group_by(["run", "device"], use_threads=False).aggregate([("total_ns", "sum")])
+    return [
+        {
+            "label": f"{short(run, 60)}: {short(device, 60)}" if name_runs else short(device, 60),
+            "ns": ns or 0,
+            "rows": rows[run, device],
+        }
+        for run, device, ns in (total.values() for total in totals.sort_by(_BY_DEVICE).to_pylist())
+    ]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else str(value)
+    return short(value, _MOST_CHARS) if isinstance(value, str) else value

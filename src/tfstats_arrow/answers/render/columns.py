@@ -1,0 +1,49 @@
+"""The cells of a table as text, for a terminal and for a page alike."""
+
+from typing import Any, NamedTuple
+
+from tfstats_arrow.answers.blocks.model import ShownTable
+from tfstats_arrow.answers.blocks.units import readable
+
+_HEADINGS = {"dur_ns": "time", "gflops_per_second": "GFLOP/s", "gb_per_second": "GB/s"}
+
+
+class ShownColumn(NamedTuple):
+    name: str
+    heading: str
+    is_number: bool
+    values: list[Any]
+    cells: list[str]
+
+
+def columns_of(table: ShownTable, count: int) -> list[ShownColumn]:
+    """Of its first `count` rows. A column that is all NULL in them is left out."""
+    columns = []
+    for index, name in enumerate(table.columns):
+        values = [row[index] for row in table.rows[:count]]
+        if name not in table.unshown and any(value is not None for value in values):
+            has_numbers = any(isinstance(value, int | float) for value in values)
+            heading = _HEADINGS.get(name) or (readable(name, 0)[0] if has_numbers else name).replace("_", " ")
+            cells = [_cell(name, value) for value in values]
+            columns.append(ShownColumn(name, heading, has_numbers or name in table.figures, values, cells))
+    return columns
+
+
+def rest_of(table: ShownTable, columns: list[ShownColumn], count: int) -> list[str]:
+    """For a list of the top rows, the cells of a last row with what all after the first `count` come to."""
+    if not table.totals or (more := table.totals["rows"] - min(count, len(table.rows))) <= 0:
+        return []
+    cells = [f"({more:,} more)"]
+    for column in columns[1:]:
+        total = table.totals.get(column.name)
+        shown = sum(value or 0 for value in column.values[:count]) if total is not None else 0
+        cells.append("" if total is None else _cell(column.name, max(total - shown, 0)))
+    return cells
+
+
+def _cell(column: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int | float) and not column.endswith("_id"):
+        return readable(column, value)[1]
+    return str(value)

@@ -1,1 +1,0 @@
-"""The functions of the package's top level."""

@@ -1,0 +1,154 @@
+"""Builds a DuckDB database in which every table has its name."""
+
+import atexit
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+
+from tfstats_arrow.schema.executions import NODES
+from tfstats_arrow.schema.table import Table, sql_type
+from tfstats_arrow.store.stores import DatasetStore
+
+if TYPE_CHECKING:
+    from tfstats_arrow.engine.scans import VerifiedFiles
+
+PRIVATE = "private"  # the schema of the names that users are not to rely on
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    # DuckDB takes any Arrow scan for a single row, and would then run an ASOF join in quadratic time.
+    "asof_loop_join_threshold": 0,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "catalog_error_max_schemas": 0,  # so that a misspelt name gets no suggestion from the private schema
+    "python_enable_replacements": False,
+}
+_SCAN_NUMBERS = count()
+
+
+def spill_folder() -> str:
+    """A new path in a folder that only this user can read. DuckDB makes it when it has to, and removes it on closing.
+
+    It is empty, which turns spilling off, if there is no temporary folder.
+    """
+    try:
+        private = _private_folder(os.getpid())
+        if not private.is_dir():  # it was swept away under a process that has run for days
+            _private_folder.cache_clear()
+            private = _private_folder(os.getpid())
+    except OSError:
+        return ""
+    return str(private / secrets.token_hex(6))
+
+
+@cache
+def _private_folder(process_id: int) -> Path:
+    """One for the process, since a query's result can outlive its Database."""
+    folder = Path(tempfile.mkdtemp(prefix="tfstats-"))
+    atexit.register(_remove, folder, process_id)
+    return folder
+
+
+def _remove(folder: Path, process_id: int) -> None:
+    if os.getpid() == process_id:  # a forked child inherits its parent's exit handlers
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class LazyScan:
+    """Hands DuckDB a table's rows only when a query reads them."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.Table]]) -> None:
+        self._schema, self._batches = schema, batches
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.concat_tables([pa.Table.from_batches([], self._schema), *self._batches()]).__arrow_c_stream__()
+
+
+def _whole_scan(table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> LazyScan:
+    """Where memory has all of a table's rows, it can give the computed column too."""
+
+    def as_queried() -> Iterator[pa.Table]:
+        yield table.as_queried(pa.concat_tables([pa.Table.from_batches([], table.schema), *batches(table)]))
+
+    return LazyScan(pa.schema([(name, kind) for name, (kind, _) in table.queried_columns.items()]), as_queried)
+
+
+def connect(limits: dict[str, str]) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={**_SETTINGS, **limits, "temp_directory": spill_folder()})
+    connection.execute(f"CREATE SCHEMA {PRIVATE}")
+    return connection
+
+
+def limits_of(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
+    """What a user may have set, which should hold for the further connections that work for them."""
+    query = "SELECT name, value FROM duckdb_settings() WHERE name IN ('memory_limit', 'threads')"
+    limits = dict(connection.execute(query).fetchall())
+    # DuckDB shows the absence of a limit as a size that it refuses to be given.
+    return {name: "-1" if value.endswith("PiB") else value for name, value in limits.items()}
+
+
+def register(connection: duckdb.DuckDBPyConnection, data: object) -> str:
+    """Gives Arrow data a name. Unlike a registered table, a view is seen by every cursor."""
+    name = f"_scan_{next(_SCAN_NUMBERS)}"
+    connection.execute(f"USE {PRIVATE}")
+    connection.from_arrow(data).create_view(name)
+    connection.execute("USE main")
+    return f"{PRIVATE}.{name}"
+
+
+class Tables:
+    """Gives each table its name in a schema, when it is first needed."""
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        schema: str,
+        in_memory: Callable[[Table], Iterator[pa.Table]] | None,
+        datasets: Sequence[DatasetStore],
+        files: "VerifiedFiles | None",
+    ) -> None:
+        self._connection, self._schema, self._in_memory, self._datasets = connection, schema, in_memory, datasets
+        self._files = files
+        self._created: set[Table] = set()
+
+    def create(self, table: Table) -> None:
+        if table in self._created:
+            return
+        if self._in_memory and not self._datasets:
+            self._connection.from_arrow(_whole_scan(table, self._in_memory)).create_view(table.name)
+        else:
+            stored = " UNION ALL ".join(self._selects(table))
+            rows = table.computed.in_sql(stored) if table.computed else stored
+            self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
+        self._created.add(table)
+
+    def _selects(self, table: Table) -> list[str]:
+        selects = [each for dataset in self._datasets if (each := self._select(dataset, table))]
+        if self._in_memory:
+            selects.append(self._scan(table, self._in_memory))
+        nulls = ", ".join(f'NULL::{sql_type(kind)} AS "{column}"' for column, (kind, _) in table.columns.items())
+        return selects or [f"SELECT {nulls} WHERE false"]
+
+    def _select(self, dataset: DatasetStore, table: Table) -> str | None:
+        if table.name in dataset.held:
+            return self._scan(table, dataset.batches)
+        rows = self._files.select(dataset, table) if self._files else None
+        if rows and dataset.step_ids and table is NODES:
+            return f"FROM ({rows}) WHERE step_id BETWEEN {dataset.step_ids[0]} AND {dataset.step_ids[1]}"
+        if rows and dataset.step_ids and table.parent is NODES:
+            self.create(NODES)
+            return f"FROM ({rows}) WHERE node_id IN (SELECT node_id FROM {self._schema}.nodes)"
+        return rows
+
+    def _scan(self, table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> str:
+        return f"FROM {register(self._connection, LazyScan(table.schema, partial(batches, table)))}"

@@ -1,0 +1,69 @@
+"""Reads views and macros from SQL text.
+
+The comment above one is its documentation. In it, a line `-- @name: text` documents a column, or an argument of a
+scalar macro. A name that starts with `_` is its file's own, and one that starts with `shared_` is for our other files
+too. Users see neither. A definition ends at the first `;` that ends a line. It uses another by naming it after FROM or
+JOIN, by calling it, or by naming a private one anywhere.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+_DEFINITION = re.compile(
+    r"((?:^--[^\n]*\n)*)^(CREATE (VIEW|MACRO) (\w+)(\(.*?\))?\s+AS\b(\s+TABLE\b)?.*?;)$", re.M | re.S
+)
+_USE = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)|\b((?:shared)?_\w+|\w+(?=\())")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    kind: str  # as DuckDB's COMMENT ON spells it: VIEW, MACRO or MACRO TABLE
+    arguments: str
+    doc: str
+    columns: dict[str, str]
+    sql: str
+
+    @property
+    def is_private(self) -> bool:
+        return self.name.startswith(("_", "shared_"))
+
+    @cached_property
+    def uses(self) -> set[str]:
+        """The words in it that may name other definitions."""
+        return names_used(re.sub(r"-- .*", "", self.sql)) - {self.name}
+
+
+def names_used(sql: str) -> set[str]:
+    """The words that may name a view or a macro. A column such as `flops` is not taken for the view of that name."""
+    return {a or b for a, b in _USE.findall(sql)}
+
+
+def parse(text: str) -> list[Definition]:
+    found = []
+    for comment, sql, kind, name, arguments, table in _DEFINITION.findall(text):
+        lines = [line.removeprefix("--").strip() for line in comment.splitlines()]
+        columns = dict(line[1:].split(": ", 1) for line in lines if line.startswith("@"))
+        doc = " ".join(line for line in lines if not line.startswith("@"))
+        found.append(Definition(name, f"{kind} TABLE" if table else kind, arguments, doc, columns, sql))
+    return found
+
+
+def sql_beside(module_file: str) -> str:
+    """The text of the .sql files in a module's folder."""
+    return "\n".join(path.read_text(encoding="utf-8") for path in sorted(Path(module_file).parent.glob("*.sql")))
+
+
+def in_order(definitions: Mapping[str, Definition], names: Iterable[str]) -> list[Definition]:
+    """The definitions with these names, each after all that it uses. Other names are passed over."""
+    uses: dict[str, list[str]] = {}
+    waiting = sorted(definitions.keys() & names)
+    while waiting:
+        if (name := waiting.pop()) not in uses:
+            uses[name] = sorted(definitions.keys() & definitions[name].uses)
+            waiting += uses[name]
+    return [definitions[name] for name in TopologicalSorter(uses).static_order()]

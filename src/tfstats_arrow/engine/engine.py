@@ -1,0 +1,192 @@
+"""What an analysis is given: the rows of some stores, and SQL over them."""
+
+import re
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from tfstats_arrow.decode.files.listing import path_text
+from tfstats_arrow.engine.catalog import Catalog
+from tfstats_arrow.engine.connect import PRIVATE, LazyScan, Tables, connect, limits_of
+from tfstats_arrow.engine.definitions import Definition
+from tfstats_arrow.engine.narrowing import Params
+from tfstats_arrow.engine.rollups import StoredViews
+from tfstats_arrow.errors import without_traceback
+from tfstats_arrow.formats.reading.memory import MemoryStore
+from tfstats_arrow.formats.reading.sources import ReadCall
+from tfstats_arrow.formats.tensors.held import HeldValues
+from tfstats_arrow.schema.executions import NODES
+from tfstats_arrow.store.stores import DatasetStore, Store
+
+if TYPE_CHECKING:
+    from tfstats_arrow.engine.scans import VerifiedFiles
+
+LONG_HISTORY_RUNS, LONG_HISTORY_NODES = 20, 1_000_000
+Record = dict[str, Any]
+Compute = Callable[["Engine"], pa.Table]
+
+
+class Library(NamedTuple):
+    """The views and macros over the tables."""
+
+    definitions: Mapping[str, Definition]
+    # Tables that SQL would be a poor way to work out. Any query of ours may name them, but no view can.
+    computed: Mapping[str, Compute]
+    rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
+    reused: Collection[str]  # views that a page needs again and again, so that it keeps their rows
+    given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
+
+
+class Engine:
+    """Safe to use from several threads, as each query has a cursor to itself."""
+
+    def __init__(self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library) -> None:
+        self.memory, self.datasets, self.library = memory, list(datasets), library
+        self.stores: list[Store] = [*datasets, *filter(None, [memory])]
+        self.values = memory.loader.readers.values if memory else HeldValues()
+        self._results: dict[str, pa.Table] = {}
+        self._has_rows: dict[tuple[str, str], bool] = {}
+        self.read_call = None if memory else ReadCall([path_text(dataset.folder) for dataset in datasets], {})
+        self.lock = threading.RLock()  # held by whoever uses a catalog
+        self._catalogs: dict[frozenset[str] | None, Catalog] = {}  # by their runs
+        self._limits: dict[str, str] = {}  # DuckDB's settings
+        self._kept: Collection[str] = ()  # the views that become tables
+
+    @cached_property
+    def run_names(self) -> set[str]:
+        """Those of the datasets."""
+        return {run for dataset in self.datasets for run in dataset.runs}
+
+    @cached_property
+    def num_nodes(self) -> int:
+        """In the files of the datasets. With a choice of runs, a file that has any of them counts whole."""
+        return sum(part.rows for dataset in self.datasets for part in dataset.parts(NODES))
+
+    @property
+    def is_long_history(self) -> bool:
+        return not self.memory and len(self.run_names) > LONG_HISTORY_RUNS and self.num_nodes >= LONG_HISTORY_NODES
+
+    @property
+    def lacks_rollups(self) -> bool:
+        stored = StoredViews(self.datasets, self.library.definitions, self.library.rollups)
+        return len(self.datasets) == 1 and not all(map(stored.scan, self.library.rollups))
+
+    def scoped(
+        self,
+        runs: str | Collection[str] | None = None,
+        *,
+        step_ids: tuple[int, int] | None = None,
+        for_page: bool = False,
+    ) -> "Engine":
+        """Return an engine that does only the work for some runs, and for the nodes in a range of `step_ids`.
+
+        Queries still have to ask for those: rows in memory are never left out, and nothing is if a run is unknown, so
+        that the caller can say which there are. With `for_page`, it works out each reused view once and keeps the rows.
+        """
+        wanted = {runs} if isinstance(runs, str) else runs
+        datasets, library = self.datasets, self.library
+        if wanted is not None and not self.memory and self.run_names.issuperset(wanted):
+            datasets = [dataset.only_runs(wanted) for dataset in datasets]
+        if step_ids:
+            datasets = [dataset.only(dataset.entries, step_ids) for dataset in datasets]
+            library = library._replace(rollups=())
+        if datasets == self.datasets and not for_page:
+            return self
+        engine = Engine(self.memory, datasets, library)
+        with self.lock:  # the limits on memory and threads that a user has set hold for the new connection too
+            engine._limits = limits_of(self._connection) if self._catalogs else self._limits
+        if for_page:
+            engine._kept = library.reused
+            engine.read_call = self.read_call if wanted is None else engine.read_call
+        return engine
+
+    def computed(self, name: str) -> pa.Table:
+        if name not in self._results:
+            self._results[name] = self.library.computed[name](self)
+        return self._results[name]
+
+    def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
+        """Runs a query of ours. It may name the Arrow `tables`, such as the results of other analyses."""
+        with _plain_errors():
+            return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
+
+    def columns_and_rows(
+        self, query: str, params: Params = None, **tables: object
+    ) -> tuple[list[str], list[tuple[Any, ...]]]:
+        with _plain_errors():
+            result = self._cursor(query, tables).execute(query, params)  # `sql` would bind the query twice
+            return [name for name, *_ in result.description], result.fetchall()
+
+    def rows(self, query: str, params: Params = None, **tables: object) -> list[tuple[Any, ...]]:
+        return self.columns_and_rows(query, params, **tables)[1]
+
+    def records(self, query: str, params: Params = None, **tables: object) -> list[Record]:
+        columns, rows = self.columns_and_rows(query, params, **tables)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def value(self, query: str, params: Params = None) -> Any:
+        """The one value that the query gives, or None if it has no row."""
+        return next((value for (value,) in self.rows(query, params)), None)
+
+    def has(self, query: str, params: Params = None) -> bool:
+        """The answer is remembered, unless it rests on `problems`: that is the one table which can still grow."""
+        key = query, repr(params)
+        if key not in self._has_rows or "problems" in query:
+            self._has_rows[key] = bool(self.rows(f"SELECT 1 FROM ({query}) LIMIT 1", params))
+        return self._has_rows[key]
+
+    def catalog(self, runs: frozenset[str] | None = None) -> Catalog:
+        """With `runs`, that of a further schema, whose tables have only those."""
+        if runs not in self._catalogs:
+            schema, datasets = "main", self.datasets
+            if runs is not None:
+                schema, datasets = f"{PRIVATE}_{len(self._catalogs)}", [dataset.only_runs(runs) for dataset in datasets]
+                self._connection.execute(f"CREATE SCHEMA {schema}")
+            definitions = self.library.definitions
+            in_memory = self.memory.batches if self.memory else None
+            tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
+            stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
+            given = self.library.given
+            self._catalogs[runs] = Catalog(
+                self._connection,
+                schema,
+                definitions,
+                tables,
+                lambda view: given.get(view) or stored.scan(view),
+                self._kept,
+            )
+        return self._catalogs[runs]
+
+    def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
+        with self.lock:
+            cursor = self.catalog().own_cursor(query)
+        computed = self.library.computed.keys() & re.findall(r"FROM (\w+)", query)
+        for name, table in (tables | {name: self.computed(name) for name in computed}).items():
+            cursor.register(name, table)
+        return cursor
+
+    @cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        return connect(self._limits)
+
+    @cached_property
+    def _verified_files(self) -> "VerifiedFiles":
+        from tfstats_arrow.engine.scans import VerifiedFiles
+
+        self._connection.register_filesystem(files := VerifiedFiles())
+        return files
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        error.args = (without_traceback(str(error)),)
+        raise

@@ -1,0 +1,68 @@
+"""Runs the queries that users write."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import duckdb
+
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.engine.narrowing import Params, mentions
+from tfstats_arrow.errors import Error
+from tfstats_arrow.formats import TABLES
+
+# A query that can reach DuckDB's catalog, and with it the comments on our tables.
+_ASKS_CATALOG = re.compile(r"\b(duckdb_|pg_|sqlite_|pragma|information_schema|show\b|comment\b)", re.IGNORECASE)
+_ONLY_READS = re.compile(r"\s*(SELECT|FROM|WITH)\b[^;]*;?\s*", re.IGNORECASE)
+
+
+def users_cursor(db: Engine, *, documented: bool) -> duckdb.DuckDBPyConnection:
+    with db.lock:
+        return db.catalog().users_cursor(documented=documented)
+
+
+def relation(db: Engine, query: str, params: Params, tables: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
+    """Every view is created first, as a relation's own methods may go on to name any."""
+    cursor = users_cursor(db, documented=bool(_ASKS_CATALOG.search(query)))
+    ours = {*TABLES, *(name for name, each in db.library.definitions.items() if not each.is_private)}
+    for name, frame in tables.items():
+        if name.lower() in ours:
+            raise Error(f"there is already a table or view named {name!r}; give yours another name")
+        try:
+            cursor.register(name, frame)
+        except duckdb.InvalidInputException:
+            cause = f"tables[{name!r}] must be a pandas, Polars or Arrow table, not a {type(frame).__name__}"
+            raise Error(cause) from None
+    return cursor.sql(narrowed_query(db, query, params), params=params)
+
+
+def relation_to_print(db: Engine, query: str) -> duckdb.DuckDBPyRelation:
+    """It saves the time of creating the views that the query does not name."""
+    if _ONLY_READS.fullmatch(query) and not _ASKS_CATALOG.search(query):
+        with suppress(duckdb.CatalogException):  # with every view there, DuckDB can suggest the right one
+            narrowed = narrowed_query(db, query, None)
+            with db.lock:
+                cursor = db.catalog().quick_cursor(narrowed)
+            return cursor.sql(narrowed)
+    return relation(db, query, None, {})
+
+
+def narrowed_query(db: Engine, query: str, params: Params) -> str:
+    """The same query, in which a view that is asked for some runs is worked out for those alone."""
+    if db.memory:
+        return query
+    views = [each for each in db.library.definitions.values() if each.kind == "VIEW" and not each.is_private]
+    names = {each.name for each in views if "run" in each.columns}
+    names |= {name for name, table in TABLES.items() if "run" in table.columns}
+    names.discard("runs")  # a run's hyperparameters can be in the folder above it or below it
+    text = query.encode()
+    with db.lock:
+        for offset, name, runs in mentions(db.catalog().quick_cursor(""), query, params, names):
+            if 2 * len(runs) <= len(db.run_names) and runs <= db.run_names:
+                if not db.catalog().is_as_made():
+                    return query
+                catalog = db.catalog(runs)
+                catalog.create([name])
+                text = text[:offset] + f"{catalog.schema}.".encode() + text[offset:]
+    return text.decode()

@@ -1,0 +1,215 @@
+"""Runs tasks on an executor, and makes up for workers that are lost."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from tfstats_arrow.decode.files.remote import REQUESTS_AT_ONCE, Place, Remote
+from tfstats_arrow.errors import Error
+from tfstats_arrow.export.plan import hashing_batches, weight
+from tfstats_arrow.export.task import Outcome, Piece, Task, hash_batch, probe, run_task
+from tfstats_arrow.formats.reading.sources import Source
+from tfstats_arrow.store.fingerprint import HashedFile
+from tfstats_arrow.store.storage import token
+from tfstats_arrow.version import __version__
+
+# Threads start at once, and share the interpreter; beyond this many bytes, processes repay their start.
+THREADED_BYTES = 1 << 30
+PROBE_SECONDS = 300.0
+_TASK_SECONDS = 3600.0
+_TICK_SECONDS = 1.0
+_SLOWEST_BYTES_PER_SECOND = 1e5
+
+
+class Workers:
+    def __init__(self, folder: Place, executor: Executor | None, count: int | None, tick: Callable[[], None]) -> None:
+        """`tick` is called now and then during a long wait."""
+        self._folder, self._given, self._count, self._large = folder, executor, count, False
+        self._tick, self._ended = tick, False
+        self._own: Executor | None = None
+        self._flying: deque[Future[Outcome]] = deque()
+        self._probed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended = True
+        for future in self._flying:
+            self._cancel(future)
+        self._stop_own()
+
+    def hashes(self, wanted: Sequence[tuple[Source, list[int]]], kind: str | None) -> list[HashedFile]:
+        """Hash files where they will be read. Our own threads will do, as hashing and unzipping release the GIL."""
+        is_remote = any(isinstance(source.content, Remote) for source, _ in wanted)
+        batches = list(hashing_batches(wanted, is_remote=is_remote))
+        if self._given and batches:
+            self._probe(PROBE_SECONDS)
+            futures = [self._given.submit(hash_batch, batch, kind, token()) for batch in batches]
+            self._await(futures, _TASK_SECONDS)
+            # What a worker has failed at is done here.
+            done = (each.done() and not each.cancelled() and not each.exception() and each.result() for each in futures)
+            return [
+                file
+                for batch, files in zip(batches, done, strict=True)
+                for file in files or hash_batch(batch, kind, "")
+            ]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote else self._count or os.cpu_count()) as threads:
+            try:
+                return [
+                    file for files in threads.map(partial(hash_batch, kind=kind, attempt=""), batches) for file in files
+                ]
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    def expect(self, total_bytes: int) -> None:
+        """Say how much there is to read, which decides between threads and processes."""
+        self._large = total_bytes > THREADED_BYTES
+
+    def results(self, tasks: Sequence[Task], wanted: Callable[[Task], bool]) -> Iterator[tuple[Task, Outcome]]:
+        """In order, and only those that are still `wanted` when their turn comes."""
+        if self._given and not self._probed:
+            self._probe(PROBE_SECONDS)
+        here = not self._given and (self._count == 1 or (len(tasks) == 1 and not self._large))
+        self._flying = deque([] if here else map(self._submit, tasks))
+        for index, task in enumerate(tasks):
+            future = None if here else self._flying.popleft()
+            if not wanted(task):
+                if future:
+                    self._cancel(future)
+                continue
+            result = self._wait(task, future)
+            if not isinstance(result, Outcome):
+                result = self._rescue(task, here)
+                for place, (later, flying) in enumerate(zip(tasks[index + 1 :], list(self._flying), strict=False)):
+                    if flying.cancelled() or (flying.done() and flying.exception()):
+                        self._flying[place] = self._submit(later)
+            yield task, result
+
+    def _rescue(self, task: Task, here: bool) -> Outcome:
+        """Try again; if it fails again, find the sources that fail by themselves, and do without them."""
+
+        def attempt(task: Task) -> Outcome | str:
+            return self._wait(task, None if here else self._submit(task))
+
+        def sift(task: Task, cause: str) -> Iterator[Piece]:
+            if len(task.pieces) == 1:
+                yield replace(task.pieces[0], failure=f"reading it failed, and the next export will try again: {cause}")
+                return
+            middle = len(task.pieces) // 2
+            for half in (replace(task, pieces=task.pieces[:middle]), replace(task, pieces=task.pieces[middle:])):
+                result = attempt(half)
+                yield from half.pieces if isinstance(result, Outcome) else sift(half, result)
+
+        # A broken pool fails every task. So the tasks that it held wait, and this one runs alone.
+        result = attempt(task)
+        if isinstance(result, str):
+            if self._given:
+                self._await(self._flying, _TASK_SECONDS)  # or the probe would queue behind them
+                self._probe(PROBE_SECONDS / 10)
+            result = attempt(replace(task, pieces=list(sift(task, result))))
+        if isinstance(result, str):
+            raise Error(f"the workers keep failing: {result}")
+        return result
+
+    def _wait(self, task: Task, future: Future[Outcome] | None) -> Outcome | str:
+        """The outcome, or why there is none. Without a future, the task runs here."""
+        if future:
+            self._await([future], _TASK_SECONDS + sum(map(weight, task.pieces)) / _SLOWEST_BYTES_PER_SECOND)
+        try:
+            return future.result(0) if future else run_task(task, token(), spare_cores=self._count != 1)
+        except Error:
+            raise
+        except Exception as error:
+            if isinstance(error, BrokenExecutor):
+                self._replace_broken()
+                return "its worker process died, perhaps for lack of memory"
+            return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+    def _await(self, futures: Iterable[Future[Any]], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for future in futures:
+            while not future.done() and time.monotonic() < deadline:
+                with suppress(CancelledError, TimeoutError):
+                    future.exception(_TICK_SECONDS)
+                if not future.done():
+                    self._tick()
+
+    def _cancel(self, future: Future[Outcome]) -> None:
+        """Not loky's: as it shuts down it fails each waiting future, and prints a traceback for a cancelled one."""
+        if self._given or not self._large:
+            future.cancel()
+
+    def _stop_if_ended(self, *_: int) -> None:
+        """Threads cannot be killed, so a task calls this as it progresses, and stops itself."""
+        if self._ended:
+            raise CancelledError
+
+    def _submit(self, task: Task) -> Future[Outcome]:
+        try:
+            if not self._given and not self._large:
+                return self._pool().submit(run_task, task, token(), progress=self._stop_if_ended)
+            return (self._given or self._pool()).submit(run_task, task, token())
+        except Exception as error:
+            failed: Future[Outcome] = Future()
+            failed.set_exception(error)
+            return failed
+
+    def _probe(self, seconds: float) -> None:
+        try:
+            if self._given:
+                self._given.submit(probe, self._folder, __version__, token()).result(seconds)
+        except Error:
+            raise
+        except TimeoutError:
+            raise Error(f"no worker has answered in {seconds:.0f} seconds; is the cluster up?") from None
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            raise Error(f"the workers cannot run a task; are they up, with tfstats-arrow? {cause}") from None
+        self._probed = True
+
+    def _pool(self) -> Executor:
+        if not self._own:
+            if self._large:
+                # Unlike the standard pool, loky does not run the user's script again in each process.
+                import loky
+
+                warnings.filterwarnings("ignore", "A worker was restarted", module="loky")  # for its size; no harm
+                self._own = loky.ProcessPoolExecutor(self._count, initializer=_follow_parent, initargs=(os.getpid(),))
+            else:
+                self._own = ThreadPoolExecutor(self._count or os.cpu_count())
+        return self._own
+
+    def _replace_broken(self) -> None:
+        if self._given:
+            message = "the executor broke when a worker died; the export goes on with processes of its own"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        self._stop_own()
+        self._given, self._large = None, True
+
+    def _stop_own(self) -> None:
+        own: Any
+        own, self._own = self._own, None
+        if own:
+            own.shutdown(**{"cancel_futures" if isinstance(own, ThreadPoolExecutor) else "kill_workers": True})
+
+
+def _follow_parent(parent: int) -> None:
+    """A worker leaves Ctrl-C to the export, and ends if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,24 @@
+"""What a row of `nodes` can be."""
+
+from enum import IntEnum
+
+import pyarrow as pa
+
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.formats.rows.arrays import Vocabulary
+
+PLUMBING_NAMES = ("_SOURCE", "_SINK")
+PLUMBING_OPS = ("_Send", "_Recv", "_HostSend", "_HostRecv")
+
+
+class NodeKind(IntEnum):
+    OP = 1
+    LAUNCH = 2
+    KERNEL = 3
+    COPY = 4
+    TRANSFER = 5
+    RUNTIME = 6
+
+
+def kind_column(kinds: Vector) -> pa.Array:
+    return Vocabulary(kind.name.lower() for kind in NodeKind).column(kinds)

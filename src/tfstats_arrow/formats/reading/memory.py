@@ -1,0 +1,38 @@
+"""Rows that are read into memory."""
+
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tfstats_arrow.formats.reading.loader import Loader
+from tfstats_arrow.schema.table import Table
+
+
+class MemoryStore:
+    """Holds what its loader reads. The options are the loader's."""
+
+    def __init__(self, first_id: int = 0, **options: Any) -> None:
+        self.first_id = first_id
+        held: dict[str, list[pa.Table]] = defaultdict(list)
+        self._rows = held
+        self._lock = threading.RLock()
+        self.loader = Loader(lambda name, rows: held[name].append(rows), lazy=True, first_id=first_id, **options)
+        # Work that was put off is in a cycle with the sink, and would keep the rows until a garbage collection.
+        weakref.finalize(self, held.clear).atexit = False
+
+    @property
+    def id_limit(self) -> int:
+        return self.loader.out.id_limit
+
+    def batches(self, table: Table) -> Iterator[pa.Table]:
+        self.catch_up(table)
+        return iter(self._rows[table.name].copy())
+
+    def catch_up(self, table: Table | None = None) -> None:
+        with self._lock:
+            self.loader.catch_up(table)
+            self.loader.problems.warn(stacklevel=1)

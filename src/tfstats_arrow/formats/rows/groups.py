@@ -1,0 +1,57 @@
+"""Grouping by several integer keys, in NumPy."""
+
+import numpy as np
+
+from tfstats_arrow.decode.columns import Indices, Mask, Vector
+from tfstats_arrow.formats.rows.parts import parts
+
+
+def group_ids(*keys: Vector) -> Vector:
+    """A dense number for each distinct combination of keys, rising with them."""
+    order = np.lexsort(keys[::-1])
+    changed = np.zeros(len(order), bool)
+    for key in keys:
+        changed[1:] |= np.diff(key[order]) != 0
+    ids = np.empty(len(order), np.int64)
+    ids[order] = np.cumsum(changed)
+    return ids
+
+
+def ranks(groups: Vector, by: Vector | None = None) -> Vector:
+    """Each row's place within its group, from 0: ordered `by`, and then as they come."""
+    order = np.lexsort((groups,) if by is None else (by, groups))
+    ordered = groups[order]
+    places = np.empty(len(order), np.int64)
+    places[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return places
+
+
+def firsts(groups: Vector, by: Vector) -> Indices:
+    """For each row, the row of its group that has the lowest value of `by`."""
+    order = np.lexsort((by, groups))
+    return order[np.searchsorted(groups[order], groups)]
+
+
+def look_up(keys: Vector, wanted: Vector) -> Indices:
+    """For each of `wanted`, the one row that has this key; -1 where none or several do."""
+    order = np.argsort(keys, kind="stable")
+    first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
+    rows: Indices = np.where(last - first == 1, np.append(order, -1)[first], -1)
+    return rows
+
+
+def climb(up: Indices, stop: Mask) -> Indices:
+    """Follow `up` from each row to the first row that is in `stop`, or whose `up` is -1."""
+    top = np.arange(len(up), dtype=up.dtype)
+    np.copyto(top, up, where=~stop & (up >= 0))
+
+    def go_higher(part: slice) -> bool:
+        higher = top.take(top[part])
+        has_moved = not np.array_equal(higher, top[part])
+        top[part] = higher
+        return has_moved
+
+    pending = list(parts(len(up)))
+    for _ in range(len(up).bit_length()):  # each round doubles the distance; the limit also ends a cycle
+        pending = [part for part in pending if go_higher(part)]
+    return top

@@ -1,0 +1,123 @@
+"""What each tensor is called in plain words, and what it is for. Checkpoints record neither, so names decide."""
+
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from tfstats_arrow import messages
+from tfstats_arrow.decode.files.ranges import RangeReader
+from tfstats_arrow.decode.pool import parse
+from tfstats_arrow.errors import Error, MalformedError
+from tfstats_arrow.formats.tensors.blocks import read_array
+from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Tensor
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_ATTRIBUTE, _SLOT, _VALUE = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/", "/.ATTRIBUTES/VARIABLE_VALUE"
+_OPTIMISERS = "Adam[A-Za-z]*|Nadam|Adagrad(DA)?|ProximalAdagrad|Adadelta|Adafactor|Momentum|RMS[Pp]rop|Ftrl|SGD|LAMB"
+_SLOT_NAME = re.compile(rf"({_OPTIMISERS}|ExponentialMovingAverage|adam_[mv])(_[0-9]+)?")
+_IN_OPTIMISER = re.compile(rf"(^|/)({_OPTIMISERS})(_[0-9]+)?/")
+_BOOKKEEPING = re.compile(r"(^|/)(beta[12]_power(_[0-9]+)?|keras_api/metrics/.*|seed_generator_state)$")
+
+
+class Meaning(NamedTuple):
+    label: str
+    scope: str | None
+    role: str  # weight, slot, copy or other
+
+
+def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
+    """By the name of each tensor."""
+    tensors, full_names = checkpoint.tensors, _full_names(checkpoint)
+    copies = _exported_copies(tensors, full_names)
+    # A variable's own name serves if it has a scope and tells it from the others.
+    uses = Counter(name for key, name in full_names.items() if key not in copies)
+    variables = {key: name for key, name in full_names.items() if "/" in name and uses[name] == 1}
+    optimisers = {name.removesuffix(f"_iterations{_VALUE}") for name in tensors if f"/_iterations{_VALUE}" in name}
+    optimisers |= {name.partition(_SLOT)[2].rsplit("/", 3)[0] + "/" for name in tensors if _SLOT in name}
+
+    def label(name: str) -> str:
+        return variables.get(name) or object_path(name)
+
+    def meaning(tensor: Tensor) -> Meaning:
+        name = tensor.name
+        if name in copies:
+            return Meaning(object_path(name), scope_of(object_path(name)), "copy")
+        if _SLOT in name:
+            owner, _, slot = name.partition(_SLOT)
+            own = label(owner + _VALUE)
+            return Meaning(f"{own}/{object_path(slot).rpartition('/')[2]}", scope_of(own), "slot")
+        if _ATTRIBUTE in name:
+            # Keras 3 reaches the weights through their optimiser.
+            in_optimiser = name.startswith(tuple(optimisers)) and "/_trainable_variables/" not in name
+        elif weight := _weight_of(tensor, tensors):
+            return Meaning(name, scope_of(weight), "slot")
+        else:
+            in_optimiser = bool(not tensor.shape and _IN_OPTIMISER.search(name))
+        if in_optimiser:
+            role = "slot" if tensor.shape else "other"
+        else:
+            is_bookkeeping = _BOOKKEEPING.search(object_path(name)) or _BOOKKEEPING.search(label(name))
+            role = "weight" if _could_be_weight(tensor) and not is_bookkeeping else "other"
+        return Meaning(label(name), scope_of(label(name)), role)
+
+    return with_unique_labels({name: meaning(tensor) for name, tensor in tensors.items()})
+
+
+def with_unique_labels(found: dict[str, Meaning]) -> dict[str, Meaning]:
+    """Tensors that would share a label go by their names."""
+    uses = Counter(one.label for one in found.values())
+    return {name: one if uses[one.label] == 1 else one._replace(label=name) for name, one in found.items()}
+
+
+def _full_names(checkpoint: Checkpoint) -> dict[str, str]:
+    """The names that TF2's variables had, by their tensors' names."""
+    graph = checkpoint.tensors.get(_OBJECT_GRAPH)
+    if graph and (graph.dtype, graph.shape) == (messages.DT_STRING, ()):
+        with suppress(Error, MalformedError), RangeReader() as reader:  # its damage is reported like any tensor's
+            nodes = parse("TrackableObjectGraph", read_array(graph, reader).item()).nodes
+            return {saved.checkpoint_key: saved.full_name for node in nodes for saved in node.attributes}
+    return {}
+
+
+def _exported_copies(tensors: dict[str, Tensor], full_names: dict[str, str]) -> set[str]:
+    """Some releases of Keras export each variable again, under `_all_variables`.
+
+    A copy has its original's name, type, shape and checksum. No tensor is the original of two.
+    """
+    alike = defaultdict(list)
+    for name, tensor in tensors.items():
+        if full_name := full_names.get(name):
+            alike[full_name, tensor.dtype, tensor.shape, *(part.checksum for part in tensor.slices)].append(name)
+    copies = set()
+    for names in alike.values():
+        listed_again = [name for name in names if name.startswith("_all_variables/")]
+        copies.update(listed_again[: len(names) - len(listed_again)])
+    return copies
+
+
+def object_path(name: str) -> str:
+    """An object path without its markers and escapes."""
+    if _ATTRIBUTE not in name:
+        return name
+    path = name.removesuffix(_VALUE).replace(_ATTRIBUTE, "/")
+    return re.sub(r"\.([.S])", lambda match: "." if match[1] == "." else "/", path)
+
+
+def scope_of(label: str) -> str | None:
+    return label.rpartition("/")[0] or None
+
+
+def _weight_of(tensor: Tensor, tensors: dict[str, Tensor]) -> str | None:
+    """TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`."""
+    *parts, last = tensor.name.split("/")
+    if _SLOT_NAME.fullmatch(last) or _IN_OPTIMISER.search(tensor.name):
+        return next((name for at in range(len(parts)) if (name := "/".join(parts[at:])) in tensors), None)
+    return None
+
+
+def _could_be_weight(tensor: Tensor) -> bool:
+    """Integers are weights when quantised, but a lone one is a counter."""
+    name = dtype_name(tensor.dtype) or ""
+    return "float" in name or "complex" in name or ("int" in name and bool(tensor.shape))

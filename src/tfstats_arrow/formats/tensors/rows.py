@@ -1,0 +1,94 @@
+"""A checkpoint of any format into tables. Listing is done at once; statistics wait until they are used."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tfstats_arrow.decode.files.ranges import RangeReader
+from tfstats_arrow.errors import Problem
+from tfstats_arrow.formats.rows.output import Origin, Output
+from tfstats_arrow.formats.tensors.blocks import with_tensor_name
+from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault, FaultError, Tensor
+from tfstats_arrow.formats.tensors.dtypes import dtype_name
+from tfstats_arrow.formats.tensors.held import HeldValues
+from tfstats_arrow.formats.tensors.open_checkpoint import OpenCheckpoint
+from tfstats_arrow.formats.tensors.stats import statistics
+from tfstats_arrow.schema.checkpoints import CHECKPOINTS, TENSOR_SLICES, TENSOR_STATS, TENSORS
+
+Row = dict[str, Any]
+
+
+def add_checkpoint(out: Output, held: HeldValues, opened: OpenCheckpoint, step: int | None, origin: Origin) -> None:
+    checkpoint = opened.checkpoint
+    tensors = [checkpoint.tensors[name] for name in sorted(checkpoint.tensors)]
+    of_tensors = [with_tensor_name(tensor, tensor.fault) for tensor in tensors if tensor.fault]
+    _report(out, origin, checkpoint.faults + of_tensors)
+    shared: Row = {"checkpoint_id": out.new_id("checkpoint_id"), "run": origin.run, "step": step}
+    held.checkpoints[shared["checkpoint_id"]] = opened
+    rows = [
+        shared | _tensor_row(tensor, out.new_id("tensor_id")) | opened.meanings[tensor.name]._asdict()
+        for tensor in tensors
+    ]
+    slices = [
+        row
+        | {"start": part.start, "shape": part.shape, "path": part.file.path}
+        | {"offset_bytes": part.offset, "size_bytes": part.size}
+        for tensor, row in zip(tensors, rows, strict=True)
+        for part in tensor.slices
+        if tensor.has_shape
+    ]
+    out.add_records(CHECKPOINTS, [shared | _checkpoint_row(checkpoint, origin)])
+    out.add_records(TENSORS, rows)
+    out.add_records(TENSOR_SLICES, slices)
+    out.defer([TENSOR_STATS], partial(_scan, out, checkpoint, rows, origin))
+
+
+def _scan(out: Output, checkpoint: Checkpoint, rows: Sequence[Row], origin: Origin) -> None:
+    scanned, faults = [], []
+    with RangeReader() as reader:
+        for row in rows:
+            tensor = checkpoint.tensors[row["name"]]
+            try:
+                scanned.append(row if tensor.fault else row | statistics(tensor, reader))
+            except FaultError as error:
+                scanned.append(row)
+                faults.append(error.fault)
+        if checkpoint.verify and (fault := checkpoint.verify(reader)):
+            faults.append(fault)
+    _report(out, origin, faults)
+    out.add_records(TENSOR_STATS, scanned)
+
+
+def _report(out: Output, origin: Origin, faults: Sequence[Fault]) -> None:
+    """Under the path of the shard at fault, which the offset counts in."""
+    for fault in faults:
+        problem = Problem(fault.kind, fault.cause, fault.offset, severity="damage" if fault.is_damage else "note")
+        out.report(origin._replace(path=fault.path), problem)
+
+
+def _checkpoint_row(checkpoint: Checkpoint, origin: Origin) -> Row:
+    row = {
+        "source_id": origin.source_id,
+        "path": checkpoint.path,
+        "format": checkpoint.format,
+        "num_shards": checkpoint.num_shards,
+        "num_tensors": len(checkpoint.tensors),
+        "is_complete": not checkpoint.faults,
+        "size_bytes": checkpoint.size,
+    }
+    if (versions := checkpoint.versions) is not None:
+        row["producer"], row["min_consumer"] = versions.producer, versions.min_consumer
+        row["bad_consumers"] = list(versions.bad_consumers)
+    return row
+
+
+def _tensor_row(tensor: Tensor, tensor_id: int) -> Row:
+    return {
+        "tensor_id": tensor_id,
+        "name": tensor.name,
+        "dtype": dtype_name(tensor.dtype),
+        "shape": tensor.shape if tensor.has_shape else None,
+        "num_elements": tensor.count if tensor.has_shape else None,
+        "size_bytes": tensor.size if tensor.has_shape else None,
+        "num_slices": len(tensor.slices),
+    }

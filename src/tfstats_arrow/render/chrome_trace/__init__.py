@@ -1,1 +1,0 @@
-"""Steps as a Chrome trace, for Perfetto."""

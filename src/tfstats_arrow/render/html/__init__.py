@@ -1,1 +1,0 @@
-"""HTML that works offline."""

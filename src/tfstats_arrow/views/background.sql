@@ -1,0 +1,105 @@
+-- uses: profiles
+
+-- Events of a profile that lie beside the model's work, though some are ops: the input pipeline's, and compilation.
+
+-- The events of a tf.data pipeline: its iterators, the functions that they call, and all that runs inside those.
+CREATE VIEW shared_pipeline_nodes AS
+WITH RECURSIVE starts AS MATERIALIZED (
+    SELECT node_id, step_id, name, name LIKE 'Iterator::%' OR name LIKE 'InstantiatedCapturedFunction::%' AS is_root
+    FROM nodes WHERE kind = 'runtime' AND (is_root OR name IN ('FunctionRun', 'SessionRun', 'ExecutorState::Process'))
+),
+-- A function can run on other threads than its call, in executors that have the call's `id`.
+executors AS MATERIALIZED (
+    SELECT node_id, source_id, name, bool_or(is_root) OVER call AS is_called_by_pipeline,
+           bool_and(name = 'ExecutorState::Process') OVER call AS lacks_call, int_value AS call_id
+    FROM starts JOIN (FROM node_stats WHERE key = 'id') USING (node_id) JOIN steps USING (step_id)
+    WHERE name NOT LIKE 'Iterator::%' AND source_id IN (SELECT source_id FROM starts JOIN steps USING (step_id) WHERE is_root)
+    WINDOW call AS (PARTITION BY source_id, int_value)
+),
+executed AS MATERIALIZED (
+    SELECT e.* EXCLUDE (name), n.name FROM executors e JOIN nodes n ON n.parent_id = e.node_id AND kind = 'op'
+),
+-- The start or the end of the profile can cut off a call's event, or its executor's too. What is left is known by its
+-- nodes, if only the pipeline runs those.
+only_piped AS MATERIALIZED (
+    SELECT source_id, name FROM executed WHERE NOT lacks_call GROUP BY ALL HAVING bool_and(is_called_by_pipeline)
+),
+cut_off AS (SELECT source_id, call_id FROM executed SEMI JOIN only_piped USING (source_id, name) WHERE lacks_call),
+orphans AS (
+    SELECT node_id FROM nodes JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
+    SEMI JOIN only_piped USING (source_id, name) WHERE kind = 'op' AND parent_id IS NULL
+),
+inside AS (
+    (SELECT node_id FROM starts WHERE is_root
+     UNION SELECT node_id FROM executors WHERE is_called_by_pipeline
+     UNION SELECT node_id FROM executors SEMI JOIN cut_off USING (source_id, call_id)
+     UNION FROM orphans)
+    UNION
+    SELECT n.node_id FROM inside i JOIN nodes n ON n.parent_id = i.node_id
+)
+FROM inside;
+
+-- The phase of a compilation that an event of this name shows: `trace`, `lower`, `compile`, or NULL.
+CREATE MACRO _compile_phase(name) AS
+CASE WHEN name IN ('tf.function-graph_building', 'trace_to_jaxpr_dynamic') THEN 'trace'
+     WHEN name IN ('lower_sharding_computation', 'lower_parallel_callable') THEN 'lower'
+     WHEN name IN ('backend_compile', 'backend_compile_and_load', 'CpuCompiler::RunBackend', 'GpuCompiler::RunBackend',
+                   'GpuCompiler::CompileToBackendResult') THEN 'compile' END;
+
+-- Each call of a function that traced or compiled it, from the call's start to the end of its last such event.
+-- Much of that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
+CREATE VIEW shared_compiling AS
+WITH RECURSIVE phases AS MATERIALIZED (
+    SELECT node_id AS phase_id, parent_id, step_id, run, device, _compile_phase(name) AS phase, start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id) WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
+),
+above AS (
+    SELECT phase_id, phase_id AS node_id, parent_id FROM phases
+    UNION
+    SELECT phase_id, n.node_id, n.parent_id FROM above a JOIN nodes n ON n.node_id = a.parent_id
+),
+calls AS MATERIALIZED (
+    SELECT node_id, source_id, n.step_id, device_id AS track_id, coalesce(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), ''), name) AS name,
+           n.start_ns, n.start_ns + n.dur_ns AS end_ns, text_value AS mode
+    FROM nodes n JOIN steps USING (step_id) LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
+    WHERE kind = 'runtime' AND (mode IS NOT NULL OR name LIKE 'PjitFunction(%') AND n.run IN (SELECT run FROM phases)
+),
+held AS (
+    SELECT phase_id, arg_max(c.node_id, (c.end_ns - c.start_ns, -c.node_id)) AS call_id,
+           max(n.start_ns) FILTER (kind IN ('op', 'launch')) AS op_start_ns
+    FROM above JOIN nodes n USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
+),
+placed AS MATERIALIZED (
+    SELECT p.*, source_id, call_id, op_start_ns, text_value AS module
+    FROM phases p JOIN held USING (phase_id) JOIN steps USING (step_id)
+    LEFT JOIN (FROM node_stats WHERE key = 'name') ON node_id = phase_id
+),
+-- XLA can compile on another thread than the one that waits for it. A phase of no call stands for itself.
+owners AS (
+    SELECT source_id, coalesce(call_id, phase_id) AS node_id, start_ns, end_ns FROM placed
+    UNION ALL
+    SELECT source_id, node_id, start_ns, end_ns FROM calls WHERE mode IS NOT NULL
+),
+owned AS (
+    SELECT phase_id, coalesce(any_value(call_id), arg_max(o.node_id, (o.end_ns - o.start_ns, -o.node_id))) AS node_id
+    FROM placed p
+    JOIN owners o ON o.source_id = p.source_id AND o.start_ns <= p.start_ns AND p.end_ns <= o.end_ns GROUP BY phase_id
+),
+spans AS (
+    SELECT node_id, p.run, p.source_id, coalesce(c.step_id, min(p.step_id)) AS step_id, min(device) AS device, c.name,
+           arg_max(module, p.end_ns) FILTER (module IS NOT NULL) AS module, list_sort(list(DISTINCT phase)) AS phases,
+           -- A function that TensorFlow did not trace can have run other ops before the one that compiles.
+           if(mode LIKE 'notTraced%', min(coalesce(op_start_ns, p.start_ns)), least(c.start_ns, min(p.start_ns))) AS start_ns,
+           max(p.end_ns) AS end_ns, c.end_ns AS call_end_ns, track_id, mode
+    FROM placed p JOIN owned USING (phase_id) LEFT JOIN calls c USING (node_id)
+    GROUP BY node_id, p.run, p.source_id, c.step_id, c.name, c.start_ns, c.end_ns, track_id, mode
+),
+-- After tracing, TensorFlow optimises the graph. That is over when the function runs, which the call does last.
+begun AS (
+    SELECT s.node_id, arg_max(n.start_ns, n.start_ns + n.dur_ns) AS running_ns FROM spans s
+    JOIN (FROM nodes WHERE name = 'KernelAndDeviceFunc::Run') n ON n.device_id = s.track_id AND n.start_ns BETWEEN s.end_ns AND call_end_ns
+    WHERE phases = ['trace'] AND mode IS NOT NULL GROUP BY ALL
+)
+SELECT node_id, run, source_id, step_id, device, coalesce(name, module) AS name, module, phases, start_ns,
+       coalesce(running_ns, end_ns) AS end_ns
+FROM spans LEFT JOIN begun USING (node_id);

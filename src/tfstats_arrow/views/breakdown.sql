@@ -1,0 +1,161 @@
+-- uses: background, intervals, profiles, steps
+
+-- The stretch of wall clock that each step stands for. In a profile, that runs from the end of the step
+-- before, so that no time between steps is lost, and none counts twice where steps overlap.
+CREATE VIEW shared_profile_windows AS
+WITH ended AS (
+    SELECT step_id, source_id, run, step, tag, is_outside,
+           if(started_ns > start_ns, started_ns, start_ns) AS begin_ns,
+           if(stopping_ns > begin_ns, greatest(stopping_ns, worked_ns), start_ns + dur_ns - coalesce(trailing_ns, 0)) AS end_ns
+    FROM shared_whole_steps SEMI JOIN shared_profile_steps USING (step_id) LEFT JOIN shared_profiler_calls USING (step_id, run)
+    WHERE start_ns + dur_ns IS NOT NULL
+)
+SELECT step_id, source_id, run, step, tag, is_outside, coalesce(max(end_ns) OVER earlier, begin_ns) AS from_ns,
+       greatest(end_ns, from_ns) AS to_ns
+FROM ended WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
+
+-- The time that findings are weighed against: the wall clock of each run's longest host, and that of its steady steps.
+CREATE VIEW shared_run_walls AS
+WITH hosts AS (
+    SELECT run, sum(coalesce(to_ns - from_ns, dur_ns)) AS wall_ns,
+           sum(coalesce(to_ns - from_ns, dur_ns)) FILTER (is_steady) AS steady_ns
+    FROM shared_steady_steps LEFT JOIN shared_profile_windows USING (run, step_id) GROUP BY run, host
+)
+SELECT run, max(wall_ns)::BIGINT AS wall_ns, max(steady_ns)::BIGINT AS steady_ns FROM hosts GROUP BY run;
+
+-- Each device of each step with its `timeline`: the device through all of a profile, or through one step of a trace,
+-- whose steps are only samples. The timelines of one `task` share a host. The model runs on those that are `is_main`:
+-- a host is meant to be idle while its accelerators work, and so is a parameter server.
+CREATE VIEW _timelines AS
+WITH joined AS (
+    SELECT step_id, run, source_id, device, worker, job, begin_ns, span_ns, step, tag, p.step_id IS NOT NULL AS is_profile,
+           min(lane) OVER line AS timeline, min(lane) OVER (PARTITION BY run, source_id, if(is_profile, NULL, step_id), worker) AS task,
+           bool_or(has_kernels) OVER line AS is_accelerator, bool_or(has_launches) OVER line AS is_launched_on,
+           bool_or(is_host) OVER line AND NOT is_launched_on AS runs_ops
+    FROM shared_lanes LEFT JOIN (SELECT step_id FROM shared_profile_steps) p USING (step_id)
+    WINDOW line AS (PARTITION BY run, source_id, if(p.step_id IS NULL, step_id, NULL), device)
+)
+SELECT *, is_accelerator OR runs_ops AS is_traced,
+       job IS DISTINCT FROM 'ps' AND (is_accelerator OR (
+           runs_ops AND NOT bool_or(is_accelerator OR is_launched_on) OVER (PARTITION BY run, task))) AS is_main
+FROM joined;
+
+-- The causes by precedence: where several hold at once, the time goes to the last of them.
+CREATE MACRO _causes() AS ['launch', 'transfer', 'compile', 'input', 'collective', 'unknown', 'compute'];
+
+-- The time of each device, cut wherever its cause or its step changes. The arguments are tables like `shared_pipeline_nodes`,
+-- `shared_compiling`, `shared_driver_calls` and `shared_profile_windows`. A trace has none of those, and is spared their planning.
+CREATE MACRO _stretches_given(pipeline_rows, compiling, driver_calls, profile_windows) AS TABLE
+WITH places AS MATERIALIZED (FROM _timelines),
+lines AS MATERIALIZED (
+    SELECT DISTINCT run, timeline, task, source_id, device, is_traced, is_main, is_accelerator FROM places
+    WHERE is_traced OR is_launched_on
+),
+windows AS MATERIALIZED (
+    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN query_table(profile_windows) USING (run, source_id)
+    UNION ALL
+    SELECT run, timeline, step_id, begin_ns, begin_ns + span_ns FROM places
+    WHERE NOT is_profile AND (is_traced OR is_launched_on) AND span_ns IS NOT NULL
+),
+happenings AS (
+    -- Until its kernels run, an op of an accelerator is only being launched.
+    SELECT run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities_beside(pipeline_rows)
+    UNION ALL
+    SELECT run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
+    WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
+    UNION ALL
+    SELECT run, step_id, device, start_ns, end_ns, 'launch', false FROM query_table(driver_calls)
+    UNION ALL
+    SELECT run, step_id, device, start_ns, end_ns, 'compile', false FROM query_table(compiling)
+),
+-- A wait for input or for the compiler is one of every device of the task.
+reach AS (
+    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, is_shared
+    FROM places p JOIN lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)
+    WHERE l.is_traced AND (is_shared OR l.timeline = p.timeline)
+),
+spans AS (
+    SELECT run, timeline, start_ns, end_ns,
+           list_position(_causes(), if(cause = 'compute' AND is_accelerator AND NOT is_kernel, 'launch', cause)) AS rank
+    FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
+    JOIN reach USING (run, step_id, device, is_shared)
+    UNION ALL
+    SELECT run, timeline, start_ns, start_ns + dur_ns, list_position(_causes(), 'unknown')
+    FROM lines JOIN lost_stretches USING (source_id, device) WHERE is_accelerator AND dur_ns > 0
+    UNION ALL
+    -- One more span for each cause, after all others, closes its last stretch.
+    SELECT run, timeline, 9223372036854775807, NULL, unnest(range(1, len(_causes()) + 1)) FROM lines
+),
+-- Spans of one cause are merged, so that a cause is one bit, which each of its stretches sets and then clears.
+merged AS (
+    SELECT run, timeline, 1::BIGINT << rank AS bit, start_ns, end_ns IS NULL AS is_last,
+           max(end_ns) OVER (PARTITION BY run, timeline, rank ORDER BY start_ns
+                             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns
+    FROM spans QUALIFY start_ns > reached_ns OR (reached_ns IS NULL AND NOT is_last)
+),
+moments AS (
+    SELECT run, timeline, unnest([reached_ns, if(is_last, NULL, start_ns)]) AS time_ns, unnest([-bit, bit]) AS change,
+           NULL::BIGINT AS step_id
+    FROM merged
+    UNION ALL
+    SELECT run, timeline, from_ns, 0, step_id FROM windows
+    UNION ALL
+    SELECT run, timeline, to_ns, 0, NULL FROM windows
+),
+states AS (
+    SELECT run, timeline, time_ns AS start_ns, lead(time_ns) OVER so_far AS end_ns, (sum(change) OVER so_far)::BIGINT AS bits,
+           max(step_id) OVER so_far AS step_id
+    FROM moments WHERE time_ns IS NOT NULL
+    WINDOW so_far AS (PARTITION BY run, timeline ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
+)
+SELECT run, step_id, source_id, timeline, device, is_main, start_ns, end_ns,
+       CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host' ELSE _causes()[floor(log2(bits + 1))::INT] END AS cause
+FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
+WHERE start_ns < end_ns AND end_ns <= to_ns;
+
+-- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
+-- a GPU have no other event on the host.
+CREATE VIEW shared_driver_calls AS
+WITH correlated AS MATERIALIZED (
+    SELECT run, step_id, source_id, device, kind, name, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
+    FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
+    JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
+    WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
+)
+SELECT run, k.step_id, k.device, min(k.name) AS name, c.start_ns, c.end_ns
+FROM (FROM correlated WHERE kind = 'kernel') k JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
+GROUP BY ALL;
+
+CREATE VIEW shared_stretches AS
+WITH piped AS (FROM shared_pipeline_nodes), compiled AS (FROM shared_compiling), driven AS (FROM shared_driver_calls), timed AS (FROM shared_profile_windows)
+FROM _stretches_given(piped, compiled, driven, timed);
+
+-- The same, for a database without profiles.
+CREATE VIEW shared_trace_stretches AS
+WITH nothing AS (
+    SELECT node_id, step_id, step_id AS source_id, run, device, start_ns, start_ns AS end_ns, start_ns AS from_ns, start_ns AS to_ns
+    FROM nodes LIMIT 0
+)
+FROM _stretches_given(nothing, nothing, nothing, nothing);
+
+CREATE MACRO shared_breakdown_of(stretches) AS TABLE
+SELECT step_id, run, step, tag, device, cause, ns AS dur_ns, ns / sum(ns) OVER (PARTITION BY run, step_id, device) AS step_share,
+       is_steady, is_main
+FROM (SELECT run, step_id, device, is_main, cause, sum(end_ns - start_ns)::BIGINT AS ns FROM query_table(stretches) GROUP BY ALL)
+JOIN shared_steady_steps USING (run, step_id)
+ORDER BY step_id, device, dur_ns DESC, cause;
+
+-- Where the wall clock of each step went, on each device. Each instant has one cause, so a device's rows add up.
+-- In a profile, a step runs from the end of the one before it, and a profile without steps counts as one.
+-- A GPU whose kernels were not traced has only `unknown`.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device.
+-- @cause: The first that holds of `compute`, `unknown` (events were lost), `collective`, `input`, `compile`, `transfer`, `launch` (the host is launching one of its ops) and `host` (Python, callbacks, scheduling).
+-- @dur_ns: The time of that cause. A cause without any has no row.
+-- @step_share: Its share of the step's time.
+-- @is_steady: False for a warm-up, and for a step that `counted_steps` leaves out because it compiles.
+-- @is_main: Whether the model runs on this device. A host beside its accelerators is meant to be idle, as is a parameter server.
+CREATE VIEW step_breakdown AS WITH stretches AS (FROM shared_stretches) FROM shared_breakdown_of(stretches);

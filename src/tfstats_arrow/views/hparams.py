@@ -1,0 +1,12 @@
+"""This module tells which hyperparameters apply to each run."""
+
+from collections.abc import Mapping
+
+from tfstats_arrow.engine.engine import Engine
+
+Hparams = Mapping[str, str]
+
+
+def hparams_by_run(db: Engine) -> dict[str, Hparams]:
+    has_any = "shared_run_hparams" in db.library.given or db.has("FROM hparams")
+    return dict(db.rows("FROM shared_run_hparams ORDER BY run")) if has_any else {}

@@ -1,0 +1,45 @@
+-- Each two runs of which one is a subfolder of the other. A name mostly tells, but the folder that was named is called
+-- by its last part while its subfolders are called by theirs alone, and then only the paths tell. Where a dataset has
+-- several runs from the folder above, as in `trial` and `trial~2`, the one with the same number is meant.
+CREATE VIEW _nested_runs AS
+WITH folders AS (
+    SELECT DISTINCT run, regexp_replace(run, '~[0-9]+$', '') AS name, regexp_extract(run, '~[0-9]+$') AS number,
+           regexp_replace(replace(path, '\', '/'), '(/plugins/profile/[^/]*|/variables)?/[^/]*$', '') AS folder
+    FROM sources WHERE format IS NOT NULL
+),
+named_after_folder AS (FROM folders WHERE ends_with(folder, '/' || name)),
+pairs AS (
+    SELECT above.run AS parent, below.run AS child, above.number = below.number AS is_alike
+    FROM folders above JOIN folders below ON above.name = regexp_extract(below.name, '^(.*)/', 1)
+    UNION
+    SELECT above.run, below.run, above.number = below.number
+    FROM named_after_folder above JOIN named_after_folder below ON above.folder = regexp_extract(below.folder, '^(.*)/', 1)
+)
+SELECT parent, child FROM pairs QUALIFY is_alike OR NOT bool_or(is_alike) OVER (PARTITION BY child);
+
+-- The hyperparameters of each run that has any. Unlike other views, it looks at a run's neighbours: a run that logged
+-- none takes those of the folder above, where Keras's users put them, or else those of the subfolders that PyTorch and
+-- tensorboardX make for them. A subfolder that trained is a run in its own right, and lends nothing.
+CREATE VIEW shared_run_hparams AS
+WITH own AS MATERIALIZED (
+    SELECT run, name, arg_max_null(text_value, (wall_time_ns, hparam_id)) AS value FROM hparams GROUP BY run, name
+),
+nested AS MATERIALIZED (FROM _nested_runs),
+subfolders AS MATERIALIZED (
+    FROM nested WHERE child IN (SELECT run FROM own) AND parent NOT IN (SELECT run FROM own)
+                  AND child NOT IN (SELECT parent FROM nested)
+),
+trained AS (
+    SELECT run FROM scalars WHERE run IN (SELECT child FROM subfolders) GROUP BY run, tag HAVING min(step) < max(step)
+    UNION SELECT run FROM steps
+),
+offered AS (
+    SELECT run, 1 AS rank, name, value FROM own
+    UNION ALL SELECT child, 2, name, value FROM nested JOIN own ON run = parent
+    UNION ALL SELECT parent, 3, name, value FROM subfolders JOIN own ON run = child WHERE child NOT IN (FROM trained)
+),
+agreed AS (
+    SELECT run, name, min(value) AS value FROM (FROM offered QUALIFY rank = min(rank) OVER (PARTITION BY run))
+    GROUP BY run, name HAVING count(DISTINCT value) = 1
+)
+SELECT run, map_from_entries(list_sort(list((name, value)))) AS hparams FROM agreed GROUP BY run;

@@ -1,0 +1,108 @@
+-- uses: aggregates, formulas, shapes
+
+-- The first three inputs of each op, from a table of `id`, `slot`, `dtype` and `shape`.
+CREATE MACRO shared_operands(tensors) AS TABLE
+SELECT id, count(*) AS inputs, any_value(dims) FILTER (slot = 0) AS a, any_value(dims) FILTER (slot = 1) AS b,
+       any_value(dims) FILTER (slot = 2) AS c, if(count(dims) = count(*), sum(shared_elements(dims)), NULL) AS given,
+       arg_max(size, (shared_elements(dims), size)) FILTER (dims IS NOT NULL) AS width
+FROM (SELECT *, shared_known(shape) AS dims, shared_element_bytes(dtype) AS size FROM query_table(tensors)) GROUP BY id;
+
+-- What a graph says of each node that has a formula. The shapes `a`, `b`, `c` and `result` can be partly unknown.
+-- A node that is not in `inferred_shapes` has the shapes that its graph records.
+CREATE VIEW shared_graph_operands AS
+WITH formulas AS (SELECT op, shared_formula(op) AS formula FROM (SELECT DISTINCT op FROM graph_nodes)),
+counted AS MATERIALIZED (
+    SELECT graph_node_id, graph_id, run, name, formula, input_shapes, output_shapes
+    FROM graph_nodes JOIN formulas USING (op) LEFT JOIN inferred_shapes USING (graph_node_id) WHERE formula IS NOT NULL
+),
+recorded AS MATERIALIZED (FROM shared_static_shapes),
+fed AS (
+    SELECT dst_id AS graph_node_id,
+           list(shapes[1 + coalesce(src_slot, if(len(shapes) = 1, 0, NULL))] ORDER BY dst_slot) AS recorded_inputs
+    FROM graph_edges LEFT JOIN recorded ON graph_node_id = src_id
+    WHERE NOT is_control AND dst_id IN (SELECT graph_node_id FROM counted WHERE input_shapes IS NULL) GROUP BY dst_id
+),
+settings AS (
+    SELECT graph_node_id, min(dtype) FILTER (key = 'T') AS dtype,
+           min(string_value) FILTER (key = 'equation') AS equation,
+           {'flip_a': min(bool_value) FILTER (key IN ('transpose_a', 'adj_x')),
+            'flip_b': min(bool_value) FILTER (key IN ('transpose_b', 'adj_y')),
+            'strides': min(int_list) FILTER (key = 'strides'), 'dilations': min(int_list) FILTER (key = 'dilations'),
+            'padding': min(string_value) FILTER (key = 'padding'),
+            'pads': min(int_list) FILTER (key = 'explicit_paddings'),
+            'channels_first': min(string_value) FILTER (key = 'data_format') SIMILAR TO 'NC.*|CHANNELS_FIRST'} AS attrs
+    FROM graph_attrs SEMI JOIN counted USING (graph_node_id) GROUP BY graph_node_id
+),
+joined AS (
+    SELECT *, nullif(coalesce(input_shapes, recorded_inputs), []) AS operands
+    FROM counted LEFT JOIN fed USING (graph_node_id) LEFT JOIN recorded USING (graph_node_id)
+    LEFT JOIN settings USING (graph_node_id)
+)
+SELECT graph_node_id, graph_id, run, name, formula, len(operands) AS inputs,
+       operands[1] AS a, operands[2] AS b, operands[3] AS c, coalesce(output_shapes[1], shapes[1]) AS result,
+       if(list_bool_and([shared_known(shape) IS NOT NULL FOR shape IN operands]),
+          list_sum([shared_elements(shape) FOR shape IN operands]), NULL) AS given,
+       shared_element_bytes(dtype) AS width, equation, attrs
+FROM joined;
+
+-- A node's name within its function. When a call, a branch or a loop is inlined, its name is put in front.
+CREATE MACRO _inner_name(name) AS
+    regexp_replace(name, '^(.*/)?((Stateful)?PartitionedCall(_\d+)?|(then|else|body|cond|branch\d+)/_\d+)/', '');
+
+-- The names under which each node with a formula can have run: its own, and for a product, those of the ops that it
+-- may be fused with. A fused op has the name of its last part, such as the Relu, and the other parts do not run.
+CREATE MACRO _names_when_run(described, executed) AS TABLE
+WITH RECURSIVE fusable AS MATERIALIZED (
+    SELECT op FROM (SELECT DISTINCT op FROM graph_nodes)
+    WHERE shared_formula(op) IN ('unary', 'binary', 'sum') OR regexp_full_match(op, 'FusedBatchNorm(V\d)?|Squeeze')
+),
+chains AS (
+    SELECT graph_node_id, graph_node_id AS last_id, run, name, 0 AS depth
+    FROM query_table(described) WHERE shared_family(formula) <> 'elementwise'
+    UNION
+    SELECT chains.graph_node_id, dst_id, g.run, g.name, depth + 1
+    FROM (FROM chains ANTI JOIN query_table(executed) USING (run, name)) chains
+    JOIN graph_edges ON src_id = last_id AND NOT is_control
+    JOIN (FROM graph_nodes SEMI JOIN fusable USING (op)) g ON g.graph_node_id = dst_id
+    WHERE depth < 8  -- a bias and a GELU come to seven
+)
+SELECT graph_node_id, name FROM chains UNION SELECT graph_node_id, name FROM query_table(described);
+
+-- A node's shape, to be compared with those of the run's other nodes of its name. NULL abstains, and [-1] dissents.
+CREATE MACRO _vote(shape, is_sketchy, has_namesake) AS CASE
+    WHEN has_namesake THEN coalesce(shape, [-1]) WHEN is_sketchy THEN shared_known(shape) ELSE shape END;
+
+-- The graphs whose unknown dimensions do not mean that they vary. A partition lacks what comes from other devices,
+-- and a function as written lacks the shapes of its variables, which its optimised form has.
+CREATE VIEW _sketchy_graphs AS
+SELECT graph_id FROM graphs WHERE role = 'partition'
+UNION
+SELECT graph_id FROM graph_links
+WHERE role = 'written' AND bundle_id IN (SELECT bundle_id FROM graph_links WHERE role = 'optimised');
+
+-- What a run's graphs say of each name that ran, where they agree.
+CREATE VIEW shared_named_operands AS
+WITH described AS MATERIALIZED (FROM shared_graph_operands WHERE run IN (SELECT run FROM steps)),
+ran AS MATERIALIZED (SELECT DISTINCT run, name FROM nodes WHERE run IN (SELECT run FROM described)),
+sought AS MATERIALIZED (
+    SELECT run, name AS ran_as, name FROM ran UNION SELECT run, name, _inner_name(name) FROM ran
+),
+candidates AS (
+    SELECT d.* REPLACE (n.name AS name), graph_id IN (FROM _sketchy_graphs) AS is_sketchy,
+           count(*) OVER (PARTITION BY graph_id, n.name, formula) > 1 AS has_namesake
+    FROM described d JOIN _names_when_run('described', 'sought') n USING (graph_node_id)
+),
+votes AS (
+    SELECT * REPLACE (_vote(a, is_sketchy, has_namesake) AS a, _vote(b, is_sketchy, has_namesake) AS b,
+                      _vote(c, is_sketchy, has_namesake) AS c, _vote(result, is_sketchy, has_namesake) AS result)
+    FROM candidates
+),
+agreed AS (
+    SELECT run, name, formula, count(a) + count(result) > 0 AS has_votes, shared_agreed(inputs) AS inputs,
+           shared_known(shared_agreed(a)) AS a, shared_known(shared_agreed(b)) AS b, shared_known(shared_agreed(c)) AS c, shared_known(shared_agreed(result)) AS result,
+           shared_agreed(given) AS given, shared_agreed(width) AS width, shared_agreed(equation) AS equation, shared_agreed(attrs) AS attrs
+    FROM votes GROUP BY run, name, formula
+)
+SELECT DISTINCT ON (run, ran_as, formula) agreed.* REPLACE (ran_as AS name, if(a IS NULL, NULL, given) AS given)
+FROM sought JOIN agreed USING (run, name)
+ORDER BY run, ran_as, formula, NOT has_votes, agreed.name <> ran_as;

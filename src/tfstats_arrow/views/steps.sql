@@ -1,0 +1,69 @@
+-- uses: intervals
+
+-- Every marked step, and the whole of a profile that marks none. A step that compiles is not `is_counted`, unless
+-- half of its file's steps do: then that is how the program runs.
+CREATE VIEW shared_whole_steps AS
+SELECT *, NOT coalesce(compiles, false) OR 2 * count(nullif(compiles, false)) OVER file >= count(*) OVER file AS is_counted
+FROM (FROM steps QUALIFY NOT is_outside OR bool_and(is_outside) OVER (PARTITION BY run, source_id))
+WINDOW file AS (PARTITION BY run, source_id);
+
+-- The rows of `steps` that are in `counted_steps`, for a query that does not need their times.
+CREATE VIEW shared_counted_steps AS FROM shared_whole_steps WHERE is_counted;
+
+-- `counted_steps`, and the steps that it leaves out because they compile.
+CREATE VIEW shared_timed_steps AS
+WITH machines AS (
+    SELECT step_id, min(host) AS host, count(DISTINCT (job, replica, task)) FILTER (job IS NOT NULL) AS tasks
+    FROM devices GROUP BY step_id
+),
+-- Only these steps need a look at their nodes. For the others, `steps` has the same length.
+cluster_nodes AS (FROM nodes SEMI JOIN (FROM machines WHERE tasks > 1) USING (step_id)),
+longest AS (SELECT step_id, max(span_ns) AS span_ns FROM shared_lanes_of(cluster_nodes) GROUP BY step_id)
+SELECT step_id, source_id, run, step, tag, host, NOT is_outside AS is_marked,
+       coalesce(start_ns + coalesce(queued_ns, 0), wall_time_ns) AS start_ns,
+       coalesce(span_ns, dur_ns - coalesce(queued_ns, 0) - coalesce(trailing_ns, 0)) AS dur_ns, is_counted
+FROM shared_whole_steps LEFT JOIN machines USING (step_id) LEFT JOIN longest USING (step_id);
+
+-- The steps that answers are drawn from, each with its time: every marked step, and the whole of a profile that
+-- marks none. What lies outside the steps of a profile that has some is left out. So is a step that traces or
+-- compiles a function, unless half of its profile's steps do.
+-- @step_id: The row of `steps`.
+-- @source_id: The row of `sources`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @host: The machine, where the file names it.
+-- @is_marked: Whether it is a step of the program. False for the whole of a profile, which has no step time.
+-- @start_ns: When it began or, if that is unknown, when it was logged.
+-- @dur_ns: Its length. In a cluster, that of the task that took longest, so that clock skew is not in it. Where the host ran ahead, from when the steps before it were done. Background work does not prolong it.
+CREATE VIEW counted_steps AS SELECT * EXCLUDE (is_counted) FROM shared_timed_steps WHERE is_counted;
+
+-- Each step with its `series`: the steps of a run and host whose tags differ only in their digits. That keeps
+-- training apart from evaluation. The first is a warm-up if it takes twice as long as the others do.
+CREATE MACRO _series_of(some_steps) AS TABLE
+SELECT step_id, run, step, tag, host, dur_ns, is_marked, is_counted, min(step_id) OVER alike AS series, count(*) OVER alike AS steps,
+       row_number() OVER (alike ORDER BY start_ns, step_id) AS position,
+       position = 1 AND coalesce(dur_ns > 2 * median(dur_ns) OVER others, false) AS is_warm_up
+FROM query_table(some_steps)
+WINDOW alike AS (PARTITION BY run, host, is_marked, regexp_replace(tag, '\d+', '', 'g')),
+       others AS (alike ORDER BY start_ns, step_id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING);
+
+CREATE VIEW shared_series AS WITH counted AS (FROM shared_timed_steps WHERE is_marked AND is_counted) FROM _series_of(counted);
+
+-- The same with the steps that compile.
+CREATE VIEW shared_whole_series AS WITH marked AS (FROM shared_timed_steps WHERE is_marked) FROM _series_of(marked);
+
+-- `shared_timed_steps`, with whether each shows how the program goes on: it is counted, and no warm-up.
+CREATE VIEW shared_steady_steps AS
+WITH timed AS (FROM shared_timed_steps)
+SELECT step_id, run, step, tag, host, dur_ns, is_counted AND NOT (is_marked AND is_warm_up) AS is_steady FROM _series_of(timed);
+
+-- For a profile that marks no steps: when the profiler had started, and when it began to stop. Python's tracer tells.
+-- A device can go on working after that, until `worked_ns`.
+CREATE VIEW shared_profiler_calls AS
+SELECT step_id, run, max(start_ns + dur_ns) FILTER (is_profilers AND name LIKE '% start%') AS started_ns,
+       min(start_ns) FILTER (is_profilers AND name LIKE '% stop%') AS stopping_ns,
+       max(start_ns + dur_ns) FILTER (NOT is_profilers) AS worked_ns
+FROM (SELECT *, kind = 'runtime' AS is_profilers FROM nodes SEMI JOIN (FROM shared_whole_steps WHERE is_outside) USING (step_id))
+WHERE NOT is_profilers OR regexp_matches(name, '^\$profiler(_v2)?\.py:\d+ (start|stop)(_trace)?$')
+GROUP BY step_id, run;

@@ -1,0 +1,147 @@
+"""A verdict for each run of a history, and the node that explains it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP
+from tfstats_arrow.views.trend_levels import FEWEST_VALUES, fit
+from tfstats_arrow.views.trend_series import in_order, series_of
+
+LEAST_CHANGE = 0.03  # for a change that lasts, as in a diff
+_LEAST_STRAY = 0.1  # for one run alone
+_LEAST_EXPLAINED = 0.1
+_ALIKE = 0.7
+_NEIGHBOURS = 5  # how many runs on each side give a node's usual time
+SCHEMA = pa.schema(
+    {
+        "run": TEXT,
+        "start_ns": INT,
+        "median_step_ns": INT,
+        "verdict": TEXT,
+        "name": TEXT,
+        "change_ns": INT,
+        "change_share": FLOAT,
+        "explained_share": FLOAT,
+        "previous_run": TEXT,
+        "level_ns": INT,
+        "noise_share": FLOAT,
+        "series": TEXT,
+        "num_steps": INT,
+        "labels": TEXT_MAP,
+    }
+)
+_RUNS = "SELECT run, start_ns, median_step_ns, num_steps, labels FROM shared_run_times"
+_MEASURED = f"FROM ({_RUNS}) LEFT JOIN _run_errors USING (run) LEFT JOIN _run_samples USING (run)"
+# The node that moved most: by how long, by what share of itself, and by what share the rest did. A node that a run
+# lacks counts as 0 there.
+_CULPRITS = """
+    WITH timed AS (SELECT run, name, usual_ns FROM _run_nodes WHERE run IN (SELECT run FROM sides)),
+    medians AS (
+        SELECT event, is_after, name, sign,
+               list_median(list_resize(list(usual_ns), any_value(runs), 0)) AS ns
+        FROM timed JOIN sides USING (run) GROUP BY event, is_after, name, sign),
+    changes AS (
+        SELECT event, name, sum(sign * if(is_after, ns, -ns)) AS moved_ns, sum(if(is_after, 0, ns)) AS usual_ns
+        FROM medians GROUP BY event, name)
+    SELECT event, name, moved_ns, moved_ns / nullif(usual_ns, 0),
+           (sum(moved_ns) OVER own - moved_ns) / nullif(sum(usual_ns) OVER own - usual_ns, 0)
+    FROM changes WINDOW own AS (PARTITION BY event)
+    QUALIFY row_number() OVER (own ORDER BY moved_ns DESC, name) = 1"""
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A run that differs from the usual, with the runs that show each."""
+
+    run: Record
+    usual: Sequence[Record]
+    changed: Sequence[Record]
+
+
+def trend(db: Engine) -> pa.Table:
+    may_be_history = db.has(f"SELECT 1 FROM sources HAVING count(DISTINCT run) >= {FEWEST_VALUES}")
+    runs = in_order(db.records(_MEASURED if may_be_history else _RUNS))
+    for run in runs:
+        run["verdict"] = "unknown"
+    departures = []
+    for series in series_of(runs) if may_be_history else []:
+        if len(series) >= FEWEST_VALUES:
+            departures += judge(series)
+    if departures:
+        _explain(db, departures)
+    return pa.Table.from_pylist(runs, SCHEMA)
+
+
+def judge(series: Sequence[Record]) -> list[Departure]:
+    """Fills in the verdict of each run, and the figures that go with it."""
+    times = np.array([run["median_step_ns"] for run in series], float)
+    errors = np.array([run["error_ns"] or 0 for run in series], float)
+    fitted = fit(np.log(times), errors / times)
+    for run, level in zip(series, np.exp(fitted.levels), strict=True):
+        run.update(verdict="same", series=series[0]["run"], level_ns=round(level), noise_share=fitted.noise)
+    steady = [run for run, is_stray in zip(series, fitted.is_stray, strict=True) if not is_stray]
+    departures = list(_lasting_changes(steady))
+    for place in np.flatnonzero(fitted.is_stray).tolist():
+        run, passed = series[place], int(np.sum(~fitted.is_stray[:place]))
+        if abs(run["median_step_ns"] / run["level_ns"] - 1) >= _LEAST_STRAY:
+            # With no usual run on one side of it, it may as well be part of a level of its own.
+            _mark(run, "outlier" if 0 < passed < len(steady) else "unknown", run["level_ns"], run["median_step_ns"])
+            run["previous_run"] = steady[passed - 1]["run"] if passed else None
+            near = steady[max(passed - _NEIGHBOURS, 0) : passed + _NEIGHBOURS]
+            departures.append(Departure(run, _on_level(near, run), [run]))
+    return departures
+
+
+def _lasting_changes(steady: Sequence[Record]) -> Iterator[Departure]:
+    """A level is compared with the last that was reported, so that changes too small to report still add up."""
+    reported = 0
+    for place, run in enumerate(steady):
+        before, after = steady[reported]["level_ns"], run["level_ns"]
+        if abs(after / before - 1) >= LEAST_CHANGE:
+            _mark(run, "worse" if after > before else "better", before, after)
+            run["previous_run"] = steady[place - 1]["run"]
+            usual = _on_level(steady[reported:place], steady[reported])[-_NEIGHBOURS:]
+            yield Departure(run, usual, _on_level(steady[place : place + _NEIGHBOURS], run))
+            reported = place
+
+
+def _on_level(runs: Sequence[Record], of: Record) -> list[Record]:
+    return [run for run in runs if run["level_ns"] == of["level_ns"]]
+
+
+def _mark(run: Record, verdict: str, before_ns: int, after_ns: int) -> None:
+    run.update(verdict=verdict, change_ns=after_ns - before_ns, change_share=after_ns / before_ns - 1)
+
+
+def _explain(db: Engine, departures: Sequence[Departure]) -> None:
+    sides = [
+        {"event": event, "run": run["run"], "is_after": is_after, "runs": len(runs), "sign": sign}
+        for event, each in enumerate(departures)
+        for sign in [1 if each.run["change_ns"] > 0 else -1]
+        for is_after, runs in ((False, each.usual), (True, each.changed))
+        for run in runs
+    ]
+    culprits = db.scoped({side["run"] for side in sides}).rows(_CULPRITS, sides=pa.Table.from_pylist(sides))
+    for event, name, ns, own_share, others_share in culprits:
+        run = departures[event].run
+        # On a slower machine the largest node moves most, and is not to blame.
+        moves_with_the_rest = own_share and others_share and others_share >= _ALIKE * own_share
+        if (share := ns / abs(run["change_ns"])) >= _LEAST_EXPLAINED and not moves_with_the_rest:
+            run.update(name=name, explained_share=share)
+
+
+def notable_runs(db: Engine, most: int, *, fill_up: bool = True) -> list[str]:
+    """The latest; then lasting changes and outliers, in up to three quarters of the places; then late runs, to fill."""
+    runs = db.records("SELECT run, verdict, change_ns, num_steps FROM shared_run_trend")[::-1]
+    runs.sort(key=lambda run: not run["num_steps"])
+    remarkable = sorted((run for run in runs[1:] if run["change_ns"]), key=lambda run: run["verdict"] == "outlier")
+    ranked = [*runs[:1], *remarkable[: most * 3 // 4], *(runs if fill_up else [])]
+    return list(dict.fromkeys(run["run"] for run in ranked))[:most]
+
+
+def is_history(db: Engine) -> bool:
+    return db.has("FROM shared_run_trend WHERE series IS NOT NULL")

@@ -1,0 +1,291 @@
+"""The report: what it says, that a browser draws it, and where it may be written."""
+
+import base64
+import gzip
+import html
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+from statistics import median
+
+import pytest
+from oracles import log_of
+from reports import HOSTILE, write_run
+from support import CPU, DATA, EPOCH_US, SHARED, event, needs_shared, op, step, trace_event, write, write_log
+from xspaces import ev, gpu, space
+
+import tfstats_arrow as tfs
+from tfstats_arrow import cli
+from tfstats_arrow.answers.blocks.units import duration
+
+pytestmark = pytest.mark.slow
+
+MLP = DATA / "traces/mlp_tf2.run_metadata.pb"
+
+
+def report(folder, *arguments):
+    assert cli.run(["report", *map(str, arguments), "-o", str(folder / "report.html")]) == 0
+    return folder / "report.html"
+
+
+def sections(path):
+    page = path.read_text("utf-8")
+    return dict(re.findall(r"<section [^>]*><h2>(.*?)</h2>(.*?)</section>", page, re.DOTALL))
+
+
+def cells(text):
+    return [re.findall("<td[^>]*>(.*?)</td>", row) for row in re.split("<tr[^>]*>", text)]
+
+
+def charts(text):
+    return [json.loads(spec) for spec in re.findall(r'<script type="application/json">(.*?)</script>', text)]
+
+
+def searchable(path):
+    packed = re.search('data-index="(.*?)"', path.read_text("utf-8"))[1]
+    lists = json.loads(gzip.decompress(base64.b64decode(packed)))["lists"]
+    return {each["title"]: [dict(zip(each["columns"], row, strict=True)) for row in each["rows"]] for each in lists}
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """A report with every kind of chart, and its inputs."""
+    folder = tmp_path_factory.mktemp("full")
+    inputs = [write_run(folder / "<b>'new'", 800), DATA / "checkpoints/training", DATA / "graphs/saved_model_tf2"]
+    return report(folder, *inputs, "--baseline", write_run(folder / "old", 200)), inputs
+
+
+def test_findings_come_first_and_name_the_regression(full):
+    found = sections(full[0])
+    assert list(found)[:4] == ["Findings", "Against the baseline", "Wall clock", "Search"]
+    # The median of steps 1 to 11 is that of step 6.
+    assert f"{html.escape(HOSTILE)} takes 806 us, against 206 us in the baseline." in found["Findings"]
+    assert "ckpt-300 is the first checkpoint with NaNs, in model/layers/1/kernel" in found["Findings"]
+
+
+def test_the_path_and_what_would_shorten_it(tmp_path):
+    ops = [op("a", "MatMul", 0, 60), op("b", "Relu", 0, 40), op("c", "Add", 70, 30, "a, b")]
+    path = sections(report(tmp_path, write(tmp_path / "step_stats.pb", step((CPU, ops)).SerializeToString())))
+    assert "90.0 us of work and 10.0 us of waits" in path["Timeline and critical path"]
+    # With a at 30 us, c waits for b instead: 40 + 10 + 30.
+    assert ["MatMul", "1", "60.0 us", "100 us", "80.0 us", "70.0 us"] in cells(path["Timeline and critical path"])
+
+
+def test_a_regression_names_its_series(tmp_path):
+    for side, train_us in (("old", 100), ("new", 300)):
+        events = [
+            event(step=n, tagged_run_metadata={"tag": f"{tag}{n}", "run_metadata": metadata.SerializeToString()})
+            for n in range(12)
+            for tag, start, us in (("train", 0, train_us), ("eval", 500, 50))
+            for metadata in [tfs.messages.RunMetadata(step_stats=step((CPU, [op("a", "Add", 1000 * n + start, us)])))]
+        ]
+        write(tmp_path / side / "events.out.tfevents.1", *events)
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert "train: a takes 300 us, against 100 us in the baseline." in found["Findings"]
+    (chart,) = charts(found["Against the baseline"])
+    assert [mark["label"].strip() for mark in chart["data"]["values"]] == ["train: a", "eval: a"]
+
+
+@pytest.mark.parametrize(("base_us", "verdict"), [(1000, "40% faster"), (600, "no regression"), (400, "50% slower")])
+def test_the_findings_always_speak_of_the_baseline(tmp_path, base_us, verdict):
+    for side, us in (("old", base_us), ("new", 600)):
+        write(tmp_path / side / "events", log_of([{"a": us + n % 2} for n in range(12)]))
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert f"<b>{verdict}</b>" in found["Findings"]
+    steps = charts(found["Against the baseline"])[0]["data"]["values"]
+    assert [(mark["side"], mark["position"]) for mark in steps[11:13]] == [("baseline", 12), ("new", 1)]
+
+
+def test_the_report_says_how_much_the_culprit_explains(tmp_path):
+    for side, culprit_us, other_us in (("old", 1000, 100), ("new", 1600, 104)):
+        times = {"a": culprit_us} | {f"n{n}": other_us for n in range(100)}
+        write(tmp_path / side / "trace", log_of([times] * 12))
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert "a explains 60%. The other 40% is spread over 100 nodes" in found["Findings"]
+    assert [row[2:] for row in cells(found["Against the baseline"]) if row[1:2] == ["node"]] == [
+        ["a", "1.00 ms", "1.60 ms", "600 us", "60%"],
+        ["(100 other nodes)", "-", "-", "-", "40%"],
+    ]
+
+
+def test_steps_too_few_to_judge_are_a_finding(tmp_path):
+    for side, us in (("old", 100), ("new", 300)):
+        write(tmp_path / side / "step_stats.pb", step((CPU, [op("a", "Add", 0, us)])).SerializeToString())
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert re.search("not judged.*Too few steps: 1 and 1", found["Findings"])
+    node = ["unknown", "node", "a", "100 us", "300 us", "200 us", "100%", "-"]
+    assert node in cells(found["Against the baseline"])
+
+
+def test_steps_enough_for_the_total_and_too_few_for_its_nodes(tmp_path):
+    # Two sides of 6 differ at best with p = 2 / C(12, 6) = 0.002, which is too much for each of 50 nodes.
+    for side, us in (("old", 200), ("new", 300)):
+        others = [op(f"n{n}", "Add") for n in range(49)]
+        steps = [trace_event(n, step((CPU, [op("a", "Add", 0, us + n), *others]))) for n in range(7)]
+        write(tmp_path / side / "events.out.tfevents.1", *steps)
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))["Findings"]
+    assert re.search("A step takes 304 us.*not judged.*For nodes, too few steps: 6 and 6", found, re.DOTALL)
+
+
+def test_the_parameters_of_a_model_are_its_weights(tmp_path):
+    model = sections(report(tmp_path, DATA / "graphs/saved_model_tf2/saved_model.pb"))["Model"]
+    # 64 x 128 and 128 x 4 floats, without the saver's strings and shapes.
+    assert ["(all)", "variable", "2", "8,704", "34.0 KiB"] in cells(model)
+    assert "constant" not in {cell for row in cells(model) for cell in row}
+
+
+def test_what_the_files_cannot_tell_is_a_line_at_the_end(tmp_path):
+    found = sections(report(tmp_path, DATA / "checkpoints/training/ckpt-100"))
+    assert list(found) == ["Findings", "Search", "Model", "Problems", "What these files cannot tell"]
+    assert re.fullmatch(r'\s*<p class="note">There are no timings[^<]*</p>\s*', found["What these files cannot tell"])
+    assert [chart["title"]["text"] for chart in charts(found["Model"])] == ["Tensor values"]
+
+
+def test_a_top_list_ends_with_the_rest(tmp_path):
+    ops = [op(f"n{us}", "Add", 1000 * us, us) for us in range(1, 121)]
+    found = cells(sections(report(tmp_path, write(tmp_path / "s.pb", step((CPU, ops)).SerializeToString())))["Time"])
+    # After the first 8 come 1 + 2 + ... + 112 us, and after the first 100, 1 + 2 + ... + 20.
+    assert ["(112 more)", "", "", "112", "6.33 ms", ""] in found
+    assert ["(20 more)", "", "", "20", "210 us", ""] in found
+
+
+def test_a_last_row_is_shown_and_not_summed_up(tmp_path):
+    ops = [op(f"n{us}", "Add", 1000 * us, us) for us in range(1, 10)]
+    time = sections(report(tmp_path, write(tmp_path / "s.pb", step((CPU, ops)).SerializeToString())))["Time"]
+    assert (">n1</td>" in time, "more)" in time, "<tr hidden" in time) == (True, False, False)
+
+
+def test_a_list_of_tensors_ends_with_the_rest(tmp_path):
+    found = cells(sections(report(tmp_path, DATA / "keras/mixed.keras"))["Model"])
+    assert any(row[:1] == ["(39 more)"] and row[-1].endswith(" B") for row in found)  # of its 47
+
+
+def test_the_median_at_the_top_leaves_out_a_step_that_compiles(tmp_path):
+    profile = DATA / "causes/jax_ragged.xplane.pb.gz"
+    steps = tfs.read(profile).sql("SELECT dur_ns, is_counted FROM step_times").fetchall()
+    steady = duration(median(ns for ns, is_counted in steps if is_counted))
+    assert steady != duration(median(ns for ns, _ in steps))
+    path = report(tmp_path, profile)
+    assert f"<dt>median step</dt><dd>{steady}</dd>" in path.read_text("utf-8")
+    assert f"a median of {steady} without those that compile" in sections(path)["Time"]
+    assert "leave such steps out" in sections(path)["Wall clock"]
+
+
+def test_layers_count_the_same_time_as_nodes(tmp_path):
+    """On a GPU that is the time in kernels, without the gap between the two."""
+    kernels = [op("net/a:Add", "Add", 100, 10), op("net/a:Add", "Add", 150, 20)]
+    trace = step(("/device:GPU:0", [op("net/a", "Add", 0, 5)]), ("/device:GPU:0/stream:all", kernels))
+    path = report(tmp_path, write(tmp_path / "s.pb", trace.SerializeToString()))
+    assert ["net", "30.0 us", "0 ns", "30.0 us", "100.0%"] in cells(sections(path)["Time"])
+    assert [(row["layer"], row["total_ns"]) for row in searchable(path)["Layers"]] == [("net", 30_000)]
+
+
+@needs_shared
+def test_a_dumps_lines_and_instructions_can_be_searched(tmp_path):
+    path = report(tmp_path, SHARED / "cases/xla/dump")
+    found = searchable(path)
+    assert list(found) == ["Source lines", "Instructions"]
+    assert "dot" in {row["opcode"] for row in found["Instructions"]}
+    lines = [row["line"] for row in found["Source lines"]]
+    assert len(lines) == len(set(lines)) > 5  # the dump also has the program before its optimisation
+    assert "no graph" not in sections(path)["What these files cannot tell"]
+
+
+def test_a_folder_with_one_file_gives_the_title(tmp_path):
+    trace = write(tmp_path / "tuned/step_stats.pb", step((CPU, [op("a", "Add")])).SerializeToString())
+    for asked in (trace, trace.parent):
+        assert f"<h1>{asked.name}</h1>" in report(tmp_path, asked).read_text("utf-8")
+
+
+@pytest.mark.parametrize("below", ["", "/train"])
+def test_runs_of_the_same_name_go_by_their_folders(tmp_path, below):
+    for side in ("old", "new"):
+        write(tmp_path / side / "train/step_stats.pb", step((CPU, [op("a", "Add")])).SerializeToString())
+    path = report(tmp_path, f"{tmp_path}/new{below}", "--baseline", f"{tmp_path}/old{below}")
+    assert f"<h1>new{below} against old{below}</h1>" in path.read_text("utf-8")
+
+
+def test_devices_that_work_alike_are_one_row(tmp_path):
+    planes = [gpu(ev("k", 0, us, tf_op="a:Add"), number=n) for n, us in enumerate([100, 104, 96, 500])]
+    found = cells(
+        sections(report(tmp_path, write(tmp_path / "h.xplane.pb", space(*planes).SerializeToString())))["Time"]
+    )
+    assert [row[2:5] for row in found if row[:2] == ["a", "Add"]] == [
+        ["GPU:3", "1", "500 us"],
+        ["GPU:0 and 2 alike", "1", "100 us"],
+    ]
+
+
+def test_a_graphs_page_has_its_inputs_and_outputs(tmp_path):
+    graph = tfs.messages.GraphDef(node=[{"name": "x", "op": "Placeholder"}, {"name": "y", "op": "Abs", "input": ["x"]}])
+    model = sections(report(tmp_path, write(tmp_path / "graph.pb", graph.SerializeToString())))["Model"]
+    assert re.search("Likely inputs.*>x</td>.*Likely outputs.*>y</td>", model, re.DOTALL)
+
+
+def test_damage_is_a_finding_and_the_folder_is_not_passed_on(tmp_path):
+    log = write_log(tmp_path / "run/events.out.tfevents.1", range(3))
+    data = bytearray(log.read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    path = report(tmp_path, write(log, data))
+    assert "damaged in 1 place" in sections(path)["Findings"]
+    assert "events.out.tfevents.1" in sections(path)["Problems"]
+    assert str(tmp_path) not in path.read_text("utf-8")
+
+
+def test_of_many_runs_the_busiest_are_shown_in_detail(tmp_path):
+    for n in range(1, 5):  # too few for a trend, which would choose otherwise
+        write_log(tmp_path / f"logs/run{n}/events.out.tfevents.1", [n])
+    found = sections(report(tmp_path, tmp_path / "logs"))
+    assert re.findall("<h3>(.*?)</h3>", found["Time"]) == ["run2", "run3", "run4"]
+    assert "Of 4 runs, the 3 with the most op time" in found["Time"]
+    assert "only the runs that are shown in detail" in found["Search"]
+
+
+def test_long_names_in_large_steps_stay_under_5_mb(tmp_path):
+    def node(n):
+        records = [{"alloc_micros": EPOCH_US + 9 * n + us, "alloc_bytes": (n + 1) * (1 - us)} for us in (0, 2)]
+        memory = [{"allocator_name": f"a{n % 7}", "total_bytes": n, "allocation_records": records}]
+        return op(f"{'层' * 150}/{n}", "Add", 9 * n, 1 + n % 8, f"{'层' * 150}/{n - 1}", memory=memory)
+
+    data = step((CPU, list(map(node, range(4000))))).SerializeToString()
+    for run in "abc":
+        write(tmp_path / f"logs/{run}/step_stats.pb", data)
+    assert report(tmp_path, tmp_path / "logs").stat().st_size < 5_000_000
+
+
+def test_only_an_earlier_report_is_replaced(tmp_path, tfstats, full):
+    trace = Path(shutil.copy(MLP, tmp_path))
+    (tmp_path / "link.html").symlink_to(trace)
+    for output in (trace, tmp_path / "link.html", write(tmp_path / "mine.html", "<!doctype html>"), tmp_path):
+        status, _, err = tfstats("report", trace, "-o", output)
+        assert (status, "left as it is" in err) == (2, True)
+    assert trace.read_bytes() == MLP.read_bytes()
+    shutil.copy(full[0], tmp_path / "report.html")
+    assert "Against the baseline" not in sections(report(tmp_path, trace))
+
+
+def test_a_failed_write_leaves_the_earlier_report(tmp_path, tfstats, full, monkeypatch):
+    def disk_full(path, data):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    earlier = Path(shutil.copy(full[0], tmp_path))
+    monkeypatch.setattr(Path, "write_bytes", disk_full)
+    status, _, err = tfstats("report", DATA / "graphs/functions.graph_def.pb", "-o", earlier)
+    assert (status, err) == (2, f"error: {earlier}: cannot write the file: No space left on device\n")
+    assert list(tmp_path.iterdir()) == [earlier]
+    assert earlier.read_bytes() == full[0].read_bytes()
+
+
+def test_what_cannot_be_done_is_named(tmp_path, tfstats, monkeypatch):
+    def error(*arguments):
+        status, _, err = tfstats("report", MLP, *arguments)
+        assert (status, list(tmp_path.iterdir())) == (2, [])
+        return err
+
+    assert "cannot write the file" in error("-o", tmp_path / "no/report.html")
+    assert "nothing to compare" in error("-o", tmp_path / "r.html", "--baseline", DATA / "checkpoints/keras3")
+    monkeypatch.setitem(sys.modules, "vl_convert", None)
+    assert "pip install 'tfstats-arrow[plot]'" in error("-o", tmp_path / "r.html")
