@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from oracles import in_us, log_of, three_workers
+from timed_steps import in_us, log_of, three_workers
 from support import CPU, DATA, op, step, trace_event, write, write_log
 from xspaces import ev, host, space
 

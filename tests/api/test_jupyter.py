@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
-from oracles import three_workers
+from timed_steps import three_workers
 from support import CPU, DATA, op, step, trace_event, write, write_log
 from traitlets.config import Config
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from oracles import STREAM, in_us, run_of
+from timed_steps import STREAM, in_us, run_of
 from support import GPU, op, row, rows, step
 from xspaces import ev, gpu, host, memory, read
 

@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from oracles import STREAM, log_of, run_of, three_workers
+from timed_steps import STREAM, log_of, run_of, three_workers
 from support import CPU, DATA, EPOCH_US, GPU, SHARED, needs_shared, op, row, rows, step, write
 
 import tfstats_arrow as tfs

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from oracles import log_of
+from timed_steps import log_of
 from reports import HOSTILE, write_run
 from support import CPU, DATA, EPOCH_US, SHARED, event, needs_shared, op, step, trace_event, write, write_log
 from xspaces import ev, gpu, space

@@ -1,7 +1,7 @@
 """Which kernels are one execution, and what they are called. Times are in microseconds."""
 
 import pytest
-from oracles import in_us
+from timed_steps import in_us
 from support import SHARED, needs_shared, parse, rows, value
 from xspaces import STREAM, ev, gpu, host, plane, programs, read, space
 

@@ -1,7 +1,7 @@
 """What a profile lacks must not read as a result. Times are in microseconds."""
 
 import pytest
-from oracles import in_us
+from timed_steps import in_us
 from support import rows, value
 from xspaces import BEGAN_NS, ev, gpu, host, memory, plane, read
 

@@ -1,7 +1,7 @@
 """Steps as people mark them, and work that runs long after its marker. Times are in microseconds."""
 
 import pytest
-from oracles import in_us
+from timed_steps import in_us
 from support import rows, value
 from xspaces import ev, gpu, host, plane, read
 

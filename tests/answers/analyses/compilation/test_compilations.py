@@ -1,7 +1,7 @@
 """Tracing and compiling. Times are in microseconds."""
 
 import pytest
-from oracles import in_us
+from timed_steps import in_us
 from support import DATA, rows, value
 from xspaces import ev, host, read
 

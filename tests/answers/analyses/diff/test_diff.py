@@ -7,7 +7,7 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import in_turn, log_of, run_of
+from timed_steps import in_turn, log_of, run_of
 from support import CPU, DATA, EPOCH_US, event, op, step, write
 from xspaces import ev, host, read
 

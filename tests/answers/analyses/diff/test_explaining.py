@@ -5,7 +5,7 @@ from statistics import mean
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import log_of, run_of
+from timed_steps import log_of, run_of
 from summaries import curve
 from support import CPU, DATA, op, rows, step, write
 from xspaces import ev, host, read

@@ -1,7 +1,7 @@
 """The exit status of a diff, and how often it is wrong. Times are in microseconds."""
 
 import pytest
-from oracles import log_of, run_of
+from timed_steps import log_of, run_of
 from support import DATA, SHARED, needs_shared, write
 
 import tfstats_arrow as tfs

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import in_us
+from timed_steps import in_us
 from support import rows
 from xspaces import ev, host, read
 

@@ -1,7 +1,7 @@
 """Slow steps and drift. Times are in microseconds."""
 
 import pytest
-from oracles import in_turn, in_us, run_of, three_workers
+from timed_steps import in_turn, in_us, run_of, three_workers
 from support import event, rows
 from xspaces import ev, host, read
 

@@ -1,7 +1,7 @@
 """Time by layer, forward and backward together."""
 
 import pytest
-from oracles import in_us
+from timed_steps import in_us
 from support import CPU, DATA, op, rows, step, value
 
 import tfstats_arrow as tfs

@@ -6,7 +6,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import STREAM, in_us, intervals, union_us
+from timed_steps import STREAM, in_us, intervals, union_us
 from support import CPU, DATA, GPU, op, row, rows, step, value
 from xspaces import ev, host, read
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import STREAM, covered, in_us, interval, run_of
+from timed_steps import STREAM, covered, in_us, interval, run_of
 from support import CPU, GPU, op, row, rows, step
 from xspaces import ev, gpu, host, plane, read
 

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import STREAM, covered, in_us, interval, intervals, three_workers
+from timed_steps import STREAM, covered, in_us, interval, intervals, three_workers
 from support import CPU, GPU, op, row, rows, step
 from xspaces import BEGAN_NS, ev, gpu, host, plane, read
 

@@ -1,7 +1,7 @@
 """What crosses devices, and which worker lags. Times are in microseconds."""
 
 import pytest
-from oracles import STREAM, in_us, run_of, task, three_workers
+from timed_steps import STREAM, in_us, run_of, task, three_workers
 from support import CPU, DATA, GPU, SHARED, needs_shared, op, row, rows, step, write
 from xspaces import BEGAN_NS, ev, host, plane, read, space
 
