@@ -8,10 +8,9 @@ from pathlib import Path
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.analyses import SECTIONS
 from tfstats_arrow.answers.render.reference import list_columns, list_tables
 from tfstats_arrow.cli.commands import tfstats
-from tfstats_arrow.engine.definitions import SHARED_SQL, parse
 from tfstats_arrow.formats import FORMATS
 
 HERE = Path(__file__).resolve().parent
@@ -42,18 +41,15 @@ def tables() -> str:
 
 
 def _by_subject() -> dict[str, list[str]]:
-    """Views go by the section of their analysis, and tables by the first format that fills them."""
-    subject_of = {view.name: "Views: ops and steps" for view in parse(SHARED_SQL)}
-    for analysis in ANALYSES:
-        subject_of |= {view.name: f"Views: {analysis.section.lower()}" for view in parse(analysis.sql)}
+    """Return the names under each heading. A view goes by its analysis, and a table by its first format."""
+    subject_of = {name: f"Views: {section}" for name, section in SECTIONS.items()}
     subject_of |= dict.fromkeys(("sources", "problems"), "Tables: inputs")
     for each in FORMATS:
         for table in each.tables:
             subject_of.setdefault(table.name, f"Tables: {CONTENTS.get(each.name, each.name)}")
     subjects = defaultdict(list)
     for name, subject in subject_of.items():
-        if not name.startswith("_"):
-            subjects[subject].append(name)
+        subjects[subject].append(name)
     return subjects
 
 
@@ -92,12 +88,12 @@ def python() -> str:
 
 
 def _is_method(name: str, member: object) -> bool:
-    """Not a table or a view: tables.md has those."""
-    return inspect.isfunction(member) or name == "connection"
+    """Return False for the attributes that give a table or a view, which tables.md describes."""
+    return inspect.isfunction(member) or name in ("connection", "result")
 
 
 def _arguments(function: object) -> str:
-    """Without their types, which the descriptions give in words."""
+    """Return a function's parameters without their types, which the descriptions give in words."""
     parameters = inspect.signature(function).parameters.values()
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
 

@@ -44,5 +44,18 @@ DEFINITIONS = {**views.LIBRARY.definitions, **{found.name: found for each in ANA
 LIBRARY = views.LIBRARY._replace(
     definitions=DEFINITIONS, reused={*views.LIBRARY.reused, *(view for each in ANALYSES for view in each.reused)}
 )
-PUBLIC = {name: found for name, found in DEFINITIONS.items() if not found.is_private}
+
+
+def _sections() -> dict[str, str]:
+    """Return the reference's section for each definition, in order. Those that no analysis lists come first."""
+    claimed = {
+        name: analysis.section.lower()
+        for analysis in ANALYSES
+        for name in (*analysis.listed, *(found.name for found in parse(analysis.sql)))
+    }
+    return {name: "ops and steps" for name in DEFINITIONS if name not in claimed} | claimed
+
+
+SECTIONS = {name: section for name, section in _sections().items() if not DEFINITIONS[name].is_private}
+PUBLIC = {name: DEFINITIONS[name] for name in SECTIONS}
 VIEWS = {name: found for name, found in PUBLIC.items() if found.kind == "VIEW"}

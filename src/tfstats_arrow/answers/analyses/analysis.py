@@ -87,6 +87,7 @@ class Analysis:
     name: str
     section: str  # the title of the part of a report that its blocks go in
     sql: str = ""  # the views and macros that only it uses, each with its documentation above it
+    listed: tuple[str, ...] = ()  # views, mostly from `views/`, that the reference lists first in this section
     reused: tuple[str, ...] = ()  # those views that a page needs again and again, so that it keeps their rows
     spans_runs: bool = False  # whether a page has it look at all runs of a long history, and not just at a few
     needs: tuple[Need, ...] = ()

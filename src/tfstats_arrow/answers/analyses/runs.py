@@ -28,6 +28,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 ANALYSIS = Analysis(
     "runs",
     "Time",
+    listed=("runs",),
     spans_runs=True,
     blocks=_blocks,
 )

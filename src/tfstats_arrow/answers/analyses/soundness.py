@@ -35,6 +35,7 @@ def _caveats(db: Engine) -> Iterator[str]:
 ANALYSIS = Analysis(
     "soundness",
     "Problems",
+    listed=("missing_facts",),
     examples=(Example("problems", 'db.sql("FROM problems").df()', "what was skipped, repaired or doubted"),),
     spans_runs=True,
     caveats=_caveats,

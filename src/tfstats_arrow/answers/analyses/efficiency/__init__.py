@@ -58,6 +58,7 @@ ANALYSIS = Analysis(
     "efficiency",
     "Efficiency",
     sql_beside(__file__),
+    listed=("cost_times", "cost_summary", "flops", "graph_flops", "efficiency"),
     reused=("roofline",),
     needs=(
         Need(

@@ -71,6 +71,7 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 ANALYSIS = Analysis(
     "memory",
     "Memory",
+    listed=("memory_curve", "memory_peaks", "memory_holders", "program_holders"),
     needs=(
         Need(
             "What each op allocated",

@@ -72,6 +72,10 @@ ANALYSIS = Analysis(
     "model",
     "Model",
     sql_beside(__file__),
+    listed=(
+        *("graph_ends", "graph_weights", "op_graph_nodes", "op_cost_nodes", "op_match_shares", "graph_transfers"),
+        *("graph_changes", "graph_parameters"),
+    ),
     needs=(Need("What feeds what", "graph", "FROM graphs", advice.GRAPH, applies="FROM nodes"),),
     examples=(Example("graph_nodes", 'db.sql("FROM graph_parameters").df()', "the variables and constants"),),
     searchable=(Searchable("Graph nodes", _NODES, "FROM graphs WHERE NOT EXISTS (FROM nodes)"),),

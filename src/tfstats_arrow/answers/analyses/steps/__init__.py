@@ -123,4 +123,12 @@ def _caveats(db: Engine) -> Iterator[str]:
         yield sentence(advice.WAITING.explained(db))
 
 
-ANALYSIS = Analysis("steps", "Time", sql_beside(__file__), blocks=_blocks, caveats=_caveats, findings=findings)
+ANALYSIS = Analysis(
+    "steps",
+    "Time",
+    sql_beside(__file__),
+    listed=("step_times", "step_excess", "step_drift", "node_drift"),
+    blocks=_blocks,
+    caveats=_caveats,
+    findings=findings,
+)

@@ -199,6 +199,10 @@ ANALYSIS = Analysis(
     "time",
     "Time",
     sql_beside(__file__),
+    listed=(
+        *("kernel_launches", "time_by_layer", "time_by_op", "time_by_node", "time_by_kernel", "time_by_scope"),
+        *("node_totals", "time_by_device", "time_by_host_event"),
+    ),
     needs=(
         Need(
             "Where the time went",

@@ -102,6 +102,7 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
 ANALYSIS = Analysis(
     "training",
     "Training",
+    listed=("scalar_series",),
     needs=(Need("How the training went", "logged value", "SELECT step FROM scalars", advice.SCALARS, applies=None),),
     examples=(Example("scalars", "tfs.plot.scalars(db)", "the loss, or another scalar, in each run"),),
     blocks=_blocks,

@@ -203,6 +203,7 @@ ANALYSIS = Analysis(
     "waits",
     "Wall clock",
     sql_beside(__file__),
+    listed=("step_breakdown",),
     blocks=blocks,
     run_blocks=run_blocks,
     caveats=_caveats,
