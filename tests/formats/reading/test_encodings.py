@@ -83,25 +83,25 @@ def test_any_path(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("mangle", "cause"),
+    "mangle",
     [
-        (lambda data: data.replace(b"\n", b"\r\n"), "written in text mode"),
-        (lambda data: data.decode("latin-1").encode(), "saved as text, by decoding"),
-        (lambda data: data.decode(errors="replace").encode(), "saved as text, by decoding"),
-        (lambda data: data.decode("cp437").replace("\n", "\r\n").encode("utf-16"), "PowerShell redirect"),
-        (lambda data: repr(data).encode(), "printed Python bytes"),
-        (lambda data: repr(data).encode("utf-16"), "printed Python bytes"),
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.decode("latin-1").encode(),
+        lambda data: data.decode(errors="replace").encode(),
+        lambda data: data.decode("cp437").replace("\n", "\r\n").encode("utf-16"),
+        lambda data: repr(data).encode(),
+        lambda data: repr(data).encode("utf-16"),
     ],
 )
 @pytest.mark.parametrize(
     "pattern",
     ["traces/mlp_tf2.*.pb", "logs/cnn_baseline/*", "profiles/keras.xplane.pb", "checkpoints/v[12]_*dtypes/model*[tx]"],
 )
-def test_binary_that_was_taken_for_text(tmp_path, pattern, mangle, cause):
+def test_binary_that_was_taken_for_text(tmp_path, pattern, mangle):
     paths = list(DATA.glob(pattern))
     assert paths
     for path in paths:
-        with pytest.raises(tfs.Error, match=f"{cause}.*'wb'"):
+        with pytest.raises(tfs.Error, match=r"saved as text.*'wb'"):
             tfs.read(write(tmp_path / path.name, mangle(path.read_bytes())))
 
 
@@ -207,7 +207,7 @@ def test_unknown_fields_are_reported():
         (b'{"devStats": [], "devStats": []}', "repeated"),
         (b'dev_stats { device: "caf\xe9" }', "at byte 24.*not UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
-        (repr(BINARY).encode(), "printed Python bytes"),
+        (repr(BINARY).encode(), "saved as text"),
         (pickle.dumps(BINARY), "pickle"),
         (record(b"\x0a\x00"), "TFRecord file of something other than events"),
         (b"Dear diary,\n", "text of no kind"),

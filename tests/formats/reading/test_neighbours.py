@@ -29,20 +29,18 @@ HOROVOD = b"""[
 RIEGELI = bytes.fromhex("83af70d10d884a3f 0000000000000000 4000000000000000 91bac23c9287e1a9") + bytes(32)
 GGUF = b"GGUF\x03\0\0\0"
 NOTES = "SELECT path, message FROM problems WHERE kind = 'unrecognised' AND severity = 'note' ORDER BY path"
+SAFETENSORS = b"\x3c\0\0\0\0\0\0\0" + b'{"w":{"dtype":"F32","shape":[3],"data_offsets":[0,12]}}'
 FILES = [
-    (TORCH.encode(), "PyTorch profiler trace"),
-    (gzip.compress(TORCH.encode()), "PyTorch profiler trace"),
-    (b'[{"name": "aten::add", "ph": "X", "ts": 1, "pid": "CPU functions"}]', "PyTorch profiler trace"),
+    (TORCH.encode(), "Chrome trace"),
+    (gzip.compress(TORCH.encode()), "Chrome trace"),
+    (b'[{"name": "aten::add", "ph": "X", "ts": 1, "pid": "CPU functions"}]', "Chrome trace"),
     (json.dumps({"displayTimeUnit": "ns", "traceEvents": [PROCESS]}).encode(), "neither TensorFlow nor JAX"),
-    (HOROVOD, "Horovod timeline"),
-    (b"\x3c\0\0\0\0\0\0\0" + b'{"w":{"dtype":"F32","shape":[3],"data_offsets":[0,12]}}', "safetensors"),
-    (b"NVIDIA Tegra Profiler Report 2025@1@1\n\x0bLocal", "Nsight Systems"),
-    (b"NVR\0\x02\0\0\0\x08\x07", "Nsight Compute"),
-    (b"SQLite format 3\0\x10\0", "SQLite"),
-    (b"\x1c\0\0\0TFL3\x14\0 \0", "TensorFlow Lite"),
-    (b"\x89HDF\r\n\x1a\n\0\0\0\0", "HDF5"),
+    (HOROVOD, "Chrome trace"),
+    (SAFETENSORS, "safetensors"),
     (zipped("model/data.pkl"), "PyTorch checkpoint"),
-    (zipped("notes.txt"), "zip archive"),
+    (zipped("notes.txt"), "archive"),
+    (b"HloModule jit_step, entry_computation_layout={(f32[])->f32[]}\n", "HLO text"),
+    (b"module @jit_step attributes {mhlo.num_partitions = 4 : i32} {\n", "HLO text"),
 ]
 
 
@@ -72,7 +70,7 @@ def notes_on(folder, files):
 def test_in_a_folder_each_model_and_trace_is_a_note(tmp_path):
     named = {"abcdefghijklmnopqrstuvwxyz"[number]: each for number, each in enumerate(FILES)}
     notes = notes_on(tmp_path, {name: content for name, (content, _) in named.items()})
-    expected = {name: what for name, (_, what) in named.items() if what not in ("SQLite", "zip archive")}
+    expected = {name: what for name, (_, what) in named.items() if what not in ("archive", "HLO text")}
     assert notes.keys() == expected.keys()
     assert all(what in notes[name] for name, what in expected.items())
 
@@ -80,9 +78,9 @@ def test_in_a_folder_each_model_and_trace_is_a_note(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "what"),
     [
-        ("host.xplane.riegeli", RIEGELI, "a profile in Riegeli"),
-        ("model/saved_model.cpb", RIEGELI, "SavedModel of over 2 GB"),
-        ("net.onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1", "ONNX"),
+        ("host.xplane.riegeli", RIEGELI, "named like a model or a profile"),
+        ("model/saved_model.cpb", RIEGELI, "named like a model"),
+        ("net.onnx", b"\x08\x08\x12\x07pytorch\x1a\x032.1", "named like a model"),
         ("net.pt", b"\x80\x02\x8a\x0al\xfc", "PyTorch checkpoint"),
         ("net.h5", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("net.keras", b"", "empty"),
@@ -100,19 +98,18 @@ def test_what_is_neither_a_model_nor_a_trace_goes_unmentioned(tfstats, tmp_path)
     assert notes_on(tmp_path, files) == {}
 
 
-def orbax(folder, *markers):
+def orbax(folder):
     files = {
+        "_CHECKPOINT_METADATA": '{"item_handlers": {}}',
+        "default/_METADATA": '{"tree_metadata": {}}',
         "default/manifest.ocdbt": b"\x0c\xdb\x3a\x2a",
-        "default/ocdbt.process_0/manifest.ocdbt": b"\x0c\xdb\x3a\x2a",
+        "default/d/c1c5b89e": b"\x0c\xdb\x20\xde",
     }
-    files |= {"default/d/c1c5b89e": b"\x0c\xdb\x20\xde"} | dict.fromkeys(markers, '{"tree_metadata": {}}')
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
 MANY = {f"epoch_{number}.gguf": GGUF for number in (2, 10, 11)} | {"best.gguf": GGUF}
-MANY |= orbax("old", "default/_METADATA") | orbax("older")
-for step in (5, 10, 15):
-    MANY |= orbax(f"ckpt/{step}", "_CHECKPOINT_METADATA", "default/_METADATA")
+MANY |= orbax("final") | orbax("ckpt/5") | orbax("ckpt/10") | orbax("ckpt/15")
 
 
 def test_one_note_stands_for_an_orbax_folder_or_a_numbered_series(tmp_path):
@@ -121,8 +118,7 @@ def test_one_note_stands_for_an_orbax_folder_or_a_numbered_series(tmp_path):
         "best.gguf": (False, False),
         "epoch_2.gguf": (False, True),
         "ckpt/5/_CHECKPOINT_METADATA": (True, True),
-        "old/default/_METADATA": (True, False),
-        "older/default/manifest.ocdbt": (True, False),
+        "final/_CHECKPOINT_METADATA": (True, False),
     }
 
 
@@ -143,7 +139,7 @@ def test_a_file_that_we_read_does_not_stand_for_one_named_like_it(tmp_path):
 
 
 def test_a_folder_of_nothing_else_is_refused_for_what_it_is(tmp_path):
-    for name, content in orbax("1", "_CHECKPOINT_METADATA").items():
+    for name, content in orbax("1").items():
         write(tmp_path / name, content)
     with pytest.raises(tfs.Error, match="Orbax"):
         tfs.read(tmp_path)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tfstats_arrow.decode.files import foreign
-from tfstats_arrow.decode.files import foreign as mangling
 from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.decode.framing import masked_crc
@@ -53,8 +52,10 @@ class TableFile:
             self.blocks = self._indexed_blocks(reader)
         except MalformedError as error:
             head = reader.read(file, 0, _SAMPLE_BYTES)
-            if what := foreign.lfs_pointer(head) or mangling.line_ends_changed(head) or mangling.recoded(head):
-                raise MalformedError(f"the file is {what}") from None
+            if pointer := foreign.lfs_pointer(head):
+                raise MalformedError(f"the file is {pointer}") from None
+            if foreign.line_ends_changed(head) or foreign.is_recoded(head):
+                raise MalformedError(f"the file is {foreign.SAVED_AS_TEXT}") from None
             self.blocks = list(self._walked_blocks(reader))
             self.damage.append(error)
 

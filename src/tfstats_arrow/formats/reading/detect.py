@@ -5,7 +5,6 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from tfstats_arrow.decode.files import foreign
-from tfstats_arrow.decode.files import foreign as mangling
 from tfstats_arrow.decode.files.window import Window
 from tfstats_arrow.decode.pool import Descriptor, descriptor_of
 from tfstats_arrow.decode.resemblance import fit
@@ -36,7 +35,7 @@ class Detected(NamedTuple):
 def detect(head: Head, kind: Kind | None = None) -> Detected | None:
     """`head` has the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find."""
     found = None
-    if (head.data or kind) and not mangling.line_ends_changed(head.data):
+    if (head.data or kind) and not foreign.line_ends_changed(head.data):
         found = Detected(kind, _encoding(head.data, kind)) if kind else _recognised(head) or _best_fit(head)
     probable = (each for each in KINDS.values() if each.is_probably and each.is_probably(head))
     return found or next((Detected(each, each.encoding or "binary") for each in probable), None)
@@ -80,7 +79,7 @@ def _best_fit(head: Head) -> Detected | None:
         return fits[kind].score, bool(kind.name_hint and re.search(kind.name_hint, head.name.lower()))
 
     best = max((kind for kind, found in fits.items() if found.plausible), key=merit, default=None)
-    if not best or (fits[best].misfits and mangling.recoded(head.data)):
+    if not best or (fits[best].misfits and foreign.is_recoded(head.data)):
         return None
     return Detected(best, "binary")
 

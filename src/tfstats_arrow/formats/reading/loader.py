@@ -16,9 +16,9 @@ from tfstats_arrow.formats import FORMAT_OF_KIND, FORMATS, KINDS, kind_named
 from tfstats_arrow.formats.format import Context, OpenFile, State
 from tfstats_arrow.formats.reading.cursor import Cursor
 from tfstats_arrow.formats.reading.detect import Detected, detect_source
-from tfstats_arrow.formats.reading.passing_over import PassingOver
 from tfstats_arrow.formats.reading.problems import Problems
 from tfstats_arrow.formats.reading.sources import Source
+from tfstats_arrow.formats.reading.unrecognised import UnrecognisedFiles
 from tfstats_arrow.formats.rows.output import Origin, Output
 from tfstats_arrow.formats.tensors.held import HeldValues
 from tfstats_arrow.schema.inputs import SOURCES
@@ -111,7 +111,7 @@ class Loader:
         self._progress = progress or (lambda done, total: None)
         self._done = self._total = 0
         self._sources: list[tuple[Source, Origin, Detected | None]] = []
-        self._deferred, self._passing_over = DeferredBytes(), PassingOver()
+        self._deferred, self._unrecognised = DeferredBytes(), UnrecognisedFiles()
         self.readers = Readers(self.out, self._deferred.keep if lazy else None, strict=strict)
 
     def sources(self) -> dict[int, Source]:
@@ -138,7 +138,7 @@ class Loader:
         self._deferred.reading = source.content, window
         head, detected = detect_source(window, source, self._kind)
         if not detected:
-            if problem := self._passing_over.problem_with(head, window.failure, named=source.named):
+            if problem := self._unrecognised.problem_with(head, window.failure, named=source.named):
                 self.refuse(source, problem)
             return None
         origin = self._register(source, detected)
