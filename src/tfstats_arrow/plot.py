@@ -106,7 +106,7 @@ def step_breakdown(db: Database, *, run: str | None = None, device: str | None =
 
     A profile that marks no steps has a bar for each device instead.
     """
-    return _chart(_waits.step_breakdown(_engine(db).scoped(run), run, device))
+    return _chart(_waits.step_breakdown(_engine(db).scoped(run, for_page=True), run, device))
 
 
 def trend(db: Database) -> "LayerChart":
@@ -116,7 +116,7 @@ def trend(db: Database) -> "LayerChart":
 
 def utilisation(db: Database, *, run: str | None = None) -> "LayerChart":
     """The wall clock of each device by cause: how much of it the device computed, and what it waited for."""
-    return _chart(_waits.utilisation(_engine(db).scoped(run), run))
+    return _chart(_waits.utilisation(_engine(db).scoped(run, for_page=True), run))
 
 
 def diff(changes: pa.Table, *, subject: str | None = None, limit: int = 15) -> "LayerChart":

@@ -5,28 +5,16 @@ Each .sql file begins with a line `-- uses:` that names the files which it build
 
 from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Library
-from tfstats_arrow.views import advice, trend, waiting
+from tfstats_arrow.views import advice, profiles, trend
 
 LIBRARY = Library(
-    definitions={found.name: found for found in parse(advice.SQL + sql_beside(__file__))},
-    computed={"shared_run_trend": trend.trend, "shared_breakdown": waiting.breakdown},
+    definitions={found.name: found for found in parse(advice.SQL + profiles.SQL + sql_beside(__file__))},
+    computed={"shared_run_trend": trend.trend},
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(
-        *(
-            "shared_whole_steps",
-            "shared_profile_steps",
-            "shared_timed_steps",
-            "shared_steady_steps",
-            "shared_run_times",
-        ),
-        *(
-            "shared_pipeline_nodes",
-            "shared_compiling",
-            "shared_waiting_sorts",
-            "shared_lanes",
-            "shared_driver_calls",
-            "shared_profile_windows",
-        ),
-        *("shared_stretches", "shared_trace_stretches", "flops", "node_totals", "memory_peaks"),
+        *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
+        *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_sorts", "shared_lanes"),
+        *("shared_driver_calls", "shared_profile_windows", "shared_stretches"),
+        *("step_breakdown", "flops", "node_totals", "memory_peaks"),
     ),
 )

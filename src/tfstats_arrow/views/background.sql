@@ -39,18 +39,11 @@ inside AS (
 )
 FROM inside;
 
--- The phase of a compilation that an event of this name shows: `trace`, `lower`, `compile`, or NULL.
-CREATE MACRO _compile_phase(name) AS
-CASE WHEN name IN ('tf.function-graph_building', 'trace_to_jaxpr_dynamic') THEN 'trace'
-     WHEN name IN ('lower_sharding_computation', 'lower_parallel_callable') THEN 'lower'
-     WHEN name IN ('backend_compile', 'backend_compile_and_load', 'CpuCompiler::RunBackend', 'GpuCompiler::RunBackend',
-                   'GpuCompiler::CompileToBackendResult') THEN 'compile' END;
-
 -- Each call of a function that traced or compiled it, from the call's start to the end of its last such event.
 -- Much of that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
 CREATE VIEW shared_compiling AS
 WITH RECURSIVE phases AS MATERIALIZED (
-    SELECT node_id AS phase_id, parent_id, step_id, run, device, _compile_phase(name) AS phase, start_ns, start_ns + dur_ns AS end_ns
+    SELECT node_id AS phase_id, parent_id, step_id, run, device, shared_compile_phase(name) AS phase, start_ns, start_ns + dur_ns AS end_ns
     FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id) WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
 ),
 above AS (

@@ -43,30 +43,42 @@ FROM joined;
 -- The causes by precedence: where several hold at once, the time goes to the last of them.
 CREATE MACRO _causes() AS ['launch', 'transfer', 'compile', 'input', 'collective', 'unknown', 'compute'];
 
--- The time of each device, cut wherever its cause or its step changes. The arguments are tables like `shared_pipeline_nodes`,
--- `shared_compiling`, `shared_driver_calls` and `shared_profile_windows`. A trace has none of those, and is spared their planning.
-CREATE MACRO _stretches_given(pipeline_rows, compiling, driver_calls, profile_windows) AS TABLE
+-- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
+-- a GPU have no other event on the host.
+CREATE VIEW shared_driver_calls AS
+WITH correlated AS MATERIALIZED (
+    SELECT run, step_id, source_id, device, kind, name, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
+    FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
+    JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
+    WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
+)
+SELECT run, k.step_id, k.device, min(k.name) AS name, c.start_ns, c.end_ns
+FROM (FROM correlated WHERE kind = 'kernel') k JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
+GROUP BY ALL;
+
+-- The time of each device, cut into stretches wherever its cause or its step changes.
+CREATE VIEW shared_stretches AS
 WITH places AS MATERIALIZED (FROM _timelines),
 lines AS MATERIALIZED (
     SELECT DISTINCT run, timeline, task, source_id, device, is_traced, is_main, is_accelerator FROM places
     WHERE is_traced OR is_launched_on
 ),
 windows AS MATERIALIZED (
-    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN query_table(profile_windows) USING (run, source_id)
+    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN shared_profile_windows USING (run, source_id)
     UNION ALL
     SELECT run, timeline, step_id, begin_ns, begin_ns + span_ns FROM places
     WHERE NOT is_profile AND (is_traced OR is_launched_on) AND span_ns IS NOT NULL
 ),
 happenings AS (
     -- Until its kernels run, an op of an accelerator is only being launched.
-    SELECT run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities_beside(pipeline_rows)
+    SELECT run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities
     UNION ALL
     SELECT run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
     WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
     UNION ALL
-    SELECT run, step_id, device, start_ns, end_ns, 'launch', false FROM query_table(driver_calls)
+    SELECT run, step_id, device, start_ns, end_ns, 'launch', false FROM shared_driver_calls
     UNION ALL
-    SELECT run, step_id, device, start_ns, end_ns, 'compile', false FROM query_table(compiling)
+    SELECT run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
 ),
 -- A wait for input or for the compiler is one of every device of the task.
 reach AS (
@@ -113,38 +125,6 @@ SELECT run, step_id, source_id, timeline, device, is_main, start_ns, end_ns,
 FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
 WHERE start_ns < end_ns AND end_ns <= to_ns;
 
--- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
--- a GPU have no other event on the host.
-CREATE VIEW shared_driver_calls AS
-WITH correlated AS MATERIALIZED (
-    SELECT run, step_id, source_id, device, kind, name, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
-    FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
-    JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
-    WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
-)
-SELECT run, k.step_id, k.device, min(k.name) AS name, c.start_ns, c.end_ns
-FROM (FROM correlated WHERE kind = 'kernel') k JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
-GROUP BY ALL;
-
-CREATE VIEW shared_stretches AS
-WITH piped AS (FROM shared_pipeline_nodes), compiled AS (FROM shared_compiling), driven AS (FROM shared_driver_calls), timed AS (FROM shared_profile_windows)
-FROM _stretches_given(piped, compiled, driven, timed);
-
--- The same, for a database without profiles.
-CREATE VIEW shared_trace_stretches AS
-WITH nothing AS (
-    SELECT node_id, step_id, step_id AS source_id, run, device, start_ns, start_ns AS end_ns, start_ns AS from_ns, start_ns AS to_ns
-    FROM nodes LIMIT 0
-)
-FROM _stretches_given(nothing, nothing, nothing, nothing);
-
-CREATE MACRO shared_breakdown_of(stretches) AS TABLE
-SELECT step_id, run, step, tag, device, cause, ns AS dur_ns, ns / sum(ns) OVER (PARTITION BY run, step_id, device) AS step_share,
-       is_steady, is_main
-FROM (SELECT run, step_id, device, is_main, cause, sum(end_ns - start_ns)::BIGINT AS ns FROM query_table(stretches) GROUP BY ALL)
-JOIN shared_steady_steps USING (run, step_id)
-ORDER BY step_id, device, dur_ns DESC, cause;
-
 -- Where the wall clock of each step went, on each device. Each instant has one cause, so a device's rows add up.
 -- In a profile, a step runs from the end of the one before it, and a profile without steps counts as one.
 -- A GPU whose kernels were not traced has only `unknown`.
@@ -158,4 +138,9 @@ ORDER BY step_id, device, dur_ns DESC, cause;
 -- @step_share: Its share of the step's time.
 -- @is_steady: False for a warm-up, and for a step that `counted_steps` leaves out because it compiles.
 -- @is_main: Whether the model runs on this device. A host beside its accelerators is meant to be idle, as is a parameter server.
-CREATE VIEW step_breakdown AS WITH stretches AS (FROM shared_stretches) FROM shared_breakdown_of(stretches);
+CREATE VIEW step_breakdown AS
+SELECT step_id, run, step, tag, device, cause, ns AS dur_ns, ns / sum(ns) OVER (PARTITION BY run, step_id, device) AS step_share,
+       is_steady, is_main
+FROM (SELECT run, step_id, device, is_main, cause, sum(end_ns - start_ns)::BIGINT AS ns FROM shared_stretches GROUP BY ALL)
+JOIN shared_steady_steps USING (run, step_id)
+ORDER BY step_id, device, dur_ns DESC, cause;

@@ -84,8 +84,8 @@ WHERE activity <> 'compute';
 
 -- `shared_work` with its activity, by its op or else by its kernel: one op can launch both a product and an NCCL kernel.
 -- An eager loop's wait for input is no op, so a profile's own event stands in for it.
--- What the input pipeline does on the host is left out. It takes a table like `shared_pipeline_nodes`.
-CREATE MACRO shared_activities_beside(pipeline) AS TABLE
+-- What the input pipeline does on the host is left out.
+CREATE VIEW shared_activities AS
 WITH waiting AS MATERIALIZED (FROM shared_waiting_sorts),
 everything AS (
     SELECT node_id, step_id, run, ran_on AS device, is_kernel, start_ns, end_ns,
@@ -97,9 +97,7 @@ everything AS (
     SELECT node_id, step_id, run, device, false, start_ns, start_ns + dur_ns, 'input'
     FROM nodes WHERE kind = 'runtime' AND name LIKE 'IteratorGetNext%Op::DoCompute'
 )
-FROM everything e ANTI JOIN query_table(pipeline) p ON p.node_id = if(is_kernel, NULL, e.node_id);
-
-CREATE VIEW shared_activities AS WITH piped AS (FROM shared_pipeline_nodes) FROM shared_activities_beside(piped);
+FROM everything e ANTI JOIN shared_pipeline_nodes p ON p.node_id = if(is_kernel, NULL, e.node_id);
 
 -- Each device of each step, with a key `lane`, its task of a cluster as `worker`, and when that task's part of the
 -- step began and ended. Tasks have clocks of their own, so no time here is measured from one to another.

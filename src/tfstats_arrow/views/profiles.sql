@@ -1,3 +1,3 @@
 -- The rows of `steps` that come from a profile, and not from a Session's trace.
 CREATE VIEW shared_profile_steps AS
-FROM steps SEMI JOIN (FROM sources WHERE format IN ('xspace', 'trace_json')) USING (source_id);
+FROM steps SEMI JOIN (FROM sources WHERE shared_is_profile(format)) USING (source_id);

@@ -5,8 +5,6 @@ from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from tfstats_arrow.engine.engine import Engine
 
 # On a trace's CPU with none of these, all that is not computing lies between ops, and the trace tells nothing of it.
@@ -17,9 +15,9 @@ _SEVERAL_ACCELERATORS = "SELECT 1 FROM devices WHERE role = 'stream' HAVING coun
 _WAITS = """
     SELECT run, cause, device, sum(dur_ns) AS ns, ns / sum(ns) OVER (PARTITION BY run, device) AS share,
            CASE WHEN bool_or(is_outside) THEN 'the profile''s time'
-                WHEN run IN (SELECT run FROM shared_breakdown WHERE NOT is_steady) THEN 'the steady steps'' time'
+                WHEN run IN (SELECT run FROM step_breakdown WHERE NOT is_steady) THEN 'the steady steps'' time'
                 ELSE 'the steps'' time' END
-    FROM shared_breakdown JOIN (SELECT step_id, is_outside FROM steps) USING (step_id)
+    FROM step_breakdown JOIN (SELECT step_id, is_outside FROM steps) USING (step_id)
     WHERE is_main AND is_steady AND NOT list_contains(?::BIGINT[], step_id)
     GROUP BY run, cause, device ORDER BY run, cause, ns DESC, device"""
 CAUSE_WORDS = {
@@ -56,15 +54,6 @@ class Wait(NamedTuple):
 
 def can_wait(db: Engine) -> bool:
     return db.has("FROM shared_profile_steps") or db.has(_CAN_WAIT)
-
-
-def stretches_view(db: Engine) -> str:
-    """Most of a small trace's summary goes on planning queries, so what only profiles need is left out for it."""
-    return "shared_stretches" if db.has("FROM shared_profile_steps") else "shared_trace_stretches"
-
-
-def breakdown(db: Engine) -> pa.Table:
-    return db.arrow(f"WITH stretches AS (FROM {stretches_view(db)}) FROM shared_breakdown_of(stretches)")
 
 
 def has_several_accelerators(db: Engine) -> bool:

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from timed_steps import STREAM, in_us, run_of
 from support import GPU, op, row, rows, step
+from timed_steps import STREAM, in_us, run_of
 from xspaces import ev, gpu, host, memory, read
 
 import tfstats_arrow as tfs

@@ -4,8 +4,8 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from timed_steps import STREAM, log_of, run_of, three_workers
 from support import CPU, DATA, EPOCH_US, GPU, SHARED, needs_shared, op, row, rows, step, write
+from timed_steps import STREAM, log_of, run_of, three_workers
 
 import tfstats_arrow as tfs
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from timed_steps import log_of
 from reports import HOSTILE, write_run
 from support import CPU, DATA, EPOCH_US, SHARED, event, needs_shared, op, step, trace_event, write, write_log
+from timed_steps import log_of
 from xspaces import ev, gpu, space
 
 import tfstats_arrow as tfs

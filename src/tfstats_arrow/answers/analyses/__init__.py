@@ -19,7 +19,6 @@ from tfstats_arrow.answers.analyses import (
     weights,
 )
 from tfstats_arrow.engine.definitions import parse
-from tfstats_arrow.engine.engine import Library as Library
 
 # In the order in which they are shown. `diff` is not among them, as it takes two databases.
 ANALYSES = (

@@ -25,10 +25,4 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield replace(listed, code=fill(_RUNS, view="runs", order=order))
 
 
-ANALYSIS = Analysis(
-    "runs",
-    "Time",
-    listed=("runs",),
-    spans_runs=True,
-    blocks=_blocks,
-)
+ANALYSIS = Analysis("runs", "Time", listed=("runs",), spans_runs=True, blocks=_blocks)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tfstats_arrow.answers.blocks.explorable import Index, Timeline
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
 from tfstats_arrow.answers.blocks.queries import fill
+from tfstats_arrow.answers.blocks.units import duration, size
 from tfstats_arrow.engine.engine import Engine, Record
 
 Row = Sequence[Any]
@@ -49,6 +50,27 @@ class Finding:
     stake_ns: int | None = None  # over all the run's steps
     stake_bytes: int | None = None
 
+    @property
+    def rank(self) -> tuple[Any, ...]:
+        """Return the key to sort by: NaNs first, in the order given; then slowdowns between runs; time; and memory."""
+        if self.kind == "nan":
+            return ()
+        stake = self.stake_bytes or self.stake_share
+        return self.kind != "trend", self.stake_bytes is not None, -stake, self.run, self.text
+
+    @property
+    def stake(self) -> str:
+        """Return the time or memory that it costs, as a terminal shows that, or its kind if it has no such figure."""
+        if self.stake_ns is not None:
+            return f"{duration(self.stake_ns)}, {self.stake_share:.0%}"
+        return self.kind if self.stake_bytes is None else size(self.stake_bytes)
+
+    @property
+    def headline(self) -> str:
+        """Return the few bold words that stand beside it on a page."""
+        of_cost = self.stake if self.stake_ns is None else f"{self.stake_share:.0%} of time"
+        return {"nan": "NaN", "trend": "slowdown"}.get(self.kind, of_cost)
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -61,7 +83,7 @@ class Findings:
 class Alarm:
     """A verdict that matters whatever it costs, such as damage. A report puts these before its findings."""
 
-    label: str
+    headline: str
     text: str
     code: str
     language: str = "SQL"

@@ -1,7 +1,7 @@
 """Choosing the rows of a table or a chart, in SQL that a reader can paste."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import duckdb
@@ -35,12 +35,21 @@ def where(db: Engine, table: str, **chosen: str | int | None) -> str:
     if given and not db.has(f"FROM {table} WHERE {condition}"):
         known = db.rows(f"SELECT DISTINCT {', '.join(given)} FROM {table} ORDER BY ALL LIMIT {_MOST_LISTED + 1}")
         if known:
-            asked = " and ".join(f"{key} {value!r}" for key, value in given.items())
             listed = [repr(row if len(row) > 1 else row[0]) for row in known[:_MOST_LISTED]]
             if len(known) > _MOST_LISTED:
                 listed.append("...")
-            raise Error(f"no row of `{table}` has {asked}; there are {', '.join(listed)}")
+            raise Error(f"no row of `{table}` has {in_words(given)}; there are {', '.join(listed)}")
     return condition
+
+
+def in_words(chosen: Mapping[str, object]) -> str:
+    """Return the arguments that were given, as in `run 'a' and step 3`."""
+    return " and ".join(f"{key} {value!r}" for key, value in chosen.items() if value is not None)
+
+
+def has_several_runs(db: Engine) -> bool:
+    """Return True if more than one run has steps."""
+    return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
 
 
 def checked(limit: int) -> int:

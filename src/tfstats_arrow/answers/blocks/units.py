@@ -20,6 +20,10 @@ def size(count: float) -> str:
     return _scaled(count, "bytes")
 
 
+def signed_size(count: float) -> str:
+    return f"+{size(count)}" if count > 0 else size(count)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

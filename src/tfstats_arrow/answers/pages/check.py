@@ -11,16 +11,13 @@ from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.analyses.analysis import Flaw, Need
 from tfstats_arrow.answers.blocks.model import Notes
 from tfstats_arrow.answers.blocks.units import counted
-from tfstats_arrow.answers.pages import focus as notes
+from tfstats_arrow.answers.pages import problems
 from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.schema.table import INT, TEXT
 
 _SCHEMA = pa.schema({"severity": TEXT, "kind": TEXT, "path": TEXT, "offset_bytes": INT, "message": TEXT})
-_PROBLEMS = f"""
-    SELECT severity, kind, path, offset_bytes, message FROM ({notes.WORTH_TELLING})
-    ORDER BY source_id, path, offset_bytes, message"""
 _NEEDS = [need for analysis in ANALYSES for need in analysis.needs]
 
 
@@ -34,8 +31,8 @@ def check(db: Engine) -> pa.Table:
 def _flaws(db: Engine) -> list[Flaw]:
     # These come first, since reading the values verifies their checksums, and adds to `problems`.
     of_values = [flaw for analysis in ANALYSES for flaw in analysis.flaws(db)]
-    found = [Flaw(*row) for row in db.rows(_PROBLEMS)]
-    found += [Flaw("note", "caveat", None, None, caveat) for caveat in notes.caveats(Focus(db, on_all=True))]
+    found = problems.as_flaws(db)
+    found += [Flaw("note", "caveat", None, None, caveat) for caveat in Focus(db, on_all=True).caveats()]
     found += of_values
     for need in _NEEDS:
         if not need.question and (lack := need.lack(db)):

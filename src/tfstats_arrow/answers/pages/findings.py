@@ -20,9 +20,7 @@ def findings(focus: Focus) -> list[Finding]:
     """NaNs come first, in the order of their story; then slowdowns between runs; then time; then memory."""
     stakes = Stakes(focus.detail)
     found = [finding for analysis in ANALYSES for finding in analysis.findings(focus.engine_for(analysis), stakes)]
-    nans, rest = [f for f in found if f.kind == "nan"], [f for f in found if f.kind != "nan"]
-    rest.sort(key=lambda f: (f.stake_bytes is not None, -(f.stake_bytes or f.stake_share), f.run, f.text))
-    return nans + sorted(rest, key=lambda finding: finding.kind != "trend")
+    return sorted(found, key=lambda finding: finding.rank)
 
 
 def findings_table(db: Engine) -> pa.Table:

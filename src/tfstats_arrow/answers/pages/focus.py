@@ -6,11 +6,6 @@ from tfstats_arrow.answers.blocks.notable import WORDING
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.trend import is_history, notable_runs
 
-# An event file's trace says that the timings are in the profile, which is no news where that was read too.
-WORTH_TELLING = """
-    FROM problems WHERE NOT (kind = 'no_timings' AND source_id IN (
-        SELECT source_id FROM sources WHERE format = 'events' AND run IN (
-            SELECT s.run FROM sources s SEMI JOIN steps USING (source_id) WHERE format IN ('xspace', 'trace_json'))))"""
 _MOST_RUNS = 3
 
 
@@ -35,11 +30,5 @@ class Focus:
     def engine_for(self, analysis: Analysis) -> Engine:
         return self.whole if analysis.spans_runs else self.detail
 
-
-def caveats(focus: Focus) -> list[str]:
-    return [caveat for analysis in ANALYSES for caveat in analysis.caveats(focus.engine_for(analysis))]
-
-
-def main_lacks(db: Engine) -> list[str]:
-    needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
-    return [lack for need in needs if (lack := need.lack(db))]
+    def caveats(self) -> list[str]:
+        return [caveat for analysis in ANALYSES for caveat in analysis.caveats(self.engine_for(analysis))]

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -27,12 +26,10 @@ from tfstats_arrow.answers.blocks.model import (
     Section,
     ShownTable,
     is_empty,
-    table,
 )
-from tfstats_arrow.answers.blocks.queries import fill
+from tfstats_arrow.answers.blocks.queries import has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
-from tfstats_arrow.answers.pages import focus as notes
-from tfstats_arrow.answers.pages import search
+from tfstats_arrow.answers.pages import problems, search
 from tfstats_arrow.answers.pages.findings import findings
 from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.answers.render.html import report_page
@@ -44,20 +41,14 @@ _MAX_FINDINGS, _MAX_RUNS = 10, 3
 _CHART_BYTES = 1_200_000  # a further run is shown while those before it are below this, which keeps the file under 5 MB
 _BUSIEST_RUNS = "SELECT run FROM node_totals GROUP BY run ORDER BY sum(work_ns) DESC NULLS LAST, run"
 _COUNTS = """
-    SELECT (SELECT sum(num_sources) FROM shared_run_times) AS file, (SELECT sum(num_steps) FROM shared_run_times) AS step,
+    SELECT (SELECT sum(num_sources) FROM shared_run_times) AS file,
+           (SELECT sum(num_steps) FROM shared_run_times) AS step,
            (SELECT count(DISTINCT device) FROM ops) AS device, (SELECT count(*) FROM ops) AS op,
            (SELECT count(*) FROM hlo_programs) AS program, (SELECT count(*) FROM graphs) AS graph,
            (SELECT count(*) FROM checkpoints) AS checkpoint, (SELECT count(*) FROM tensors) AS tensor"""
 _HISTORY_COUNTS = "SELECT count(*) AS run, sum(num_sources) AS file, sum(num_steps) AS step FROM shared_run_times"
 _MEDIAN = "SELECT min(typical_ns) FROM step_times HAVING count(DISTINCT series_id) = 1"
 _TOP_OP = "SELECT op, device FROM node_totals GROUP BY ALL ORDER BY sum(work_ns) DESC, op, device LIMIT 1"
-_DAMAGE = "FROM problems WHERE severity = 'damage'"
-# A report is passed on, so it names files without their folders.
-_PROBLEMS = """
-    SELECT severity, arg_min(run, source_id) AS run, parse_filename(arg_min(p.path, source_id)) AS first_file,
-           arg_min(offset_bytes, source_id) AS at_byte, count(*) AS times, message
-    FROM ({worth_telling}) p LEFT JOIN sources USING (source_id)
-    GROUP BY severity, message ORDER BY severity, min(source_id), at_byte, message"""
 
 _Parts = dict[str, list[Block]]  # by the title of their section
 
@@ -119,11 +110,11 @@ def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | N
     runs = _add_runs_in_detail(focus.detail, parts)
     parts["Search"] += filter(None, [search.index(focus.detail, runs, changes)])
     # This comes last, since a look at the graphs and the values can add to `problems`.
-    parts["Problems"] += _problems(db, baseline)
+    parts["Problems"] += problems.as_blocks(db, baseline)
     title = " against ".join(_names_apart(db, baseline)) if baseline else _name(db)
     contents = {"title": title, "facts": _facts(db, changes), "sections": _sections(focus, parts)}
     return report_page(
-        vega, name_runs=_has_several_runs(db), **contents, **snippets(db, baseline, destination)._asdict()
+        vega, name_runs=has_several_runs(db), **contents, **snippets(db, baseline, destination)._asdict()
     )
 
 
@@ -196,31 +187,6 @@ def _size(block: Block) -> int:
     return 0
 
 
-def _problems(db: Engine, baseline: Engine | None) -> Iterator[Block]:
-    sides = [(db, "The files", "Skipped, repaired or doubted")]
-    if baseline:
-        sides.append((baseline, "The baseline's files", "In the baseline"))
-    is_sound = True
-    for side, files, title in sides:
-        if count := side.value(f"SELECT count(*) {_DAMAGE}"):
-            text = f"{files} are damaged in {counted(count, 'place')}. The figures leave out what could not be read."
-            yield Alarm("damage", text, *_code(_DAMAGE, side is db))
-        listed = table(side, title, _PROBLEMS, limit=20, worth_telling=fill(notes.WORTH_TELLING))
-        is_sound = is_sound and not listed.rows
-        code, language = _code(listed.code, side is db)
-        yield replace(listed, code=code, language=language)
-    if is_sound:
-        yield "In reading the files, nothing was skipped, repaired or doubted."
-
-
-def _code(query: str, is_own: bool) -> tuple[str, str]:
-    return (query, "SQL") if is_own else (f'baseline.sql("""{query}""")', "Python")
-
-
-def _has_several_runs(db: Engine) -> bool:
-    return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
-
-
 def _name(db: Engine) -> str:
     """A lone file goes by its name if that was asked for, unless it is an event file, whose name says nothing."""
     lone = "SELECT parse_filename(min(path)) FROM sources HAVING count(*) = 1 AND min(format) <> 'events'"
@@ -262,7 +228,7 @@ def _facts(db: Engine, changes: pa.Table | None) -> dict[str, str]:
 def _nothing_found(db: Engine) -> str:
     for op, device in db.rows(_TOP_OP):
         text = "No hot node, long wait, compilation, slow step, drift or straggler has much at stake."
-        if _has_several_runs(db):
+        if has_several_runs(db):
             return f"{text} To compare two runs, name one as the baseline."
         return f"{text} The op type with the most time is {op}, on {device}." if op and device else text
     return "Nothing stands out."

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.blocks.explorable import Index, packed_within
 from tfstats_arrow.answers.blocks.figure import short
-from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.queries import one_of
 from tfstats_arrow.engine.engine import Engine, Record
 
 _MOST_ROWS, _MOST_BYTES, _MOST_CHARS = 20_000, 900_000, 400
@@ -17,7 +17,7 @@ _BY_DEVICE = [("run", "ascending"), ("device", "ascending")]
 
 def index(db: Engine, runs: list[str], changes: pa.Table | None) -> Index | None:
     """Of these runs, or of all if there are none. None if there is nothing to find."""
-    condition = f"run IN ({', '.join(map(literal, runs))})" if runs else "true"
+    condition = one_of("run", runs) if runs else "true"
     lists = {}
     for listed in (listed for analysis in ANALYSES for listed in analysis.searchable):
         if db.has(listed.applies) and (rows := db.arrow(listed.query.format(runs=condition))):

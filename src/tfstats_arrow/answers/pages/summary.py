@@ -4,17 +4,11 @@ from collections.abc import Sequence
 
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.blocks.model import Block, Findings, Notes, Row
-from tfstats_arrow.answers.blocks.units import counted
-from tfstats_arrow.answers.pages import focus as notes
+from tfstats_arrow.answers.pages import problems
 from tfstats_arrow.answers.pages.findings import findings
 from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.answers.render import terminal
 from tfstats_arrow.engine.engine import Engine
-
-_PROBLEMS = f"""
-    SELECT severity, min(path), arg_min(offset_bytes, path), message, count(DISTINCT source_id)
-    FROM ({notes.WORTH_TELLING})
-    GROUP BY severity, message ORDER BY severity, min(source_id), min(offset_bytes), message"""
 
 
 class Summary:
@@ -40,12 +34,11 @@ def summarise(db: Engine) -> Summary:
     focus = Focus(db.scoped(for_page=True))
     # These come first, since a look at a checkpoint's values can add to `problems`.
     blocks = [block for analysis in ANALYSES for block in analysis.blocks(focus.engine_for(analysis), False)]
-    found = {"damage": [], "note": notes.caveats(focus) + notes.main_lacks(focus.detail)}
-    for severity, path, offset, message, files in focus.whole.rows(_PROBLEMS):
-        place = f" and {counted(files - 1, 'more file')}" if files > 1 else ""
-        if files == 1 and severity == "damage" and offset is not None:
-            place = f", at byte {offset}"
-        found[severity].append(f"{path}{place}: {message}")
+    found = {"damage": [], "note": focus.caveats()}
+    needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
+    found["note"] += filter(None, (need.lack(focus.detail) for need in needs))
+    for severity, sentence in problems.as_sentences(focus.whole):
+        found[severity].append(sentence)
     return Summary(
         [
             Notes("What is shown", focus.notes),

@@ -6,7 +6,6 @@ from dataclasses import astuple
 from typing import Any
 
 from tfstats_arrow.answers.blocks.model import Block, Finding, Findings, Notes, Row, ShownTable, is_empty
-from tfstats_arrow.answers.blocks.units import duration, size
 from tfstats_arrow.answers.render.columns import columns_of, rest_of
 from tfstats_arrow.answers.render.rows import LINE_CHARS, aligned
 from tfstats_arrow.errors import printable
@@ -71,11 +70,7 @@ def _bullet(sentence: str) -> list[str]:
 
 def _finding(finding: Finding) -> list[str]:
     """Its query is never wrapped, so that it can be copied."""
-    if finding.stake_ns is None:
-        stake = finding.kind if finding.stake_bytes is None else size(finding.stake_bytes)
-    else:
-        stake = f"{duration(finding.stake_ns)}, {finding.stake_share:.0%}"
-    return [*_bullet(f"{finding.run} ({stake}): {finding.text}"), f"    {printable(finding.query)}"]
+    return [*_bullet(f"{finding.run} ({finding.stake}): {finding.text}"), f"    {printable(finding.query)}"]
 
 
 def _shortened(text: str, most_chars: int | None) -> str:

@@ -1,8 +1,8 @@
 """Tracing and compiling. Times are in microseconds."""
 
 import pytest
-from timed_steps import in_us
 from support import DATA, rows, value
+from timed_steps import in_us
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
@@ -51,9 +51,22 @@ def test_a_first_step_is_meant_to_compile():
     assert not db.findings()
 
 
-def test_the_reader_and_the_views_know_the_same_events():
-    engine = engine_of(steps(1, {}), "this test")
-    assert all(engine.value("SELECT _compile_phase(?)", [name]) for name in COMPILER_EVENTS)
+def test_each_compiler_event_of_the_reader_has_its_phase():
+    phases = {
+        "tf.function-graph_building": "trace",
+        "trace_to_jaxpr_dynamic": "trace",
+        "lower_sharding_computation": "lower",
+        "lower_parallel_callable": "lower",
+        "backend_compile": "compile",
+        "backend_compile_and_load": "compile",
+        "CpuCompiler::RunBackend": "compile",
+        "GpuCompiler::RunBackend": "compile",
+        "GpuCompiler::CompileToBackendResult": "compile",
+    }
+    assert phases.keys() == set(COMPILER_EVENTS)
+    events = [ev(name, 100 * number, 10) for number, name in enumerate([*phases, "compile_something_else"])]
+    found = rows(read(host(main=events)), "SELECT phases FROM compilations ORDER BY start_ns")
+    assert found == [([phase],) for phase in phases.values()]
 
 
 def test_the_reason_is_in_the_programs():

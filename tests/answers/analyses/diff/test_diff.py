@@ -7,8 +7,8 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from timed_steps import in_turn, log_of, run_of
 from support import CPU, DATA, EPOCH_US, event, op, step, write
+from timed_steps import in_turn, log_of, run_of
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs

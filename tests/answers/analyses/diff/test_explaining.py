@@ -5,9 +5,9 @@ from statistics import mean
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from timed_steps import log_of, run_of
 from summaries import curve
 from support import CPU, DATA, op, rows, step, write
+from timed_steps import log_of, run_of
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs

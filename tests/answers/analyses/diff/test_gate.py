@@ -1,8 +1,8 @@
 """The exit status of a diff, and how often it is wrong. Times are in microseconds."""
 
 import pytest
-from timed_steps import log_of, run_of
 from support import DATA, SHARED, needs_shared, write
+from timed_steps import log_of, run_of
 
 import tfstats_arrow as tfs
 from benchmarks.gate import CASES, error_rate

@@ -3,8 +3,8 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from timed_steps import in_us
 from support import rows
+from timed_steps import in_us
 from xspaces import ev, host, read
 
 pytestmark = pytest.mark.slow

@@ -1,8 +1,8 @@
 """Slow steps and drift. Times are in microseconds."""
 
 import pytest
-from timed_steps import in_turn, in_us, run_of, three_workers
 from support import event, rows
+from timed_steps import in_turn, in_us, run_of, three_workers
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs

@@ -1,8 +1,8 @@
 """Time by layer, forward and backward together."""
 
 import pytest
-from timed_steps import in_us
 from support import CPU, DATA, op, rows, step, value
+from timed_steps import in_us
 
 import tfstats_arrow as tfs
 

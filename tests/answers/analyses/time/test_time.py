@@ -6,8 +6,8 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from timed_steps import STREAM, in_us, intervals, union_us
 from support import CPU, DATA, GPU, op, row, rows, step, value
+from timed_steps import STREAM, in_us, intervals, union_us
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from timed_steps import STREAM, covered, in_us, interval, run_of
 from support import CPU, GPU, op, row, rows, step
+from timed_steps import STREAM, covered, in_us, interval, run_of
 from xspaces import ev, gpu, host, plane, read
 
 import tfstats_arrow as tfs

@@ -3,8 +3,8 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from timed_steps import STREAM, covered, in_us, interval, intervals, three_workers
 from support import CPU, GPU, op, row, rows, step
+from timed_steps import STREAM, covered, in_us, interval, intervals, three_workers
 from xspaces import BEGAN_NS, ev, gpu, host, plane, read
 
 import tfstats_arrow as tfs

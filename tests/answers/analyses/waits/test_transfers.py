@@ -1,8 +1,8 @@
 """What crosses devices, and which worker lags. Times are in microseconds."""
 
 import pytest
-from timed_steps import STREAM, in_us, run_of, task, three_workers
 from support import CPU, DATA, GPU, SHARED, needs_shared, op, row, rows, step, write
+from timed_steps import STREAM, in_us, run_of, task, three_workers
 from xspaces import BEGAN_NS, ev, host, plane, read, space
 
 import tfstats_arrow as tfs

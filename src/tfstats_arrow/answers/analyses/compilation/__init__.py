@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
-from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.queries import has_several_runs, literal
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
@@ -19,7 +19,7 @@ _WARM_UPS = "SELECT step_id FROM shared_whole_series WHERE position = 1 AND NOT 
 # Compiling while the device works on costs nothing. A first step is meant to compile, but not to compile again.
 _LOST = f"""
     SELECT run, max(ns) FROM (
-        SELECT run, device, sum(dur_ns) AS ns FROM shared_breakdown WHERE cause = 'compile' AND is_main
+        SELECT run, device, sum(dur_ns) AS ns FROM step_breakdown WHERE cause = 'compile' AND is_main
         AND step_id NOT IN ({_WARM_UPS} EXCEPT SELECT step_id FROM compilations WHERE reason IS NOT NULL)
         GROUP BY run, device)
     GROUP BY run"""
@@ -38,7 +38,7 @@ _MOST_CHANGES, _NOTABLE_SHARE = 2, 0.5
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if db.has(_MAY_COMPILE):
-        run = "run, " if db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1") else ""
+        run = "run, " if has_several_runs(db) else ""
         yield top(db, "Compilations", _LISTED, adds_up="dur_ns", limit=3, full=full, run=run)
 
 

@@ -8,12 +8,12 @@ from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds
 from tfstats_arrow.answers.analyses.diff.judging import judged_total, measured
 from tfstats_arrow.answers.analyses.diff.samples import Samples
 from tfstats_arrow.answers.blocks.units import duration
-from tfstats_arrow.views.waiting import CAUSE_WORDS, stretches_view
+from tfstats_arrow.views.waiting import CAUSE_WORDS
 
 _WALL_CLOCK = "SELECT to_ns - from_ns FROM shared_profile_windows SEMI JOIN kept USING (step_id)"
 # The mean over the steps, and over the devices that run the model.
 _CAUSES = """
-    WITH own AS MATERIALIZED (FROM {stretches} SEMI JOIN kept USING (step_id) WHERE is_main)
+    WITH own AS MATERIALIZED (FROM shared_stretches SEMI JOIN kept USING (step_id) WHERE is_main)
     SELECT cause, sum(end_ns - start_ns) / (SELECT count(DISTINCT (step_id, device)) FROM own)
     FROM own GROUP BY cause"""
 _LEAST_SHARE = 0.1  # for a cause to be named
@@ -44,7 +44,7 @@ def with_causes(old: Samples, new: Samples, whole: Change) -> list[Change]:
 
 def _cause_changes(old: Samples, new: Samples, whole: Change) -> list[Change]:
     """Empty if the causes do not account for the change of the `whole`, as when only a step's marker has moved."""
-    before, after = _mean_times(old), _mean_times(new)
+    before, after = dict(old.rows(_CAUSES)), dict(new.rows(_CAUSES))
     moved = sum(after.values()) - sum(before.values())
     if not before or not after or not whole.delta or moved / whole.delta < 0.5:
         return []
@@ -56,10 +56,6 @@ def _cause_changes(old: Samples, new: Samples, whole: Change) -> list[Change]:
             replace(change, explained_share=share, verdict="changed" if abs(share) >= _LEAST_SHARE else "same")
         )
     return changes
-
-
-def _mean_times(side: Samples) -> dict[str, float]:
-    return dict(side.rows(_CAUSES.format(stretches=stretches_view(side.db))))
 
 
 def compile_changes(old: Samples, new: Samples) -> Iterator[Change]:

@@ -27,7 +27,7 @@ SCHEMA = pa.schema(
 )
 
 
-def loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
+def _loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
     """A loss is held against that of the baseline's run of the same name, or else against those of all its runs."""
     if not new.has("FROM scalars WHERE isnan(value)"):
         return
@@ -43,7 +43,7 @@ def loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
             yield Change("scalar", loss["tag"], "value", "worse", detail=detail, weight=float("inf"))
 
 
-def hparam_changes(base: Engine, new: Engine) -> Iterator[Change]:
+def _hparam_changes(base: Engine, new: Engine) -> Iterator[Change]:
     """Runs are paired as their traces are."""
     before, after = hparams_by_run(base), hparams_by_run(new)
     if not before or not after:
@@ -83,7 +83,7 @@ def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node"
         changes += tensor_changes(base, new)
     if not changes:
         raise Error("there is nothing to compare: both sides need a trace with timings, or both a checkpoint")
-    changes += [*loss_changes(base, new), *hparam_changes(base, new)]
+    changes += [*_loss_changes(base, new), *_hparam_changes(base, new)]
     verdicts = get_args(Verdict)
     changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))
     return pa.Table.from_pylist([vars(change) for change in changes], SCHEMA)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.diff import chart
-from tfstats_arrow.answers.analyses.diff.chart import steps_beside
 from tfstats_arrow.answers.analyses.diff.wording import (
     cell,
     doubts,
@@ -43,7 +42,7 @@ def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
         note = "The means of a step's wall clock, since medians do not add up."
         cells = [_cells(row | {"verdict": None, "subject": None}) for row in causes]
         yield ShownTable("The change by cause", _HEADINGS, cells, _CODE, "Python", note, _MAX_ROWS, _FIGURES)
-    yield from filter(None, [steps_beside(baseline, db)])
+    yield from filter(None, [chart.steps_beside(baseline, db)])
     differing = [row for row in rows if row["verdict"] != "same"]
     measured = {row["subject"] for row in differing if row["base"] is not None or row["new"] is not None}
     yield from (drawn(chart.diff, changes, subject, 10) for subject in ("node", "tensor") if subject in measured)
@@ -110,7 +109,7 @@ def _alarms(rows: list[Record]) -> Iterator[Alarm]:
         if _is_time(row) and place_of(row) in unexplained:
             unexplained.remove(place_of(row))
             text = " ".join([text, *_explanations_at(row, rows)])
-        yield Alarm(_label(row), text, _CODE, "Python", is_bad=row["verdict"] == "worse")
+        yield Alarm(_headline(row), text, _CODE, "Python", is_bad=row["verdict"] == "worse")
     if not worse and not better and not doubts(rows):
         steps = [f" {place_of(row)}{_described(row)}" for row in rows if is_step(row) and row["delta"] is not None]
         text = "Nothing is worse than in the baseline beyond the noise." + "".join(steps[:_MAX_ALARMS])
@@ -126,7 +125,7 @@ def _explanations_at(time: Record, rows: list[Record]) -> list[str]:
     return [text.removeprefix(place_of(time)) for text in explanations(own)] + hparams[:1]
 
 
-def _label(row: Record) -> str:
+def _headline(row: Record) -> str:
     """A node's is its time, as a share of so small a base would overstate it."""
     if row["subject"] == "tensor" or not row["relative_delta"]:
         return str(row["verdict"])

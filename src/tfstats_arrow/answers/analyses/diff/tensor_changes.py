@@ -4,13 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tfstats_arrow.answers.analyses.diff.changes import Change, Verdict
 from tfstats_arrow.decode.files.ranges import RangeReader
-from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats.tensors.blocks import BLOCK_ELEMENTS, ElementStream, as_numpy, blocks
 from tfstats_arrow.formats.tensors.checkpoint import Tensor
@@ -18,7 +17,6 @@ from tfstats_arrow.formats.tensors.open_checkpoint import first_paths
 from tfstats_arrow.formats.tensors.stats import Moments
 from tfstats_arrow.formats.tensors.values import Array
 
-Row = dict[str, Any]  # of tensor_stats
 _POSITION = re.compile(r"(^|/)vars/[^/]+$")
 
 
@@ -47,11 +45,11 @@ def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
             yield change
 
 
-def _rows(side: Engine, table: str) -> list[Row]:
+def _rows(side: Engine, table: str) -> list[Record]:
     return list(side.arrow(f"FROM {table}").to_pylist())
 
 
-def _matched(old: list[Row], new: list[Row]) -> tuple[dict[str, Row], dict[str, Row]]:
+def _matched(old: list[Record], new: list[Record]) -> tuple[dict[str, Record], dict[str, Record]]:
     """Each side's rows, by name or by label, whichever pairs more weights.
 
     A Keras file's names are positions, so they differ between formats, and shift when a layer is put in.
@@ -68,22 +66,24 @@ def _matched(old: list[Row], new: list[Row]) -> tuple[dict[str, Row], dict[str, 
     return {row[key]: row for row in old}, {row[key]: row for row in new}
 
 
-def _aligned(before: dict[str, Row], after: dict[str, Row], key: str) -> bool:
+def _aligned(before: dict[str, Record], after: dict[str, Record], key: str) -> bool:
     """Whether both are numbers, element for element."""
     pair = [side[key] for side in (before, after) if key in side]
     numeric = len(pair) == 2 and all(row["nan_count"] is not None and row["shape"] is not None for row in pair)
     return numeric and pair[0]["shape"] == pair[1]["shape"]
 
 
-def _judge(old: Row | None, new: Row | None) -> Change:
+def _judge(old: Record | None, new: Record | None) -> Change:
     latest = new or old or {}
     norms = old["l2_norm"] if old else None, new["l2_norm"] if new else None
     change = Change("tensor", latest["name"], "l2_norm", "same", *norms, label=latest["label"])
     if not old or not new:
         verdict: Verdict = "removed" if old else "worse" if latest["nan_count"] else "added"
-        detail = f"added with {latest['nan_count']:,} NaN" if verdict == "worse" else _kind(latest)
+        detail = f"added with {latest['nan_count']:,} NaN" if verdict == "worse" else _type_and_shape(latest)
         return replace(change, verdict=verdict, detail=detail, weight=latest["num_elements"] or 0)
-    details = [] if _kind(old) == _kind(new) else [f"{_kind(old)} to {_kind(new)}"]
+    details = (
+        [] if _type_and_shape(old) == _type_and_shape(new) else [f"{_type_and_shape(old)} to {_type_and_shape(new)}"]
+    )
     change = replace(change, reshaped=old["shape"] != new["shape"], detail="".join(details) or None)
     if None in (old["content_hash"], new["content_hash"]):
         return replace(change, verdict="unknown", detail="; ".join([*details, "its values cannot be read"]))
@@ -102,7 +102,7 @@ def _judge(old: Row | None, new: Row | None) -> Change:
     return replace(change, verdict="better" if nans + infs < old_nans + old_infs else "changed")
 
 
-def _kind(row: Row) -> str:
+def _type_and_shape(row: Record) -> str:
     return f"{row['dtype']}{'' if row['shape'] is None else row['shape']}"
 
 

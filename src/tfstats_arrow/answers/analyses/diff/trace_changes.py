@@ -6,10 +6,9 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from tfstats_arrow.answers.analyses.diff import judging as rank_test
 from tfstats_arrow.answers.analyses.diff.cause_changes import compile_changes, wall_clock_change, with_causes
 from tfstats_arrow.answers.analyses.diff.changes import NOUNS, Change, Part, Thresholds
-from tfstats_arrow.answers.analyses.diff.judging import judged_total, measured, unjudged
+from tfstats_arrow.answers.analyses.diff.judging import judged_total, measured, p_value, unjudged
 from tfstats_arrow.answers.analyses.diff.memory_changes import memory_changes
 from tfstats_arrow.answers.analyses.diff.node_changes import node_changes, stepless_direction
 from tfstats_arrow.answers.analyses.diff.samples import Samples, marks_steps, measure, series_of, traced_runs
@@ -30,7 +29,7 @@ _LEAST_VOTING_SHARE = 0.01  # of the time of all ops; smaller nodes are mostly n
 _ALIKE = 2.5  # a node changed like the rest if its change is within this factor of theirs
 
 
-def work_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:
+def _work_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:
     """There is no row for a count that a side lacks."""
     if not (of_old := _work(old)):
         return
@@ -70,10 +69,10 @@ def _why_unlike(*sides: list[tuple[Any, ...]]) -> str | None:
 def _differ(old: list[float], new: list[float], alpha: float) -> bool:
     """Batches of varying shapes do move the counts. Those are tested as times are, unless they lie well apart."""
     gap = max(min(old) - max(new), min(new) - max(old))
-    return gap > max(max(old) - min(old), max(new) - min(new)) or rank_test.p_value(old, new) <= alpha
+    return gap > max(max(old) - min(old), max(new) - min(new)) or p_value(old, new) <= alpha
 
 
-def explained_by_nodes(nodes: Sequence[Change]) -> str | None:
+def _explained_by_nodes(nodes: Sequence[Change]) -> str | None:
     """The few that explain most, and what the rest comes to. The percentages add up to 100."""
     shares = {node.name: node.explained_share for node in nodes if node.explained_share is not None}
     if not shares:
@@ -114,7 +113,7 @@ def _renamed(nodes: Sequence[Change]) -> str | None:
     )
 
 
-def explained_by_machine(old: Samples, new: Samples, work: Sequence[Change]) -> str | None:
+def _explained_by_machine(old: Samples, new: Samples, work: Sequence[Change]) -> str | None:
     """None unless the ops changed alike. It speaks of them alone, as the step may have changed for another cause."""
     if (growth := _common_growth(old, new)) is None:
         return None
@@ -207,9 +206,9 @@ def judged_times(old: Samples, new: Samples, thresholds: Thresholds) -> tuple[Ch
 
 def _step_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:
     step, all_ops, nodes = judged_times(old, new, thresholds)
-    work = list(work_changes(old, new, thresholds))
+    work = list(_work_changes(old, new, thresholds))
     if all_ops.is_worse_or_better:
-        all_ops = replace(all_ops, explanation=explained_by_machine(old, new, work) or explained_by_nodes(nodes))
+        all_ops = replace(all_ops, explanation=_explained_by_machine(old, new, work) or _explained_by_nodes(nodes))
     yield from (all_ops, *nodes, *compile_changes(old, new))
     # That the work is the same is news only beside a time that is not.
     time_changed = step.is_worse_or_better or all_ops.is_worse_or_better

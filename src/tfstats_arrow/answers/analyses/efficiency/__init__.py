@@ -31,7 +31,7 @@ _IS_QUICK_OR_WANTED = """
     WHERE coalesce(labels['peak_flops_per_second'], labels['peak_bytes_per_second']) IS NOT NULL"""
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """Costs stand in for timings only where there are none."""
     if not db.has("FROM nodes"):
         yield table(db, "Costliest nodes of the cost graph", _COSTLIEST)
@@ -45,7 +45,7 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
             yield Notes("Share of peak", [chart.ABOVE_PEAK])
 
 
-def run_blocks(db: Engine, run: str) -> Iterator[Block]:
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     try:
         yield chart.roofline(db, run, None)
     except NoDataError as error:
@@ -71,6 +71,6 @@ ANALYSIS = Analysis(
         ),
     ),
     examples=(Example("cost_nodes", 'db.sql("FROM cost_times").df()', "the cost of each node"),),
-    blocks=blocks,
-    run_blocks=run_blocks,
+    blocks=_blocks,
+    run_blocks=_run_blocks,
 )

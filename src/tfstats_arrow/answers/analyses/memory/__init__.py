@@ -9,7 +9,6 @@ from tfstats_arrow.answers.blocks.figure import NoDataError
 from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import size
-from tfstats_arrow.engine.definitions import sql_beside as sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 

@@ -4,7 +4,7 @@ from tfstats_arrow.answers.analyses.memory import programs
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
 from tfstats_arrow.answers.blocks.queries import fill, step_name, where
-from tfstats_arrow.answers.blocks.units import duration, size
+from tfstats_arrow.answers.blocks.units import duration, signed_size, size
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
 
@@ -69,7 +69,7 @@ def memory(db: Engine, peak: Record) -> Figure:
         }
         if not previous or previous["rank"] != row["rank"]:
             rows.append({**point, "y": 0})
-        change = f"+{size(row['delta_bytes'])}" if row["delta_bytes"] > 0 else size(row["delta_bytes"])
+        change = signed_size(row["delta_bytes"])
         tip = {"time": duration(row["time_ns"] - start), "held": size(row["live_bytes"]), "change": change}
         rows.append({**point, **tip, "node": fig.short(row["name"], 120)})
         if row is tops[1]:
@@ -77,8 +77,6 @@ def memory(db: Engine, peak: Record) -> Figure:
         if row is lasts[row["rank"]]:
             rows.append({**point, "x": length / per_time})
     colour = fig.colours("curve", fig.palette(labels.values()))
-    place = (tops[1]["time_ns"] - start) / length
-    align = "left" if place < 0.1 else "right" if place > 0.9 else "center"
     tips = fig.tooltip("time", "held", "change", "node")
     view = {
         "height": 240,
@@ -99,8 +97,7 @@ def memory(db: Engine, peak: Record) -> Figure:
                 order=fig.number("position"),
             ),
             fig.layer({"type": "circle", "size": 90, "opacity": 0}, "held", tooltip=tips),
-            fig.layer({"type": "circle", "size": 70, "opacity": 1, "color": fig.RED}, "peak", tooltip=tips),
-            fig.layer({"type": "text", "dy": -12, "align": align}, "peak", text={"field": "peak"}),
+            *programs.peak_layers((tops[1]["time_ns"] - start) / length, tips),
         ],
     }
     count = sum(row["records"] for row in lasts.values())

@@ -8,7 +8,7 @@ from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
 from tfstats_arrow.answers.blocks.queries import fill, step_name
-from tfstats_arrow.answers.blocks.units import size
+from tfstats_arrow.answers.blocks.units import signed_size, size
 from tfstats_arrow.engine.engine import Engine, Record
 
 _BINS = 300
@@ -74,6 +74,15 @@ def findings(db: Engine, least_bytes: int, least_share: float) -> Iterator[Findi
         yield Finding(run, "memory", text, query, share, stake_bytes=held)
 
 
+def peak_layers(along: float, tips: list[Record]) -> list[Record]:
+    """Return the layers that mark and caption the row with the field `peak`, which lies this share along the axis."""
+    align = "left" if along < 0.1 else "right" if along > 0.9 else "center"
+    return [
+        fig.layer({"type": "circle", "size": 70, "opacity": 1, "color": fig.RED}, "peak", tooltip=tips),
+        fig.layer({"type": "text", "dy": -12, "align": align}, "peak", text={"field": "peak"}),
+    ]
+
+
 def curve(db: Engine, peak: Record) -> Figure:
     """`peak` is a row of `memory_peaks` that has a program."""
     query = fill(_CURVE, place=place_of_peak(peak), bins=_BINS)
@@ -85,7 +94,7 @@ def curve(db: Engine, peak: Record) -> Figure:
             "x": row["position"],
             "y": row["live_bytes"] / per_size,
             "held": size(row["live_bytes"]),
-            "change": f"+{size(row['delta_bytes'])}" if row["delta_bytes"] > 0 else size(row["delta_bytes"]),
+            "change": signed_size(row["delta_bytes"]),
             "name": fig.short(row["name"], 120),
             "line": row["line"] or "(none)",
             "peak": f"peak {size(row['live_bytes'])}" if row is highest else None,
@@ -93,8 +102,6 @@ def curve(db: Engine, peak: Record) -> Figure:
         for row in found
     ]
     records = highest["records"]
-    along = highest["position"] / records
-    align = "left" if along < 0.1 else "right" if along > 0.9 else "center"
     tips = fig.tooltip("held", "change", "name", "line")
     view = {
         "height": 240,
@@ -105,8 +112,7 @@ def curve(db: Engine, peak: Record) -> Figure:
         "layer": [
             fig.layer({"type": "line", "interpolate": "step-after", "strokeWidth": 1.5, "color": fig.BLUE}),
             fig.layer({"type": "circle", "size": 90, "opacity": 0}, tooltip=tips),
-            fig.layer({"type": "circle", "size": 70, "opacity": 1, "color": fig.RED}, "peak", tooltip=tips),
-            fig.layer({"type": "text", "dy": -12, "align": align}, "peak", text={"field": "peak"}),
+            *peak_layers(highest["position"] / records, tips),
         ],
     }
     name = db.value("SELECT name FROM hlo_programs WHERE program_id = ?", [peak["program_id"]])

@@ -49,7 +49,7 @@ _NODES = """
     FROM graph_nodes n LEFT JOIN graph_parameters USING (graph_node_id) ORDER BY size_bytes DESC, graph_node_id"""
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """Beside timings, a summary has room only for how well the graphs match them."""
     if not db.has("FROM graphs"):
         if full and not db.has("FROM checkpoints") and not db.has("FROM hlo_programs"):
@@ -79,5 +79,5 @@ ANALYSIS = Analysis(
     needs=(Need("What feeds what", "graph", "FROM graphs", advice.GRAPH, applies="FROM nodes"),),
     examples=(Example("graph_nodes", 'db.sql("FROM graph_parameters").df()', "the variables and constants"),),
     searchable=(Searchable("Graph nodes", _NODES, "FROM graphs WHERE NOT EXISTS (FROM nodes)"),),
-    blocks=blocks,
+    blocks=_blocks,
 )

@@ -8,15 +8,6 @@ from itertools import groupby
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example
 from tfstats_arrow.answers.analyses.paths import lanes
 from tfstats_arrow.answers.analyses.paths.costs import cost_path
-from tfstats_arrow.answers.analyses.paths.lanes import (
-    COLOURS,
-    PATH_WAITS,
-    ChosenStep,
-    described,
-    lay_out,
-    median_step,
-    name_of,
-)
 from tfstats_arrow.answers.analyses.paths.schedule import what_if
 from tfstats_arrow.answers.blocks.explorable import Timeline, packed_within
 from tfstats_arrow.answers.blocks.figure import NoDataError, short
@@ -57,25 +48,25 @@ _COSTS = """
     ORDER BY compute_cost_ns DESC, position LIMIT 10"""
 
 
-def timeline(db: Engine, typical: ChosenStep) -> Timeline:
+def _timeline(db: Engine, typical: lanes.ChosenStep) -> Timeline:
     steps = {"Whole profile" if typical.row["is_outside"] else "Typical step": typical}
     if (step_id := db.value(_SLOWEST, {"run": typical.row["run"], "typical_ns": typical.row["dur_ns"]})) is not None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # the typical step has given the like
-            steps["Slowest step"] = median_step(db, None, None, step_id)
+            steps["Slowest step"] = lanes.median_step(db, None, None, step_id)
     data = {label: packed_within(_MOST_BYTES, _MOST_ROWS, partial(_data, db, step))[0] for label, step in steps.items()}
     return Timeline(data, fill(_ROWS, ids=", ".join(str(step.row["step_id"]) for step in steps.values())))
 
 
-def _data(db: Engine, step: ChosenStep, most_rows: int) -> Record:
+def _data(db: Engine, step: lanes.ChosenStep, most_rows: int) -> Record:
     """As scripts/timeline.js takes it. Times count from the step's start."""
-    layout, length = lay_out(db, step, most_rows), step.row["span_ns"]
-    sorts = list(COLOURS)
-    lanes = [
+    layout, length = lanes.lay_out(db, step, most_rows), step.row["span_ns"]
+    sorts = list(lanes.COLOURS)
+    drawn = [
         {
             "label": lane.label,
             "levels": lane.levels,
-            "background": sorts.index(PATH_WAITS) if lane.is_path else None,
+            "background": sorts.index(lanes.PATH_WAITS) if lane.is_path else None,
             "boxes": [_box(mark, sorts.index(mark["sort"])) for mark in lane.marks],
         }
         for lane in layout.lanes
@@ -86,16 +77,22 @@ def _data(db: Engine, step: ChosenStep, most_rows: int) -> Record:
         for place, curve in groupby(points, lambda point: point[0])
     ]
     more = f"For every row and its arrows, run tfstats timeline --step-id {step.row['step_id']}."
-    note = " ".join([described(step.row), *layout.notes, more])
-    return {"note": note, "length": max(length, 1), "sorts": list(COLOURS.items()), "lanes": lanes, "memory": memory}
+    note = " ".join([lanes.described(step.row), *layout.notes, more])
+    return {
+        "note": note,
+        "length": max(length, 1),
+        "sorts": list(lanes.COLOURS.items()),
+        "lanes": drawn,
+        "memory": memory,
+    }
 
 
 def _box(mark: Record, sort: int) -> list[object]:
     op = mark["op"] and short(mark["op"], 40)
-    return [mark["from_ns"], mark["to_ns"] - mark["from_ns"], mark["level"], sort, name_of(mark), op]
+    return [mark["from_ns"], mark["to_ns"] - mark["from_ns"], mark["level"], sort, lanes.name_of(mark), op]
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """Without timings, a cost graph has the only path there is."""
     if not full or db.has("FROM ops"):
         return
@@ -110,7 +107,7 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
             )
 
 
-def run_blocks(db: Engine, run: str) -> Iterator[Block]:
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     try:
         with warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", InputWarning)
@@ -120,7 +117,7 @@ def run_blocks(db: Engine, run: str) -> Iterator[Block]:
         return
     if not step.path:
         yield Lack(step.lack)
-    yield timeline(db, step)
+    yield _timeline(db, step)
     yield from dict.fromkeys(sentence(str(doubt.message)) for doubt in doubts if doubt.category is InputWarning)
     if not (step.schedule and step.path):
         return
@@ -140,6 +137,6 @@ ANALYSIS = Analysis(
     "paths",
     "Timeline and critical path",
     examples=(Example("nodes", "tfs.plot.timeline(db)", "a typical step"),),
-    blocks=blocks,
-    run_blocks=run_blocks,
+    blocks=_blocks,
+    run_blocks=_run_blocks,
 )

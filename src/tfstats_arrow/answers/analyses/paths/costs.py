@@ -5,10 +5,12 @@ import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.paths.dag import Dag
 from tfstats_arrow.answers.analyses.paths.executions import numbers, rows_of
+from tfstats_arrow.answers.blocks.queries import in_words
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats.rows.arrays import to_arrow
 from tfstats_arrow.formats.rows.groups import ranks
+from tfstats_arrow.views import advice
 
 _CHOSEN = """
     WITH chosen AS (
@@ -32,9 +34,8 @@ def cost_path(db: Engine, run: str | None, step: int | None, step_id: int | None
     choice = {"run": run, "step": step, "step_id": step_id}
     nodes = db.arrow(_NODES, choice)
     if not len(nodes):
-        asked = " and ".join(f"{key} {value!r}" for key, value in choice.items() if value is not None)
-        advice = "Session.run adds one with GraphOptions(build_cost_model=1)"
-        raise Error(f"there is no cost graph{asked and f' with {asked}'}. {advice}")
+        asked, how = in_words(choice), advice.COSTS.session.removesuffix(".")
+        raise Error(f"there is no cost graph{asked and f' with {asked}'}. {how}")
     edges, ids = db.arrow(_EDGES, choice), numbers(nodes["cost_node_id"])
     src, dst = (rows_of(ids, numbers(column)) for column in edges.columns)
     src, dst = src[dst >= 0], dst[dst >= 0]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.paths.dag import greatest
+from tfstats_arrow.answers.blocks.queries import in_words
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error, InputWarning
@@ -68,18 +69,20 @@ def choose_steps(db: Engine, run: str | None, step: int | None, step_id: int | N
     choice = {"run": run, "step": step, "step_id": step_id}
     steps = db.arrow(_STEPS, choice)
     if not len(steps):
-        asked = " and ".join(f"{key} {value!r}" for key, value in choice.items() if value is not None)
-        raise Error(
-            f"there is no traced step with {asked}"
-            if asked
-            else f"there is no critical path, as {advice.TIMINGS.explained(db, run)}"
-        )
+        if asked := in_words(choice):
+            raise Error(f"there is no traced step with {asked}")
+        raise Error(f"there is no critical path, as {advice.TIMINGS.explained(db, run)}")
     if untimed := steps["dur_ns"].null_count:
         cause = f"{untimed} of {len(steps)} steps have no duration, and so no critical path; `problems` says why"
         if untimed == len(steps):
             raise Error(cause)
         warnings.warn(cause, InputWarning, stacklevel=2)
-        steps = steps.filter(steps["dur_ns"].is_valid())
+    yield from timed_batches(steps)
+
+
+def timed_batches(steps: pa.Table) -> Iterator[pa.Table]:
+    """Yield the steps that have a duration, in batches whose `rows` add up to a bounded number."""
+    steps = steps.filter(steps["dur_ns"].is_valid())
     batch = np.cumsum(numbers(steps["rows"])) // _BATCH_ROWS
     for first, count in zip(*np.unique(batch, return_index=True, return_counts=True)[1:], strict=True):
         yield steps.slice(first, count)

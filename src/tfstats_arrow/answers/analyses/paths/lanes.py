@@ -51,7 +51,8 @@ _MARKS = """
     FROM binned GROUP BY device, kind, bin, if(bin IS NULL, node_id, NULL) ORDER BY from_ns, to_ns DESC, op_id"""
 _LANES = "SELECT DISTINCT device, kind FROM nodes WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate"
 _WAITING_OPS = """
-    FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE step_id = ?) WHERE shared_activity(sort) <> 'compute'"""
+    FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE step_id = ?)
+    WHERE shared_activity(sort) <> 'compute'"""
 _MERGED, _BINS, _DEVICES, _ROWS = 1600, 500, 16, 8
 _ON_PATH, PATH_WAITS, _SHORT = "on the critical path", "the path waits", "short rows, merged"
 _OP_WAITS = "waits for input or a transfer"

@@ -1,7 +1,6 @@
 """Critical paths, slack and what-ifs on a screen."""
 
 import warnings
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +13,6 @@ from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import InputWarning
 
 _SHOWN = 20
-_Rows = list[dict[str, Any]]
 _WAITS = (
     "Most of this path is waiting. Its ops had their inputs, but not yet a thread, a launch or their turn on a stream;"
     " or the time went outside the traced ops."
@@ -55,22 +53,22 @@ def _place(step: Record) -> str:
     return f"{step['run']}, {number}step_id {step['step_id']} ({duration(step['dur_ns'])}{median})"
 
 
-def _rows(answer: pa.Table, key: str, wanted: int) -> _Rows:
-    rows: _Rows = answer.filter(pc.equal(answer[key], wanted)).to_pylist()
+def _rows(answer: pa.Table, key: str, wanted: int) -> list[Record]:
+    rows: list[Record] = answer.filter(pc.equal(answer[key], wanted)).to_pylist()
     return rows
 
 
-def _table(title: str, rows: _Rows, *columns: str) -> ShownTable:
+def _table(title: str, rows: list[Record], *columns: str) -> ShownTable:
     return ShownTable(title, columns, [[row[column] for column in columns] for row in rows], limit=_SHOWN)
 
 
-def _longest(rows: _Rows, *times: str) -> tuple[str, _Rows]:
+def _longest(rows: list[Record], *times: str) -> tuple[str, list[Record]]:
     longest = sorted(rows, key=lambda row: -sum(row[time] or 0 for time in times))[:_SHOWN]
     said = f"; the {_SHOWN} longest of {counted(len(rows), 'row')}" if len(rows) > _SHOWN else ""
     return said, sorted(longest, key=lambda row: row["position"])
 
 
-def _path(where: str, rows: _Rows) -> ShownTable:
+def _path(where: str, rows: list[Record]) -> ShownTable:
     worked, waited = (duration(sum(row[time] for row in rows)) for time in ("dur_ns", "wait_ns"))
     said, rows = _longest(rows, "dur_ns", "wait_ns")
     rows = [{**row, "op": row["kind"] if row["kind"] in ("copy", "transfer") else row["op"]} for row in rows]
@@ -78,12 +76,12 @@ def _path(where: str, rows: _Rows) -> ShownTable:
     return _table(title, rows, "position", "device", "name", "op", "wait_ns", "dur_ns")
 
 
-def _what_if(where: str, rows: _Rows, speedup: float) -> ShownTable:
+def _what_if(where: str, rows: list[Record], speedup: float) -> ShownTable:
     title = f"{where} with ops {speedup:g} times as fast: replayed with its waits, and at best with none"
     return _table(title, rows, "op", "name", "calls", "on_path_ns", "replayed_ns", "best_ns")
 
 
-def _costs(rows: _Rows) -> list[Block]:
+def _costs(rows: list[Record]) -> list[Block]:
     last = rows[-1]
     said, rows = _longest(rows, "compute_cost_ns")
     title = f"{last['run']}, cost graph {last['cost_graph_id']}: the longest path costs {duration(last['finish_ns'])}"

@@ -62,7 +62,7 @@ _INSTRUCTIONS = f"""
 _ONLY_DUMPED = "FROM hlo_programs WHERE NOT EXISTS (FROM nodes)"
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """In brief, all runs are pooled. A report has the lines of each run."""
     if not db.has("FROM hlo_programs"):
         return
@@ -78,7 +78,7 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
             yield replace(lines, unshown=["source_file"])
 
 
-def run_blocks(db: Engine, run: str) -> Iterator[Block]:
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     condition = equals("run", run)
     if db.has(f"FROM compiled_ops WHERE {condition}"):
         yield from _timed_lines(db, condition, limit=8, full=True)
@@ -92,7 +92,7 @@ def _timed_lines(db: Engine, condition: str, *, limit: int, full: bool) -> Itera
         yield replace(lines, unshown=["source_file"])
 
 
-def caveats(db: Engine) -> Iterator[str]:
+def _caveats(db: Engine) -> Iterator[str]:
     if not db.has("FROM compiled_ops"):
         return
     if (late_share := db.value(_LATE_ON_A_CPU)) is not None:
@@ -131,7 +131,7 @@ ANALYSIS = Analysis(
         Searchable("Source lines", _PLANNED_LINES, _ONLY_DUMPED),
         Searchable("Instructions", _INSTRUCTIONS, _ONLY_DUMPED),
     ),
-    blocks=blocks,
-    run_blocks=run_blocks,
-    caveats=caveats,
+    blocks=_blocks,
+    run_blocks=_run_blocks,
+    caveats=_caveats,
 )

@@ -22,7 +22,7 @@ _SLOW_STEPS = """
 _CAUSES = """
     WITH timed AS (
         SELECT step_id, series, device, cause, b.dur_ns
-        FROM (FROM shared_breakdown WHERE is_main) b JOIN shared_series USING (step_id)),
+        FROM (FROM step_breakdown WHERE is_main) b JOIN shared_series USING (step_id)),
     filled AS (
         SELECT step_id, device, cause, coalesce(dur_ns, 0) AS ns,
                ns - median(ns) OVER (PARTITION BY series, device, cause) AS excess_ns
@@ -53,7 +53,7 @@ _OUTSIDE_SHARE = """
 _NOTABLE_SHARE = 0.05
 
 
-def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """A view takes longer to plan than a small trace takes to read, so each rule runs only if it has its facts."""
     most_steps = db.value("SELECT max(steps) FROM (SELECT count(*) AS steps FROM steps GROUP BY run)") or 0
     if most_steps >= 5:
@@ -130,5 +130,5 @@ ANALYSIS = Analysis(
     listed=("step_times", "step_excess", "step_drift", "node_drift"),
     blocks=_blocks,
     caveats=_caveats,
-    findings=findings,
+    findings=_findings,
 )

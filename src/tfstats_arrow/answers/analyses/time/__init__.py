@@ -11,7 +11,6 @@ from tfstats_arrow.answers.blocks.queries import equals, literal
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
-from tfstats_arrow.views.advice import untraced_kernels
 
 _DEVICES = """
     SELECT device, sum(calls)::BIGINT AS ops, sum(work_ns)::BIGINT AS op_time_ns,
@@ -79,19 +78,13 @@ _KERNELS = """
     JOIN (SELECT run, kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
           WHERE {runs} AND kind = 'kernel' GROUP BY run, kernel) USING (run, kernel)
     WHERE {runs} ORDER BY total_ns DESC, run, device, short_name"""
-
-SEARCHABLE = (
-    Searchable("Layers", _LAYERS, "FROM nodes WHERE name LIKE '%/%'"),
-    Searchable("Nodes", _NODES, "FROM nodes"),
-    Searchable("Kernels", _KERNELS, "FROM nodes WHERE kind = 'kernel'"),
-)
-# The input pipeline's ops are not the model's. `{beside}` stands for a table of their `node_id`.
+# The input pipeline's ops are not the model's.
 _HOT_NODES = """
     WITH summed AS (
         SELECT run, device, name, op, count(*) OVER place AS nodes,
                shared_work_ns(sum(dur_ns), sum(device_ns), max(sum(device_ns)) OVER place) AS ns,
                count(device_ns) = 0 AND device LIKE '%GPU:%' AS is_launch
-        FROM ops SEMI JOIN shared_counted_steps USING (step_id) ANTI JOIN ({beside}) USING (node_id)
+        FROM ops SEMI JOIN shared_counted_steps USING (step_id) ANTI JOIN shared_pipeline_nodes USING (node_id)
         GROUP BY run, device, name, op WINDOW place AS (PARTITION BY run, device))
     SELECT run, device, name, op, share, is_launch
     FROM (SELECT *, ns / nullif(sum(ns) OVER (PARTITION BY run, device), 0) AS share FROM summed)
@@ -104,7 +97,7 @@ _EXPOSED = """
         SELECT w.run, step_id, start_ns, end_ns,
                (w.device, w.name, w.op) IS NOT DISTINCT FROM (h.device, h.name, h.op) AS is_hot
         FROM shared_work w JOIN hot h USING (run) SEMI JOIN shared_counted_steps USING (step_id)
-        ANTI JOIN ({beside}) USING (node_id)
+        ANTI JOIN shared_pipeline_nodes USING (node_id)
         WHERE if(h.device LIKE '%CPU:%', w.device = h.device OR is_kernel,
                  w.device IS NOT DISTINCT FROM h.device AND (is_kernel OR is_launch))),
     with_it AS (SELECT run AS lane, step_id, start_ns, end_ns FROM worked),
@@ -117,7 +110,7 @@ _TIMINGS_EXPECTED = """
     FROM sources ANTI JOIN checkpoints USING (source_id) WHERE NOT EXISTS (FROM problems WHERE kind = 'no_timings')"""
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """In brief, all runs are pooled. A report has the same lists for each run."""
     if not db.has("FROM nodes"):
         if full:
@@ -131,7 +124,7 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield from _beside_ops(db, "true", limit=5, full=False)
 
 
-def run_blocks(db: Engine, run: str) -> Iterator[Block]:
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     condition, keys = equals("run", run), "name, op, device"
     nodes, notes = charts.folded_nodes(db, condition)
     yield drawn(charts.top_ops, db, "op", run, None, 10, True)
@@ -162,10 +155,10 @@ def _summed_over_devices(db: Engine, view: str, condition: str) -> str:
     return f"Summed over {devices:,} devices." if devices > 1 else ""
 
 
-def caveats(db: Engine) -> Iterator[str]:
+def _caveats(db: Engine) -> Iterator[str]:
     if not db.has("FROM nodes"):
         return
-    yield from untraced_kernels(db, _WITHOUT_PROBLEM)
+    yield from advice.untraced_kernels(db, _WITHOUT_PROBLEM)
     ((unnamed, rows, share),) = db.rows(_UNATTRIBUTED)
     if unnamed:
         yield (
@@ -174,15 +167,12 @@ def caveats(db: Engine) -> Iterator[str]:
         )
 
 
-def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     if not db.has("FROM nodes"):
         return
-    beside = (
-        "FROM shared_pipeline_nodes" if db.has("FROM shared_profile_steps") else "SELECT node_id FROM nodes LIMIT 0"
-    )
-    if not (hot := db.arrow(_HOT_NODES.format(beside=beside))):
+    if not (hot := db.arrow(_HOT_NODES)):
         return
-    exposed_ns = dict(db.rows(_EXPOSED.format(beside=beside), hot=hot))
+    exposed_ns = dict(db.rows(_EXPOSED, hot=hot))
     for run, device, name, op, share, is_launch in (row.values() for row in hot.to_pylist()):
         node = f"{name} ({op})" if op else name
         text = f"One node, {node}, takes {share:.0%} of the time of the model's ops on {device}."
@@ -221,9 +211,13 @@ ANALYSIS = Analysis(
         ),
     ),
     examples=(Example("nodes", 'db.sql("FROM time_by_op").df()', "where the time goes"),),
-    searchable=SEARCHABLE,
-    blocks=blocks,
-    run_blocks=run_blocks,
-    caveats=caveats,
-    findings=findings,
+    searchable=(
+        Searchable("Layers", _LAYERS, "FROM nodes WHERE name LIKE '%/%'"),
+        Searchable("Nodes", _NODES, "FROM nodes"),
+        Searchable("Kernels", _KERNELS, "FROM nodes WHERE kind = 'kernel'"),
+    ),
+    blocks=_blocks,
+    run_blocks=_run_blocks,
+    caveats=_caveats,
+    findings=_findings,
 )

@@ -10,7 +10,6 @@ from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
 from tfstats_arrow.views import advice
-from tfstats_arrow.views.advice import untraced_kernels
 
 _TOP = """
     SELECT device, {by}, sum(calls)::BIGINT AS calls, sum(work_ns)::BIGINT AS total_ns,
@@ -61,7 +60,7 @@ def top_ops(db: Engine, by: str, run: str | None, device: str | None, limit: int
     if found[0]["rows"] > len(found):
         rest = found[0]["all_ns"] - sum(row["total_ns"] for row in found)
         notes.append(f"The top {len(found)} of {found[0]['rows']:,}. The rest take {duration(max(rest, 0))}.")
-    notes += folded + untraced_kernels(db, condition)
+    notes += folded + advice.untraced_kernels(db, condition)
     return Figure(f"Top {_NOUNS[by]}", notes, rows, view, query)
 
 
@@ -126,7 +125,7 @@ def scopes(db: Engine, run: str | None, device: str | None) -> Figure:
         notes.append("Not every scope is opened.")
     if len(devices) > 1:
         notes.append(f"One of {len(devices)} devices.")
-    notes += untraced_kernels(db, condition)
+    notes += advice.untraced_kernels(db, condition)
     return Figure(f"Time by scope on {fig.short(device, 60)}", notes, rows, view, query)
 
 

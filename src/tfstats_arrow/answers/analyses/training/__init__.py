@@ -10,7 +10,6 @@ from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable
 from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.decode.files.listing import natural_order
-from tfstats_arrow.engine.definitions import sql_beside as sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
@@ -37,7 +36,7 @@ _REPEATS = """
     SELECT run, count(DISTINCT step), min(step), count(*) OVER () FROM repeated GROUP BY run ORDER BY run LIMIT 1"""
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     limit = 24 if full else 8
     if db.has("FROM scalars"):
         yield _main_scalars(db, limit)
@@ -45,6 +44,9 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
             yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
     if hparams := hparams_by_run(db):
         yield _hparams(hparams, limit)
+    # A report reads checkpoints that are too large for the findings.
+    if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
+        yield from (Alarm("nan", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
 
 
 def _main_scalars(db: Engine, limit: int) -> ShownTable:
@@ -69,7 +71,7 @@ def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
     return ShownTable(title, ["run", "runs_alike", "hparams"], rows, "SELECT run, hparams FROM runs", limit=limit)
 
 
-def caveats(db: Engine) -> Iterator[str]:
+def _caveats(db: Engine) -> Iterator[str]:
     if db.has("SELECT 1 FROM sources WHERE format IN ('events', 'xspace') GROUP BY run, format HAVING count(*) > 1"):
         for run, steps, first, runs in db.rows(_REPEATS):
             others = f" The same goes for {counted(runs - 1, 'more run')}." if runs > 1 else ""
@@ -77,13 +79,6 @@ def caveats(db: Engine) -> Iterator[str]:
                 f"In {run}, several files have a trace of the same step, as after a restart: {counted(steps, 'step')},"
                 f" from step {first} on. Each trace counts as a step of its own.{others}"
             )
-
-
-def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    yield from blocks(db, full)
-    # A report reads checkpoints that are too large for the findings.
-    if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
-        yield from (Alarm("nan", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
@@ -106,7 +101,7 @@ ANALYSIS = Analysis(
     needs=(Need("How the training went", "logged value", "SELECT step FROM scalars", advice.SCALARS, applies=None),),
     examples=(Example("scalars", "tfs.plot.scalars(db)", "the loss, or another scalar, in each run"),),
     blocks=_blocks,
-    caveats=caveats,
+    caveats=_caveats,
     findings=_findings,
     flaws=_flaws,
 )

@@ -8,7 +8,6 @@ from tfstats_arrow.answers.blocks.hparams import listed, shortened, varying
 from tfstats_arrow.answers.blocks.model import Block, Finding, Notes, ShownTable, table_of
 from tfstats_arrow.answers.blocks.queries import literal
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
-from tfstats_arrow.engine.definitions import sql_beside as sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import hparams_by_run
 from tfstats_arrow.views.trend import LEAST_CHANGE
@@ -18,7 +17,7 @@ _MOST_SETTINGS = 4
 _NOTABLE_NOISE = 0.1
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     runs = _runs(db)
     if any(run["series"] for run in runs):
         if full:
@@ -38,7 +37,7 @@ def on_screen(db: Engine) -> list[Block]:
     return [_listing("Runs, in order of time", runs, len(runs)), Notes("In short", notes, len(notes))]
 
 
-def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """A slowdown that has been undone since is no finding, and nor is an outlier."""
     for run, after_ns, holds, text in _described(_runs(db)):
         if run["change_ns"] > 0 and holds:
@@ -134,10 +133,4 @@ def _tally(runs: Sequence[Record]) -> Iterator[str]:
         )
 
 
-ANALYSIS = Analysis(
-    "trend",
-    "Trend",
-    spans_runs=True,
-    blocks=blocks,
-    findings=findings,
-)
+ANALYSIS = Analysis("trend", "Trend", spans_runs=True, blocks=_blocks, findings=_findings)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,12 +9,12 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.waits import chart
 from tfstats_arrow.answers.blocks.model import Block, Finding, drawn, table
 from tfstats_arrow.answers.blocks.notable import WORDING, chosen_or_notable
-from tfstats_arrow.answers.blocks.queries import equals, fill
+from tfstats_arrow.answers.blocks.queries import equals, fill, has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
-from tfstats_arrow.views.waiting import Wait, can_wait, has_several_accelerators, stretches_view, waits
+from tfstats_arrow.views.waiting import Wait, can_wait, has_several_accelerators, waits
 
 # The kind of finding, the least share that is worth one, and what the device waits for.
 _CAUSES = {
@@ -26,8 +25,8 @@ _CAUSES = {
 }
 _TELLS_OF_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
 _FILLERS = """
-    WITH stretches AS (FROM {stretches} SEMI JOIN wanted USING (run, device, cause)
-                       SEMI JOIN (FROM shared_breakdown WHERE is_steady) USING (step_id))
+    WITH stretches AS (FROM shared_stretches SEMI JOIN wanted USING (run, device, cause)
+                       SEMI JOIN (FROM step_breakdown WHERE is_steady) USING (step_id))
     FROM _fillers(stretches)"""
 # The user's own function is seldom the innermost. Python's tracer starts each name with `$`.
 _CALLERS = """
@@ -38,7 +37,7 @@ _CALLERS = """
     SELECT name FROM above WHERE starts_with(name, '$') ORDER BY height"""
 # How often a steady step has the framework run one op or one program, and how long those calls take in all.
 _DISPATCHES = """
-    WITH steady AS (SELECT DISTINCT step_id FROM shared_breakdown WHERE is_steady AND run = $run)
+    WITH steady AS (SELECT DISTINCT step_id FROM step_breakdown WHERE is_steady AND run = $run)
     SELECT count(*) // (SELECT count(*) FROM steady), sum(end_ns - start_ns)
     FROM _driving_events SEMI JOIN steady USING (step_id) WHERE name = 'EagerExecute' OR name LIKE 'PjitFunction(%'"""
 _DISPATCH = re.compile(
@@ -50,10 +49,10 @@ _MANY_DISPATCHES = 50  # in a step. One that is compiled whole makes a few.
 _SHARES = """
     SELECT {keys}, sum(dur_ns)::BIGINT AS wall_clock_ns,
            {shares}
-    FROM {view} WHERE {where} GROUP BY run, device, is_steady ORDER BY run, is_steady DESC, device"""
+    FROM step_breakdown WHERE {where} GROUP BY run, device, is_steady ORDER BY run, is_steady DESC, device"""
 _SHARE = "sum(if(cause = '{0}', dur_ns, 0)) / wall_clock_ns AS {0}_share"
 _STEPS = "count(DISTINCT step_id) || if(is_steady, ' steady', ' warming up or compiling') AS steps"
-_PRESENT = "SELECT list(DISTINCT cause), bool_and(is_steady) FROM shared_breakdown WHERE {where}"
+_PRESENT = "SELECT list(DISTINCT cause), bool_and(is_steady) FROM step_breakdown WHERE {where}"
 _MOST_RUNS = 4
 _FAR_APART = """
     SELECT step_id, run, is_outside, max(span_ns) AS span_ns,
@@ -63,7 +62,7 @@ _FAR_APART = """
 _MOST_DEVICES = 4
 
 
-def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     if not can_wait(db):
         return
     telling = {run for (run,) in db.rows(_TELLS_OF_THE_HOST)}
@@ -77,7 +76,7 @@ def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     if not long:
         return
     wanted = pa.Table.from_pylist([{"run": wait.run, "device": wait.devices[0], "cause": wait.cause} for wait in long])
-    found = db.records(_FILLERS.format(stretches=stretches_view(db)), wanted=wanted)
+    found = db.records(_FILLERS, wanted=wanted)
     fillers = {(row["run"], row["cause"]): row for row in found}
     for wait in long:
         kind, _, what = _CAUSES[wait.cause]
@@ -136,14 +135,14 @@ def _readable(name: str) -> str:
     return f"{function} ({place})" if place and place != "<unknown>" else function
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if not db.has("FROM nodes"):
         return
     runs, left_out = chosen_or_notable(db, None, _MOST_RUNS)
     # Where no kernel was traced, no device is the main one.
     where = "(is_main OR cause = 'unknown')" if _has_untraced_run(db) else "is_main"
     title, keys = "Where the wall clock went", "device"
-    if _has_several_runs(db):
+    if has_several_runs(db):
         title, keys = f"{title} in the steady steps", "run, device"
         where += " AND is_steady"
     if left_out:
@@ -152,34 +151,26 @@ def blocks(db: Engine, full: bool) -> Iterator[Block]:
     ((causes, is_all_steady),) = db.rows(fill(_PRESENT, where=where))
     if not causes:
         return
-    parts: Record = {
-        "keys": keys if is_all_steady else f"{keys}, {_STEPS}",
-        "shares": ",\n       ".join(_SHARE.format(cause) for cause in chart.COLOURS if cause in causes),
-        "where": where,
-    }
-    # `shared_breakdown` has the rows of `step_breakdown`, worked out once for all who need them.
-    listed = table(db, title, _SHARES, view="shared_breakdown", **parts)
-    yield replace(listed, code=fill(_SHARES, view="step_breakdown", **parts))
+    shares = ",\n       ".join(_SHARE.format(cause) for cause in chart.COLOURS if cause in causes)
+    yield table(db, title, _SHARES, keys=keys if is_all_steady else f"{keys}, {_STEPS}", shares=shares, where=where)
     if full:
-        is_stepwise = not _has_several_runs(db) and _has_several_steps(db, None)
+        is_stepwise = not has_several_runs(db) and _has_several_steps(db, None)
         yield drawn(chart.step_breakdown, db, None, None) if is_stepwise else drawn(chart.utilisation, db, None)
 
 
-def run_blocks(db: Engine, run: str) -> Iterator[Block]:
-    if _has_several_runs(db) and _has_several_steps(db, run):
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    if has_several_runs(db) and _has_several_steps(db, run):
         yield drawn(chart.step_breakdown, db, run, None)
 
 
 def _has_untraced_run(db: Engine) -> bool:
-    return db.has("SELECT run FROM shared_breakdown GROUP BY run HAVING NOT bool_or(is_main)")
-
-
-def _has_several_runs(db: Engine) -> bool:
-    return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
+    return db.has("SELECT run FROM step_breakdown GROUP BY run HAVING NOT bool_or(is_main)")
 
 
 def _has_several_steps(db: Engine, run: str | None) -> bool:
-    query = "SELECT 1 FROM shared_breakdown WHERE $run IS NULL OR run = $run GROUP BY device HAVING count(DISTINCT step_id) > 1"
+    query = """
+        SELECT 1 FROM step_breakdown WHERE $run IS NULL OR run = $run
+        GROUP BY device HAVING count(DISTINCT step_id) > 1"""
     return db.has(query, {"run": run})
 
 
@@ -204,8 +195,8 @@ ANALYSIS = Analysis(
     "Wall clock",
     sql_beside(__file__),
     listed=("step_breakdown",),
-    blocks=blocks,
-    run_blocks=run_blocks,
+    blocks=_blocks,
+    run_blocks=_run_blocks,
     caveats=_caveats,
-    findings=findings,
+    findings=_findings,
 )

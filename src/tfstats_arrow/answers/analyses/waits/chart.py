@@ -10,7 +10,6 @@ from tfstats_arrow.answers.blocks.queries import equals, extent, fill, where
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
-from tfstats_arrow.views.advice import untraced_kernels
 
 # In the order in which the causes are shown.
 COLOURS = {
@@ -29,7 +28,7 @@ _HOST_IS = '"host" is Python, callbacks and scheduling.'
 
 _BY_DEVICE = """
     WITH summed AS (
-        SELECT run, device, cause, sum(dur_ns)::BIGINT AS dur_ns FROM {view} WHERE {where} AND is_steady
+        SELECT run, device, cause, sum(dur_ns)::BIGINT AS dur_ns FROM step_breakdown WHERE {where} AND is_steady
         GROUP BY run, device, cause
         QUALIFY bool_or(cause <> 'unknown') OVER (PARTITION BY run, device)),
     numbered AS (
@@ -40,14 +39,14 @@ _BY_DEVICE = """
 _MOST_RUNS = 8
 
 _CHOSEN = """
-    SELECT run, device FROM shared_breakdown WHERE {where} AND cause <> 'unknown' GROUP BY run, device
+    SELECT run, device FROM step_breakdown WHERE {where} AND cause <> 'unknown' GROUP BY run, device
     ORDER BY max(max(step_id)) OVER (PARTITION BY run) DESC, bool_or(is_main) DESC,
              sum(dur_ns) FILTER (cause = 'compute') DESC, device LIMIT 1"""
 _BY_STEP = """
     WITH numbered AS (
         SELECT *, dense_rank() OVER (ORDER BY step_id) AS position,
                (count(DISTINCT step_id) OVER () + {bars} - 1) // {bars} AS width
-        FROM {view} WHERE {where}),
+        FROM step_breakdown WHERE {where}),
     bars AS (
         SELECT (position - 1) // width AS bar, min(position) AS first, arg_min(step, position) AS step,
                count(DISTINCT step_id) AS steps
@@ -65,8 +64,8 @@ def step_breakdown(db: Engine, run: str | None, device: str | None) -> Figure:
     ((run, device),) = chosen
     if not db.has("FROM steps WHERE run = ? AND NOT is_outside", [run]):
         return utilisation(db, run)
-    parts = {"where": f"{equals('run', run)} AND {equals('device', device)}", "bars": _MOST_BARS}
-    found = db.records(fill(_BY_STEP, view="shared_breakdown", **parts))
+    query = fill(_BY_STEP, where=f"{equals('run', run)} AND {equals('device', device)}", bars=_MOST_BARS)
+    found = db.records(query)
     bars = [_in_order(list(causes)) for _, causes in groupby(found, lambda row: row["position"])]
     totals = [sum(row["dur_ns"] for row in bar) for bar in bars]
     tallest = min(max(totals), _TALLEST * median(totals))
@@ -108,12 +107,13 @@ def step_breakdown(db: Engine, run: str | None, device: str | None) -> Figure:
         notes.append(f"A bar is the mean of {bars[0][0]['steps']:,} steps.")
     if max(totals) > tallest:
         notes.append("A bar with its time above it is shortened.")
-    return Figure("Each step by cause", notes, rows, view, fill(_BY_STEP, view="step_breakdown", **parts))
+    return Figure("Each step by cause", notes, rows, view, query)
 
 
 def utilisation(db: Engine, run: str | None) -> Figure:
     condition, left_out = chosen_or_notable(db, run, _MOST_RUNS)
-    if not (found := db.records(fill(_BY_DEVICE, view="shared_breakdown", where=condition))):
+    query = fill(_BY_DEVICE, where=condition)
+    if not (found := db.records(query)):
         raise _lack(db, condition, run)
     bars = {key: _in_order(list(bar)) for key, bar in groupby(found, lambda row: (row["run"], row["device"]))}
     several = len({run for run, _ in bars}) > 1
@@ -140,17 +140,17 @@ def utilisation(db: Engine, run: str | None) -> Figure:
         ],
     }
     notes = [
-        f"Over {extent(db, condition, 'shared_breakdown WHERE is_steady')}.",
+        f"Over {extent(db, condition, 'step_breakdown WHERE is_steady')}.",
         *left_out,
         "A device computes while any op or kernel runs on it, however few cores that takes.",
         _HOST_IS,
     ]
-    if db.has(f"FROM shared_breakdown WHERE {condition} AND NOT is_steady"):
+    if db.has(f"FROM step_breakdown WHERE {condition} AND NOT is_steady"):
         notes.append("Steps that warm up or compile are left out.")
     if found[0]["devices"] > len(bars):
         notes.append(f"The first {len(bars)} of {found[0]['devices']:,}.")
-    notes += untraced_kernels(db, condition, "what ran there is left out")
-    return Figure("Device utilisation", notes, rows, view, fill(_BY_DEVICE, view="step_breakdown", where=condition))
+    notes += advice.untraced_kernels(db, condition, "what ran there is left out")
+    return Figure("Device utilisation", notes, rows, view, query)
 
 
 def _lack(db: Engine, condition: str, run: str | None) -> NoDataError:

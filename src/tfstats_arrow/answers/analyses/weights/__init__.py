@@ -43,7 +43,7 @@ _TENSORS = """
     ORDER BY size_bytes DESC, run, step DESC, label"""
 
 
-def blocks(db: Engine, full: bool) -> Iterator[Block]:
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     for checkpoint_id, run, name in db.rows(_LATEST):
         yield table(db, "Checkpoints", _CHECKPOINTS)
         scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
@@ -77,7 +77,7 @@ def _all_finite(db: Engine) -> str:
     return f"No NaN or infinity in {which}." if read else "No tensor can be read."
 
 
-def flaws(db: Engine) -> Iterator[Flaw]:
+def _flaws(db: Engine) -> Iterator[Flaw]:
     """An infinity is only a note, as masks hold them. The analysis of training tells of NaNs."""
     query = """
         SELECT path, label, inf_count
@@ -102,6 +102,6 @@ ANALYSIS = Analysis(
     ),
     examples=(Example("tensors", 'db.sql("FROM tensor_stats").df()', "the range and NaNs of each tensor"),),
     searchable=(Searchable("Tensors", _TENSORS, "FROM tensors"),),
-    blocks=blocks,
-    flaws=flaws,
+    blocks=_blocks,
+    flaws=_flaws,
 )

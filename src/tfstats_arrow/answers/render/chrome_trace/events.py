@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.paths.edges import find_edges
-from tfstats_arrow.answers.analyses.paths.executions import Executions, numbers, rows_of, words
+from tfstats_arrow.answers.analyses.paths.executions import Executions, numbers, rows_of, timed_batches, words
 from tfstats_arrow.answers.render.chrome_trace.selection import Selection
 from tfstats_arrow.answers.render.rows import tuples
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats.executions.labels import executor_op
 
-_BATCH_ROWS = 200_000
 _CACHED_ROWS = 1 << 16
 _text = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -48,10 +47,8 @@ def lanes(bars: Iterable[tuple[int, int, int, int]]) -> Iterator[int]:
 
 def edges(db: Engine, steps: pa.Table) -> Iterator[tuple[Vector, Vector]]:
     """The `node_id`s of producers and of their consumers, as the critical path sees them, in batches."""
-    steps = steps.filter(steps["dur_ns"].is_valid())
-    batch = np.cumsum(numbers(steps["rows"])) // _BATCH_ROWS
-    for first, length in zip(*np.unique(batch, return_index=True, return_counts=True)[1:], strict=True):
-        rows = Executions(db, steps.slice(first, length))
+    for batch in timed_batches(steps):
+        rows = Executions(db, batch)
         found = find_edges(db, rows)
         # A call's inputs lead to where it is entered. The other vertices without a row only order its body.
         entered, at = np.unique(found.entered, return_index=True)

@@ -10,7 +10,7 @@ import jinja2
 
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import is_empty
-from tfstats_arrow.answers.blocks.units import sentence, size
+from tfstats_arrow.answers.blocks.units import sentence
 from tfstats_arrow.answers.render.columns import columns_of, rest_of
 from tfstats_arrow.errors import printable
 from tfstats_arrow.version import __version__
@@ -44,7 +44,6 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {
         "text": _text,
         "code": lambda code: "\n".join(map(printable, code.split("\n"))),
-        "size": size,
         "columns": columns_of,
         "rest": rest_of,
         "sentence": sentence,
