@@ -1,14 +1,25 @@
-"""The commands. Each parses its arguments, calls the API and prints; heavy imports wait until then."""
+"""This module has the commands that read. Each parses its arguments, calls the API and prints the result.
 
+Heavy imports, `printing` among them, wait until a command runs, so that `tfstats --help` is quick.
+"""
+
+import math
 import os
 import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 import tfstats_arrow as tfs
-from tfstats_arrow.answers.render.rows import tuples, write_rows
-from tfstats_arrow.cli import datasets, inspection, options, pages
+from tfstats_arrow.answers.blocks.units import counted, size
+from tfstats_arrow.answers.render.rows import write_rows
+from tfstats_arrow.cli import datasets, options
+from tfstats_arrow.errors import printable
+
+FOUND = 1  # the exit status for damage, or a regression
 
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
@@ -20,7 +31,7 @@ def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> N
 
 
 @click.group(
-    commands=[*datasets.COMMANDS, *inspection.COMMANDS, *pages.COMMANDS],
+    commands=datasets.COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(
@@ -43,11 +54,9 @@ def tfstats() -> None:
 @options.reading_options
 def summary(paths: tuple[str, ...], form: str, **reading: Any) -> None:
     """Show what is in the files, and what matters in it."""
-    found = options.read(paths, **reading).summary()
-    if form == "table":
-        print(found)
-    else:
-        write_rows(*found._rows(), form, sys.stdout)
+    from tfstats_arrow.cli import printing
+
+    printing.summary(options.read(paths, **reading).summary(), form)
 
 
 def _query(_: click.Context, __: click.Parameter, text: str) -> str:
@@ -69,9 +78,9 @@ def sql(query: str, paths: tuple[str, ...], form: str, **reading: Any) -> None:
     \b
     tfstats sql "SELECT device, op, sum(dur_ns)::BIGINT AS ns FROM ops GROUP BY ALL" logs/
     """
-    result = options.read(paths, **reading)._sql_once(query)
-    if result is not None:
-        write_rows(result.columns, result.iter_rows(), form, sys.stdout)
+    from tfstats_arrow.cli import printing
+
+    printing.sql(options.read(paths, **reading), query, form)
 
 
 @tfstats.command("critical-path")
@@ -98,8 +107,7 @@ def critical_path(
     \b
     tfstats critical-path logs/ --op Conv2D --speedup 3
     """
-    from tfstats_arrow.answers.analyses.paths.screen import on_screen
-    from tfstats_arrow.answers.render.terminal import screen
+    from tfstats_arrow.cli import printing
 
     faster = options.given({key: rest.pop(key) for key in ("op", "name", "speedup")})
     show = show or ("what-if" if faster else "path")
@@ -113,10 +121,7 @@ def critical_path(
         "costs": db.cost_path,
     }
     table = answers[show](step=step, step_id=step_id, **faster)
-    if form == "table":
-        print(screen(on_screen(db._engine, show, table, faster.get("speedup", 2))))
-    else:
-        write_rows(table.column_names, tuples(table), form, sys.stdout)
+    printing.critical_path(db, show, table, faster.get("speedup", 2), form)
 
 
 @tfstats.command()
@@ -131,16 +136,10 @@ def trend(paths: tuple[str, ...], form: str, **reading: Any) -> None:
     \b
     tfstats trend history --only nightly
     """
-    from tfstats_arrow.answers.analyses.trend import on_screen
-    from tfstats_arrow.answers.render.terminal import screen
+    from tfstats_arrow.cli import printing
 
     db = options.read(paths, **reading)
-    if form == "table":
-        print(screen(on_screen(db._engine)))
-    else:
-        table = db.trend()
-        rows = (row.values() for row in table.to_pylist(maps_as_pydicts="strict"))
-        write_rows(table.column_names, map(list, rows), form, sys.stdout)
+    printing.trend(db, db.trend(), form)
 
 
 @tfstats.command()
@@ -168,3 +167,159 @@ def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
     from tfstats_arrow.formats.reading.decoding import messages_of
 
     write_messages(messages_of(file, kind=kind, strict=strict), form, sys.stdout)
+
+
+@tfstats.command()
+@options.paths_argument
+@options.format_option
+@options.only_option
+@options.kind_option
+def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
+    """Find damage and NaNs, and say what the files can answer.
+
+    It verifies every checksum. Exits with status 1 if there is damage, or a NaN in a loss or a checkpoint.
+    """
+    from tfstats_arrow.cli import printing
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tfs.InputWarning)  # they are the output
+        db = options.read(paths, **reading)
+    found = db.check()
+    printing.check(db, found, form)
+    return FOUND if "damage" in found["severity"].to_pylist() else 0
+
+
+@tfstats.command()
+@click.argument("base")
+@click.argument("new")
+@click.option(
+    "--by", type=click.Choice(["node", "op", "layer"]),
+    help="What to compare the time of; by default node. The others suit nodes that were renamed or compiled.",
+)  # fmt: skip
+@click.option("--require-verdict", is_flag=True, help="Exit with status 2 if a step's time cannot be judged.")
+@click.option(
+    "--max-work-growth", type=float, metavar="SHARE",
+    help="Take it as worse if a step's FLOPs or bytes grew by more than this share; by default they never fail.",
+)  # fmt: skip
+@click.option("--warmup", type=int, metavar="STEPS", help="Leave out this many first steps of a run; by default 1.")
+@click.option("--alpha", type=float, metavar="P", help="The chance of a false alarm among all nodes; by default 0.01.")
+@click.option(
+    "--min-effect", type=float, metavar="SHARE",
+    help="Ignore a change below this share of all ops' time, or of all peaks; by default 0.01.",
+)  # fmt: skip
+@click.option(
+    "--min-change", type=float, metavar="SHARE",
+    help="Ignore a change below this share of the time or peak itself; by default 0.03.",
+)  # fmt: skip
+@options.format_option
+@options.only_option
+@options.strict_option
+def diff(
+    base: str, new: str, form: str, strict: bool, require_verdict: bool, only: tuple[str, ...] | None, **thresholds: Any
+) -> int:
+    """Compare two runs, or two checkpoints.
+
+    For runs: the median time of each node and of a step, how much of the change each node explains, a step's FLOPs
+    and bytes, peak memory, and nodes added, removed, moved or reshaped. For checkpoints: the tensors added, removed,
+    reshaped and changed, with the norm of each side and, as delta, the norm of their difference.
+
+    The table leaves out what is the same; csv and json have every row. Exits with status 1 if anything is worse:
+    slower, larger at its peak, a loss that has gone NaN, or a tensor that has gained NaNs or infinities.
+
+    \b
+    tfstats diff logs/before logs/after
+    """
+    from tfstats_arrow.answers.analyses.diff.wording import lacks_verdict
+    from tfstats_arrow.cli import printing
+
+    sides = (options.read((side,), strict=strict, only=only) for side in (base, new))
+    changes = tfs.diff(*sides, **options.given(thresholds))
+    printing.diff(changes, form)
+    if "worse" in changes["verdict"].to_pylist():
+        return FOUND
+    if require_verdict and lacks_verdict(changes.to_pylist()):
+        raise tfs.Error("a step's time was not judged, and --require-verdict asks for that")
+    return 0
+
+
+@tfstats.command()
+@click.argument("path")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .npz file to write.")
+@options.only_option
+@options.strict_option
+def tensors(path: str, names: tuple[str, ...], output: str, **reading: Any) -> None:
+    """Write a checkpoint's tensors to an .npz file.
+
+    PATH is one checkpoint. A NAME is a tensor's name or label, or a glob of them. Without any, every tensor is written.
+
+    \b
+    tfstats tensors logs/model.ckpt-3000 "conv1/*" -o weights.npz
+    """
+    keys = options.read((path,), **reading).to_npz(output, names or None)
+    print(f"Wrote {printable(output)}: {counted(len(keys), 'array')}.", file=sys.stderr)
+
+
+@tfstats.command()
+@options.paths_argument
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .html file to write.")
+@click.option(
+    "--baseline",
+    metavar="PATH",
+    help="An earlier run or checkpoint to compare with, as diff does. --only leaves it whole.",
+)
+@options.reading_options
+def report(paths: tuple[str, ...], output: str, baseline: str | None, **reading: Any) -> None:
+    """Write an HTML report that works offline.
+
+    It has findings, time, memory, the critical path, the model and problems, and needs the extra [plot].
+
+    \b
+    tfstats report logs/new --baseline logs/old -o report.html
+    """
+    db = options.read(paths, **reading)
+    before = None if baseline is None else options.read((baseline,), **reading | {"only": None})
+    db.to_html(output, baseline=before)
+    print(f"Wrote {printable(output)}: {size(Path(os.path.expanduser(output)).stat().st_size)}.", file=sys.stderr)  # noqa: PTH111
+
+
+def _range_of(number: Callable[[str], float]) -> Callable[[str], tuple[float, float]]:
+    def parse(text: str) -> tuple[float, float]:
+        first, colon, last = text.partition(":")
+        try:
+            low = number(first) if first or not colon else -math.inf
+            high = number(last) if last else math.inf if colon else low
+            if low <= high:
+                return low, high
+        except ValueError:
+            pass
+        raise click.BadParameter(f"{text!r} is not a range such as 3:7, 3: or :7")
+
+    return parse
+
+
+@tfstats.command()
+@options.paths_argument
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .json or .json.gz file to write.")
+@click.option("--step", type=_range_of(int), metavar="N[:M]", help="Only the steps with these numbers, M included.")
+@click.option("--step-id", type=_range_of(int), metavar="N[:M]", help="Only these rows of `steps`.")
+@click.option(
+    "--window-ms", type=_range_of(float), metavar="FROM:TO",
+    help="Only what ran then, counting from the start of the first chosen step.",
+)  # fmt: skip
+@click.option("--no-flows", is_flag=True, help="Leave out the arrows, for a smaller file.")
+@options.reading_options
+def timeline(
+    paths: tuple[str, ...], output: str, step: Any, step_id: Any, window_ms: Any, no_flows: bool, **reading: Any
+) -> None:
+    """Write a Chrome trace, to open at ui.perfetto.dev.
+
+    It has every row once, arrows from inputs and launches, and a counter of each allocator's memory.
+
+    \b
+    tfstats timeline logs/ --step 10:12 -o trace.json
+    """
+    db = options.read(paths, **reading)
+    steps = db.to_chrome_trace(output, step=step, step_id=step_id, window_ms=window_ms, flows=not no_flows)
+    drawn = f"{counted(sum(steps['num_nodes'].to_pylist()), 'node')} of {counted(len(steps), 'step')}"
+    print(f"Wrote {printable(output)}: {drawn}.", file=sys.stderr)

@@ -25,7 +25,7 @@ class Summary:
 
         return rendered("summary.html", blocks=self._blocks)
 
-    def _rows(self) -> tuple[list[str], list[Row]]:
+    def columns_and_rows(self) -> tuple[list[str], list[Row]]:
         """The columns and rows that the command prints as CSV or JSON."""
         return terminal.as_rows(self._blocks)
 

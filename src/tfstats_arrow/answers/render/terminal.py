@@ -27,6 +27,11 @@ def table_lines(table: ShownTable, most_chars: int | None = None) -> list[str]:
     return aligned([column.heading for column in columns], rows, [column.is_number for column in columns])
 
 
+def paragraph(text: str) -> list[str]:
+    """Return the text as printable lines that fit a screen."""
+    return textwrap.wrap(printable(text), LINE_CHARS, break_long_words=False)
+
+
 def as_rows(blocks: Iterable[Block]) -> tuple[list[str], list[Row]]:
     """All blocks as one table, with a column that says which each row is from."""
     tables = [_as_table(block) for block in _listings(blocks)]

@@ -13,12 +13,13 @@ from tfstats_arrow.views.hparams import hparams_by_run
 from tfstats_arrow.views.trend import LEAST_CHANGE
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 
+_TREND = "FROM shared_run_trend"
 _MOST_SETTINGS = 4
 _NOTABLE_NOISE = 0.1
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    runs = _runs(db)
+    runs = _with_hparams(db, db.records(_TREND))
     if any(run["series"] for run in runs):
         if full:
             yield chart.trend(db)
@@ -27,9 +28,9 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield _listing("Changes between runs, the latest first, and then outliers", departures, 20 if full else 6)
 
 
-def on_screen(db: Engine) -> list[Block]:
+def on_screen(db: Engine, trend: list[Record]) -> list[Block]:
     """Runs without steps, such as a Keras run's validation and checkpoints, are left out where there are others."""
-    every_run = _runs(db)
+    every_run = _with_hparams(db, trend)
     runs = [run for run in every_run if run["num_steps"]] or every_run
     notes = [text for _, _, _, text in _described(runs)] + list(_tally(runs))
     if len(runs) < len(every_run):
@@ -39,7 +40,7 @@ def on_screen(db: Engine) -> list[Block]:
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """A slowdown that has been undone since is no finding, and nor is an outlier."""
-    for run, after_ns, holds, text in _described(_runs(db)):
+    for run, after_ns, holds, text in _described(_with_hparams(db, db.records(_TREND))):
         if run["change_ns"] > 0 and holds:
             both = f"{literal(run['previous_run'])}, {literal(run['run'])}"
             if run["name"]:
@@ -50,9 +51,8 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns)
 
 
-def _runs(db: Engine) -> list[Record]:
+def _with_hparams(db: Engine, runs: list[Record]) -> list[Record]:
     """Each with the hyperparameters that are not the same in all."""
-    runs = db.records("FROM shared_run_trend")
     known = hparams_by_run(db) if len(runs) > 1 else {}
     hparams = {run["run"]: known[run["run"]] for run in runs if run["num_steps"] and run["run"] in known}
     names = varying(hparams.values())

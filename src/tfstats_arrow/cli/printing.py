@@ -1,0 +1,77 @@
+"""This module prints what the API returns: as a screen for people, or as CSV or JSON.
+
+A screen can say more than the result has, such as which step is the median, so some functions take the Database too.
+"""
+
+import sys
+
+import pyarrow as pa
+
+from tfstats_arrow.answers.analyses import trend as trend_analysis
+from tfstats_arrow.answers.analyses.diff import wording
+from tfstats_arrow.answers.analyses.paths import screen as paths_screen
+from tfstats_arrow.answers.pages import check as check_page
+from tfstats_arrow.answers.pages.summary import Summary
+from tfstats_arrow.answers.render import terminal
+from tfstats_arrow.answers.render.rows import tuples, write_rows
+from tfstats_arrow.database import Database, engine_of
+from tfstats_arrow.engine.user_queries import relation_to_print
+
+
+def summary(found: Summary, form: str) -> None:
+    """Print the result of `db.summary`."""
+    if form == "table":
+        print(found)
+    else:
+        write_rows(*found.columns_and_rows(), form, sys.stdout)
+
+
+def sql(db: Database, query: str, form: str) -> None:
+    """Print the rows that `db.sql` gives. It is quicker, as it creates only the views that the query names."""
+    result = relation_to_print(engine_of(db, "sql"), query)
+    if result is not None:
+        write_rows(result.columns, result.iter_rows(), form, sys.stdout)
+
+
+def critical_path(db: Database, show: str, answer: pa.Table, speedup: float, form: str) -> None:
+    """Print the result of `db.critical_path`, `db.slack`, `db.what_if` or `db.cost_path`, as `show` says."""
+    if form == "table":
+        print(terminal.screen(paths_screen.on_screen(engine_of(db, "critical-path"), show, answer, speedup)))
+    else:
+        _write(answer, form)
+
+
+def trend(db: Database, table: pa.Table, form: str) -> None:
+    """Print the result of `db.trend`."""
+    runs = table.to_pylist(maps_as_pydicts="strict")
+    if form == "table":
+        print(terminal.screen(trend_analysis.on_screen(engine_of(db, "trend"), runs)))
+    else:
+        write_rows(table.column_names, (list(run.values()) for run in runs), form, sys.stdout)
+
+
+def check(db: Database, found: pa.Table, form: str) -> None:
+    """Print the result of `db.check`."""
+    if form == "table":
+        print(terminal.screen(check_page.on_screen(engine_of(db, "check"), found)))
+    else:
+        _write(found, form)
+
+
+def diff(changes: pa.Table, form: str) -> None:
+    """Print the result of `tfs.diff`. Its tally, and what was not judged, go to standard error."""
+    rows = changes.to_pylist()
+    if form == "table":
+        if (differing := wording.on_screen(rows)).rows:
+            print(*terminal.table_lines(differing), sep="\n")
+        for explanation in wording.explanations(rows):
+            print("", *terminal.paragraph(explanation), sep="\n")
+    else:
+        _write(changes, form)
+    sys.stdout.flush()  # the rows come first where both streams go to one log
+    warnings = (f"warning: not judged: {doubt}" for doubt in wording.doubts(rows))
+    print(f"{wording.tally(rows)}.", *warnings, sep="\n", file=sys.stderr)
+
+
+def _write(table: pa.Table, form: str) -> None:
+    write_rows(table.column_names, tuples(table), form, sys.stdout)
