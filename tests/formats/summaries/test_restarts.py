@@ -1,4 +1,8 @@
+"""Which logged values count as superseded after a run went back to an earlier step."""
+
+import math
 import shutil
+from itertools import pairwise
 
 import duckdb
 import pyarrow as pa
@@ -13,14 +17,14 @@ from tfstats_arrow.formats.summaries.tables import SCALARS
 
 
 def superseded(db):
-    """By SQL and from the Arrow table alike."""
+    """Return the superseded values, after checking that SQL and the Arrow table agree on them."""
     found = sorted(row["value"] for row in db.scalars.to_pylist() if row["is_superseded"])
     assert rows(db, "SELECT value FROM scalars WHERE is_superseded ORDER BY value") == [(each,) for each in found]
     return found
 
 
 def lives(folder, *steps):
-    """A file for each list of steps. A value is its step, plus 100 for each restart before it."""
+    """Write a file for each list of steps. A value is its step, plus 100 for each restart before it."""
     for life, each in enumerate(steps):
         data = curve("loss", each, lambda step, life=life: 100 * life + step, seconds=life)
         write(folder / f"events.out.tfevents.{life}", data)
@@ -74,6 +78,23 @@ def test_across_nightly_exports_merges_and_drops(tmp_path):
     assert plain == rows(tfs.read(history), "SELECT * EXCLUDE (is_superseded) FROM scalars ORDER BY scalar_id")
 
 
+def superseded_by_definition(values):
+    """Return the ids of the superseded rows, by following the rule of the manual one value at a time."""
+    found = set()
+    for series in {(row["run"], row["tag"]) for row in values}:
+        own = [row for row in values if (row["run"], row["tag"]) == series]
+        began = {}
+        for row in own:
+            began[row["source_id"]] = min(began.get(row["source_id"], math.inf), row["wall_time_ns"] or math.inf)
+        own.sort(key=lambda row: (began[row["source_id"]], row["source_id"], row["scalar_id"]))
+        has_steps = len({row["step"] for row in own}) > 1
+        for place, (before, row) in enumerate(pairwise(own), 1):
+            repeats = has_steps and row["step"] == before["step"] and row["source_id"] != before["source_id"]
+            if row["step"] < before["step"] or repeats:
+                found |= {earlier["scalar_id"] for earlier in own[:place] if earlier["step"] >= row["step"]}
+    return found
+
+
 ROW = st.tuples(
     st.sampled_from("ab"), st.sampled_from(["x", None]), *[st.integers(0, 2)] * 2, st.sampled_from([None, 1, 2])
 )
@@ -82,14 +103,16 @@ ROW = st.tuples(
 @pytest.mark.slow
 @settings(max_examples=40, deadline=None)
 @given(st.lists(ROW, max_size=40), st.randoms())
-def test_the_rule_is_the_same_in_sql_and_in_memory(values, random):
+def test_sql_and_numpy_both_follow_the_definition(values, random):
     names = ("run", "tag", "source_id", "step", "wall_time_ns")
     listed = [{"scalar_id": number, **dict(zip(names, row, strict=True))} for number, row in enumerate(values)]
     random.shuffle(listed)
     stored = pa.Table.from_pylist(listed, SCALARS.schema)
     in_sql = duckdb.sql(f"SELECT scalar_id, is_superseded FROM ({SCALARS.computed.in_sql('FROM stored')})").fetchall()
     in_memory = SCALARS.as_queried(stored).to_pylist()
-    assert dict(in_sql) == {row["scalar_id"]: row["is_superseded"] for row in in_memory}
+    expected = {number: number in superseded_by_definition(listed) for number in range(len(listed))}
+    assert dict(in_sql) == expected
+    assert {row["scalar_id"]: row["is_superseded"] for row in in_memory} == expected
 
 
 @pytest.mark.parametrize(("later", "expected"), [([2, 3], []), ([1, 2], [1, 2])])

@@ -1,10 +1,12 @@
-"""Which values a run has replaced by going back to an earlier step.
+"""Finds the values that a run has replaced by going back to an earlier step.
 
 A tag's values are put in order: file by file, by the time of the tag's first value in each, and then as written.
 A value goes back if its step is below that of the one before it. So does the first of a file that repeats the last
 step of the file before, unless the tag never had another step. It supersedes all earlier values from its step on.
 
-The rule is written twice, for datasets and for rows in memory, and a test holds the two against each other.
+The rule is written twice, and a test holds both against a plain loop. Neither can replace the other. The SQL would make
+`db.scalars` six to twelve times as slow in memory. Calling NumPy from a dataset's SQL would either slow every query of
+the table, or keep a filter on run and tag from reaching the files.
 """
 
 from functools import partial
