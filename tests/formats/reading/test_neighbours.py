@@ -37,6 +37,7 @@ FILES = [
     (json.dumps({"displayTimeUnit": "ns", "traceEvents": [PROCESS]}).encode(), "neither TensorFlow nor JAX"),
     (HOROVOD, "Chrome trace"),
     (SAFETENSORS, "safetensors"),
+    (b"\x89HDF\r\n\x1a\n\0\0\0\0", "HDF5"),
     (zipped("model/data.pkl"), "PyTorch checkpoint"),
     (zipped("notes.txt"), "archive"),
     (b"HloModule jit_step, entry_computation_layout={(f32[])->f32[]}\n", "HLO text"),

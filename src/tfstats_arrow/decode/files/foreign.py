@@ -39,6 +39,7 @@ _MODELS_AND_TRACES = (
     _DEBUGGER,
     _Signature("a tfprof profile; read the RunMetadata it was made from", _TFPROF_START),
     _Signature("a PyTorch checkpoint, which is never opened", rb"PK\x03\x04.{26}[^\0]{0,255}/data\.pkl", r"\.pth?$"),
+    _Signature("an HDF5 file without Keras weights", rb"\x89HDF\r\n\x1a\n"),
     _Signature("a safetensors file of weights", rb'.{4}\0{4}\{\s*".*"data_offsets"'),
     _Signature("part of an Orbax checkpoint; restore it with orbax.checkpoint", name=f"^{ORBAX_MARKER}$"),
     _Signature(
@@ -60,7 +61,7 @@ _OTHERS = (
 )
 _BY_NAME_ALONE = _Signature(
     "named like a model or a profile, but of no kind that tfstats reads",
-    name=r"\.(keras|h5|hdf5|cpb|tflite|onnx|safetensors|gguf|msgpack)$|model.*\.(zip|tar|tar\.gz|tgz)$"
+    name=r"\.(keras|h5|cpb|tflite|onnx|safetensors|gguf|msgpack)$|model.*\.(zip|tar|tar\.gz|tgz)$"
     r"|\.(xplane\.riegeli|pftrace|perfetto-trace|nsys-rep|ncu-rep|nvvp|nvprof)$",
 )
 
