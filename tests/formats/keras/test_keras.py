@@ -50,10 +50,8 @@ def test_weights_have_the_names_and_values_that_keras_gives_them(file, model):
         assert found == [("weight", weight["dtype"], pytest.approx(np.linalg.norm(np.ravel(weight["values"]))))]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("file", ["mixed.keras", "legacy.h5", "sequences.keras"])
-def test_an_optimisers_variables_have_the_names_that_keras_gives_them(file):
-    db, expected = tfs.read(KERAS / file), EXPECTED[MODEL_IN[file]]["optimizer"]
+def test_a_legacy_file_has_the_names_that_keras_gives_to_an_optimisers_variables():
+    db, expected = tfs.read(KERAS / "legacy.h5"), EXPECTED["mixed"]["optimizer"]
     assert labels(db, "slot") == {each["path"] for each in expected if np.ndim(each["values"])}
     assert {each["path"]: each["values"] for each in expected} == {
         label: db.tensor(label).tolist() for label in labels(db, "slot", "other")
@@ -61,13 +59,14 @@ def test_an_optimisers_variables_have_the_names_that_keras_gives_them(file):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("file", "optimiser"), [("mixed.weights.h5", "adam"), ("custom.weights.h5", "rm_sprop")])
-def test_slots_go_by_position_where_their_weights_cannot_be_told(file, optimiser):
-    """One has a frozen layer, which only a config would show. The other has its layers in attributes."""
+@pytest.mark.parametrize("file", ["mixed.keras", "mixed.weights.h5", "sequences.keras", "custom.weights.h5"])
+def test_slots_go_by_position_where_the_file_has_no_names(file):
     db, expected = tfs.read(KERAS / file), EXPECTED[MODEL_IN[file]]["optimizer"]
-    assert labels(db, "slot") == {f"{optimiser}/{at}" for at in range(2, len(expected))}
-    assert labels(db, "other") == {f"{optimiser}/iteration", f"{optimiser}/learning_rate"}
-    assert db.tensor(f"{optimiser}/8").tolist() == expected[8]["values"]
+    optimiser = expected[0]["path"].partition("/")[0]
+    slots = {f"{optimiser}/{at}": each["values"] for at, each in enumerate(expected) if np.ndim(each["values"])}
+    counters = {each["path"]: each["values"] for each in expected if not np.ndim(each["values"])}
+    assert {label: db.tensor(label).tolist() for label in labels(db, "slot")} == slots
+    assert {label: db.tensor(label).tolist() for label in labels(db, "other")} == counters
 
 
 @pytest.mark.parametrize("name", ["sharded.weights.json", "sharded_00001.weights.h5", "sharded*"])
@@ -120,8 +119,8 @@ def test_before_keras_3_6_the_names_are_in_the_config_alone(tmp_path, model):
 
 def test_a_diff_pairs_the_weights_of_two_formats():
     changes = tfs.diff(KERAS / "legacy.h5", KERAS / "mixed.keras")
-    assert set(changes["verdict"].to_pylist()) == {"same"}
-    assert len(changes) == len(EXPECTED["mixed"]["weights"] + EXPECTED["mixed"]["optimizer"])
+    same = {row["label"] for row in changes.to_pylist() if row["verdict"] == "same"}
+    assert same == labels(tfs.read(KERAS / "legacy.h5"), "weight", "other")  # only the legacy file names its slots
 
 
 def test_a_diff_follows_layers_whose_positions_have_shifted(tmp_path):
@@ -185,6 +184,9 @@ def test_the_step_in_a_name(name, step):
 def test_one_model_in_three_formats(file):
     oracle = json.loads((SHARED / "cases/oracles.json").read_text())["keras_files"]
     db = tfs.read(SHARED / "cases/training/keras_files" / file)
+    if file != "legacy.h5":
+        for at, each in enumerate(oracle["optimizer"]):
+            each["path"] = f"adam/{at}" if each["shape"] else each["path"]
     query = "SELECT label, [shape::VARCHAR, dtype], nan_count, mean * (num_elements - nan_count) FROM tensor_stats"
     assert {label: rest for label, *rest in rows(db, query)} == {
         each["path"]: [[str(each["shape"]), each["dtype"]], each["nans"], pytest.approx(each["finite_sum"])]

@@ -3,7 +3,7 @@
 from tfstats_arrow.decode.files.ranges import File
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.format import Format, Kind, OpenFile, Reader
-from tfstats_arrow.formats.keras.files import is_keras_file, is_shard_list, leader_name, sources_of, step_in
+from tfstats_arrow.formats.keras.files import files_for, is_keras_file, is_shard_list, leader_name, step_in
 from tfstats_arrow.formats.keras.labels import meanings_by_position
 from tfstats_arrow.formats.keras.legacy import legacy_meanings
 from tfstats_arrow.formats.rows.output import Origin
@@ -17,12 +17,12 @@ from tfstats_arrow.schema.table import tables_in
 class KerasReader(Reader):
     def read(self, file: OpenFile, origin: Origin) -> bool:
         if file.window.gzipped:
-            return self._pass_over(origin, "unsupported", "the file is gzipped; if Keras wrote it, unpack it first")
+            return self._skip(origin, "unsupported", "the file is gzipped; if Keras wrote it, unpack it first")
         try:
             from tfstats_arrow.formats.keras.listing import list_weights
         except ImportError as error:
             cause = f"Keras files need h5py ({error}). Install it with: pip install 'tfstats-arrow[keras]'"
-            return self._pass_over(origin, "missing_extra", cause)
+            return self._skip(origin, "missing_extra", cause)
         try:
             listed = list_weights(File(origin.path, file.content), is_shard_list=file.kind.name == "keras_shards")
         except MalformedError as error:
@@ -35,15 +35,15 @@ class KerasReader(Reader):
         add_checkpoint(self.out, self.context.values, opened, step, origin)
         return bool(checkpoint.tensors or not checkpoint.faults)
 
-    def _pass_over(self, origin: Origin, kind: str, cause: str) -> bool:
-        """Nothing is wrong with such a file."""
+    def _skip(self, origin: Origin, kind: str, cause: str) -> bool:
+        """Note that a sound file is not read, which is not damage, and return False."""
         self.out.report(origin, Problem(kind, cause, severity="note"))
         return False
 
 
 FORMAT = Format(
     name="keras",
-    revision=1,
+    revision=2,
     kinds=(
         Kind("keras", encoding="binary", is_surely=is_keras_file),
         Kind("keras_shards", encoding="json", is_surely=is_shard_list),
@@ -53,5 +53,5 @@ FORMAT = Format(
     leading_names=r"\.weights\.json$",
     leader_name=leader_name,
     step_in_name=step_in,
-    files_for=sources_of,
+    files_for=files_for,
 )

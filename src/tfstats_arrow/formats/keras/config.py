@@ -1,4 +1,4 @@
-"""What a model's config tells of its layers, by the paths that Keras saves them under."""
+"""Reads each layer's class and options from a model's config."""
 
 import re
 from collections import Counter
@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 Options = dict[str, Any]
 
 
-class Described(NamedTuple):
-    kind: str  # the class in snake case
+class LayerConfig(NamedTuple):
+    class_name: str  # in snake case
     options: Options
-    position: int  # among all layers, in the model's order
 
 
-def described_layers(config: Any, groups: Collection[str]) -> dict[str, Described]:
-    """`groups` are those of the weights' file. Anything in the config that is not as Keras writes it is left out."""
+def layer_configs(config: Any, groups: Collection[str]) -> dict[str, LayerConfig]:
+    """Return each layer's config, by the path that Keras saves the layer under.
+
+    `groups` are the groups of the weights' file. Anything in the config that is not as Keras writes it is left out.
+    """
     layers = _walk(config, "", groups, set())
-    return {
-        path: Described(_snake_case(layer["class_name"]), layer["config"], position)
-        for position, (path, layer) in enumerate(layers)
-    }
+    return {path: LayerConfig(_snake_case(layer["class_name"]), layer["config"]) for path, layer in layers}
 
 
 def _walk(layer: Any, path: str, groups: Collection[str], shared: set[str]) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the config of a layer, and of every layer inside it."""
     if not _is_layer(layer):
         return
     yield path, layer
@@ -33,14 +33,14 @@ def _walk(layer: Any, path: str, groups: Collection[str], shared: set[str]) -> I
         yield from _walk(options.get(key), prefix + attribute, groups, shared)
     counts: Counter[str] = Counter()
     for inner in filter(_is_layer, options["layers"] if isinstance(options.get("layers"), list) else []):
-        kind = _snake_case(inner["class_name"])
-        inner_path = f"{prefix}layers/{kind}_{counts[kind]}" if counts[kind] else f"{prefix}layers/{kind}"
+        name = _snake_case(inner["class_name"])
+        inner_path = f"{prefix}layers/{name}_{counts[name]}" if counts[name] else f"{prefix}layers/{name}"
         if "shared_object_id" in inner:
             # A shared layer is saved once. Keras 3 leaves its number out elsewhere; Keras 2 gives that to the next.
             if str(inner["shared_object_id"]) in shared and inner_path in groups:
                 continue
             shared.add(str(inner["shared_object_id"]))
-        counts[kind] += 1
+        counts[name] += 1
         yield from _walk(inner, inner_path, groups, shared)
 
 
@@ -51,5 +51,5 @@ def _is_layer(value: Any) -> bool:
 
 
 def _snake_case(name: str) -> str:
-    """As Keras has it: `conv2d_transpose`, `lstm_cell`, `p_re_lu`."""
+    """Convert a class name as Keras does, to `conv2d_transpose`, `lstm_cell` or `p_re_lu`."""
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()

@@ -1,4 +1,4 @@
-"""Which files are Keras's, and what their names tell."""
+"""Recognises Keras's files, and reads shards and steps from their names."""
 
 import re
 from contextlib import suppress
@@ -40,7 +40,7 @@ def is_keras_file(head: Head) -> bool:
 
 
 def is_shard_list(head: Head) -> bool:
-    """One that is ruined is still known by the shard beside it."""
+    """Return True if the file is the JSON that lists a model's shards. A ruined one is known by the shard beside it."""
     if _SHARD_LIST.match(head.data):
         return True
     if isinstance(head.content, bytes | None) or not head.name.endswith(".weights.json"):
@@ -48,20 +48,24 @@ def is_shard_list(head: Head) -> bool:
     return head.content.with_name(head.name.removesuffix(".weights.json") + "_00000.weights.h5").is_file()
 
 
-def sources_of(file: Place, named: bool) -> list[Place]:
-    """A shard is read through the file that lists it. Without one, its number may as well be a step."""
+def files_for(file: Place, named: bool) -> list[Place]:
+    """Return the file that lists this shard, or else the file itself, whose number may as well be a step."""
     if (name := leader_name(file.name)) and (listing := file.with_name(name)).is_file():
         return [listing]
     return [file]
 
 
 def leader_name(shard: str) -> str | None:
+    """Return the name of the file that would list this shard, or None if the name is not a shard's."""
     match = SHARD_NAME.fullmatch(shard)
     return f"{match[1]}.weights.json" if match else None
 
 
 def step_in(name: str) -> int | None:
-    """3 for `ep3.keras` and for `weights.03-0.52.h5`, whose other number is a loss. None for `resnet50.h5`."""
+    """Return the step in a file's name.
+
+    That is 3 for `ep3.keras` and for `weights.03-0.52.h5`, whose other number is a loss, and None for `resnet50.h5`.
+    """
     words = _FRACTION.sub("", _SUFFIX.sub("", name.lower()))
     for pattern in _STEPS:
         if len(numbers := pattern.findall(words)) == 1:

@@ -37,7 +37,7 @@ _NO_GAP = 1
 # A node in a group's tree gives its level and its number of children. Each child is a key and an address.
 _NODE, _CHILD = struct.Struct("<5xBH16x"), struct.Struct("<8xQ")
 HOW_TO_UNPACK = "if you trust it, unpack it with `h5repack -l CONTI` first"
-# What h5py makes of the library's complaints.
+# The exceptions into which h5py turns the library's errors.
 _FAILURES = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
 _BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
 _MAX_CHUNK_ROW_BYTES = 1 << 29
@@ -48,7 +48,10 @@ _DTYPES = {dtype_name(number): number for number in range(1, messages.DT_UINT64 
 
 
 class LoopRefusingFile(SpanFile):
-    """Fails the library's read of such a part, which it then reports like any other damage."""
+    """A file that fails any read of a damaged heap or tree, on which the HDF5 library could loop forever.
+
+    The library then reports the failed read like any other damage.
+    """
 
     def readinto(self, buffer: Any) -> int:
         start, count = self.tell(), super().readinto(buffer)
@@ -63,7 +66,7 @@ class LoopRefusingFile(SpanFile):
         return count
 
     def _check_strings(self, start: int) -> None:
-        """Every entry must have a length."""
+        """Raise OSError if an entry in a heap of strings has no length, or reaches past the heap."""
         at, end = start + _HEADER.size, start + self._unpack(_HEADER, start)[1]
         while at + _HEADER.size <= end:
             number, size = self._unpack(_HEADER, at)
@@ -74,7 +77,7 @@ class LoopRefusingFile(SpanFile):
             at += length
 
     def _check_names(self, start: int) -> None:
-        """The chain of gaps must end."""
+        """Raise OSError if the chain of gaps in a heap of names never ends."""
         size, gap, address = self._unpack(_NAMES_HEADER, start)
         seen = set()
         while gap != _NO_GAP and gap < size:
@@ -84,7 +87,7 @@ class LoopRefusingFile(SpanFile):
             (gap,) = self._unpack(_GAP, address + gap)
 
     def _check_tree(self, start: int) -> None:
-        """A node's children must be a level below it."""
+        """Raise OSError unless the children of a tree's node are one level below it."""
         level, count = self._unpack(_NODE, start)
         for index in range(count if level else 0):
             (child,) = self._unpack(_CHILD, start + _NODE.size + index * _CHILD.size)
@@ -99,15 +102,16 @@ class LoopRefusingFile(SpanFile):
 
 
 def has_keras_layout(file: File) -> bool:
+    """Return True if an HDF5 file has the groups or attributes that Keras writes at its root."""
     with RangeReader() as reader, _opened(Span(file, 0, file.size()), reader) as root:
         return _is_legacy(root) or root.id.links.exists(b"vars")
 
 
-def list_file(contents: Contents, span: Span, reader: RangeReader, shard: int = 0) -> None:
-    """Adds the file's tensors to `contents`. Raises MalformedError if it does not open."""
+def list_file(contents: Contents, span: Span, reader: RangeReader) -> None:
+    """Add the file's tensors to `contents`. Raise MalformedError if it does not open."""
     with _opened(span, reader) as root:
         contents.is_legacy = _is_legacy(root)
-        _Walk(contents, span, shard).visit_root(root["/"])
+        _Walk(contents, span).visit_root(root["/"])
 
 
 @contextmanager
@@ -133,10 +137,10 @@ def _is_legacy(root: Any) -> bool:
 
 
 class _Walk:
-    """Goes through the groups of one file. Damage to an object costs that object and what is inside it."""
+    """Lists the groups of one file. Damage to an object loses only that object and what is inside it."""
 
-    def __init__(self, contents: Contents, span: Span, shard: int) -> None:
-        self._contents, self._span, self._shard, self._path = contents, span, shard, span.file.path
+    def __init__(self, contents: Contents, span: Span) -> None:
+        self._contents, self._span, self._path = contents, span, span.file.path
         self._visited: set[int] = set()  # the addresses of groups, since a group can contain itself
         self._written_at = _written_at(span.file)
         self._nameless: list[tuple[str, str]] = []  # the groups whose layer's name cannot be read, and why
@@ -157,7 +161,7 @@ class _Walk:
             with _as_malformed():
                 group.id.links.iterate(keys.append)
         except MalformedError as error:
-            self._lose(path, "corrupt", error.cause)
+            self._record_loss(path, "corrupt", error.cause)
         for key in keys:
             # Early releases on Windows wrote backslashes.
             name = key.decode(errors="backslashreplace").replace("\\", "/")
@@ -166,7 +170,7 @@ class _Walk:
                 with _as_malformed():
                     self._visit_member(group, key, inner)
             except MalformedError as error:
-                self._lose(inner, "corrupt", error.cause)
+                self._record_loss(inner, "corrupt", error.cause)
         try:
             with _as_malformed():
                 self._note_layer(group, path)
@@ -178,12 +182,11 @@ class _Walk:
             raise MalformedError("its name has a slash")
         link = group.id.links.get_info(key)
         if link.type != h5l.TYPE_HARD:
-            self._lose(path, "unsupported", "it is a link, and links are not followed")
+            self._record_loss(path, "unsupported", "it is a link, and links are not followed")
             return
         member, address = h5o.open(group.id, key), link.u
         if isinstance(member, h5d.DatasetID):
             self._contents.tensors[path] = self._tensor(member, path)
-            self._contents.places[path] = self._shard, address
         elif not isinstance(member, h5py.h5g.GroupID):
             raise MalformedError("it is neither a group nor a tensor")
         elif path.count("/") > _MAX_DEPTH:
@@ -193,6 +196,7 @@ class _Walk:
             self._visit_group(h5py.Group(member), path)
 
     def _note_layer(self, group: Any, path: str) -> None:
+        """Record the name of the group's layer, or in a legacy file that the group is a layer."""
         if self._contents.is_legacy:
             if "weight_names" in group.attrs or "weight_names0" in group.attrs:
                 self._contents.legacy_layers.add(path)
@@ -203,8 +207,8 @@ class _Walk:
             stored = name.encode(errors="surrogateescape") if isinstance(name, str) else name
             self._contents.layer_names[path] = stored.decode(errors="backslashreplace")
 
-    def _lose(self, path: str, kind: str, cause: str) -> None:
-        """Only tensors are in a group `vars`, so one that is lost there can still be listed."""
+    def _record_loss(self, path: str, kind: str, cause: str) -> None:
+        """Record that an object cannot be read. A group `vars` holds only tensors, so one there is still listed."""
         if path.split("/")[-2:-1] == ["vars"]:
             self._contents.tensors[path] = Tensor(path, 0, (), has_shape=False, fault=Fault(kind, cause, self._path))
         else:
@@ -233,7 +237,7 @@ class _Walk:
         return tensor
 
     def _locate_plain(self, tensor: Tensor, dataset: Any) -> None:
-        """As Keras writes it: plain bytes, which are read without h5py."""
+        """Find the values of a tensor that is stored as Keras writes it: plain bytes, read without h5py."""
         (part,), (file, start, size) = tensor.slices, self._span
         offset = dataset.get_offset() if tensor.count else 0
         if offset is None:
@@ -249,7 +253,7 @@ class _Walk:
             part.stream = partial(_plain_values, file, self._written_at, part.offset, stored, tensor.count)
 
     def _locate_packed(self, tensor: Tensor, dataset: Any, storage: Any) -> None:
-        """As tools that compress a file leave it."""
+        """Find the values of a tensor that is chunked or compressed, as other tools leave it."""
         filters = {storage.get_filter(index)[0] for index in range(storage.get_nfilters())}
         is_chunked, item = storage.get_layout() == h5d.CHUNKED, dataset.dtype.itemsize
         chunk = storage.get_chunk() if is_chunked else tensor.shape
@@ -276,22 +280,31 @@ def _chunk_row(shape: tuple[int, ...], chunk: tuple[int, ...]) -> int:
 
 
 def _written_at(file: File) -> int | None:
-    """Only for a file on a disk, where asking costs next to nothing."""
+    """Return when a local file was last written. Return None for any other, where asking would take a request."""
     with _as_malformed():
         return file.content.stat().st_mtime_ns if isinstance(file.content, Path) else None
 
 
 def _refuse_if_rewritten(file: File, written_at: int | None) -> None:
-    """Training saves over `best.h5` again and again, and no checksum would show that a tensor has moved."""
+    """Raise MalformedError if the file has been written since it was opened.
+
+    Training saves over `best.h5` again and again, and no checksum would show that a tensor has moved.
+    """
     if _written_at(file) != written_at:
         raise MalformedError("the file has changed since it was opened")
 
 
 def _plain_values(
-    file: File, written_at: int | None, offset: int, stored: np.dtype[Any], count: int, reader: RangeReader, step: int
+    file: File,
+    written_at: int | None,
+    offset: int,
+    stored: np.dtype[Any],
+    count: int,
+    reader: RangeReader,
+    per_block: int,
 ) -> Iterator[Array]:
-    buffer = np.empty(min(step, count), stored)
-    for at in range(0, count, step):
+    buffer = np.empty(min(per_block, count), stored)
+    for at in range(0, count, per_block):
         block = buffer[: count - at]
         reader.fill(block.view(np.uint8).data, file, offset + at * stored.itemsize)
         yield block.astype(stored.newbyteorder("<"), copy=False)

@@ -1,34 +1,78 @@
-"""Labels and roles in a Keras 3 file, which has weights and an optimiser's variables by position alone."""
+"""Works out labels and roles in a Keras 3 file, which stores weights and an optimiser's variables by position alone.
+
+An optimiser's variables are its iteration, its learning rate, and then its slots. The file does not record which
+weight a slot belongs to, so a slot's label ends in its position.
+"""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tfstats_arrow import messages
-from tfstats_arrow.formats.keras.config import described_layers
+from tfstats_arrow.formats.keras.config import layer_configs
 from tfstats_arrow.formats.keras.contents import Contents
-from tfstats_arrow.formats.keras.layers import layers_of
-from tfstats_arrow.formats.keras.optimisers import optimiser_meanings
-from tfstats_arrow.formats.keras.training_order import trained_weights
-from tfstats_arrow.formats.keras.weight_names import WRAPPED_KERNEL
+from tfstats_arrow.formats.keras.layers import WRAPPED_KERNEL, Layer, layers_of
+from tfstats_arrow.formats.tensors.checkpoint import Tensor
 from tfstats_arrow.formats.tensors.names import Meaning, scope_of
 
 _METRIC = re.compile(r"(^|/)_?metrics/")  # Keras 2 saves their totals
+# The default names of Keras's optimisers, without their underscores.
+_OPTIMISER = re.compile(r"adam|adamw|nadam|lamb|sgd|lion|adadelta|adagrad|adamax|ftrl|rmsprop")
 
 
 def meanings_by_position(contents: Contents, config: Any) -> dict[str, Meaning]:
-    """By the name of each tensor."""
+    """Return the label, scope and role of each tensor of a Keras 3 file, by the tensor's name."""
     # A layer that saves itself in its own way can give its tensors names.
-    found = {name: _weight(name.replace("/vars/", "/"), name, contents) for name in contents.tensors}
-    described = described_layers(config, contents.groups)
-    layers = layers_of(contents, described)
+    found = {name: _weight_meaning(tensor, name.replace("/vars/", "/")) for name, tensor in contents.tensors.items()}
+    layers = layers_of(contents, layer_configs(config, contents.groups))
     for layer in layers:
         for position, tensor in layer.tensors.items():
-            found[tensor.name] = _weight(layer.label_of(position), tensor.name, contents)
+            found[tensor.name] = _weight_meaning(tensor, layer.label_of(position))
             if layer.weight_names.get(position) == WRAPPED_KERNEL:
                 found[tensor.name] = found[tensor.name]._replace(role="copy")
-    return found | optimiser_meanings(layers, trained_weights(layers, contents, described))
+    return found | _optimiser_meanings(layers)
 
 
-def _weight(label: str, name: str, contents: Contents) -> Meaning:
-    is_weight = contents.tensors[name].dtype != messages.DT_STRING and not _METRIC.search(name)
+def _weight_meaning(tensor: Tensor, label: str) -> Meaning:
+    is_weight = tensor.dtype != messages.DT_STRING and not _METRIC.search(tensor.name)
     return Meaning(label, scope_of(label), "weight" if is_weight else "other")
+
+
+def _optimiser_meanings(layers: Sequence[Layer]) -> dict[str, Meaning]:
+    """Return the meaning of each tensor that belongs to an optimiser, by the tensor's name."""
+    optimisers = {layer.path: layer for layer in layers if _is_optimiser(layer)}
+    found = {}
+    for path, optimiser in optimisers.items():
+        copies = _copied_positions(optimiser, optimisers.get(f"{path}/inner_optimizer"))
+        names = _counter_names(optimiser, copies)
+        for position, tensor in optimiser.tensors.items():
+            role = "copy" if position in copies else "slot" if tensor.shape else "other"
+            found[tensor.name] = Meaning(f"{optimiser.label}/{names.get(position, position)}", optimiser.label, role)
+    return found
+
+
+def _is_optimiser(layer: Layer) -> bool:
+    """Return True if the layer is really an optimiser. A user's own model can have several, under any attribute."""
+    attribute, first = layer.path.rpartition("/")[2], layer.tensors.get(0)
+    has_counter = bool(first and not first.shape and first.dtype in (messages.DT_INT32, messages.DT_INT64))
+    name = re.sub(r"_[0-9]+$|_", "", layer.label.rpartition("/")[2]).lower()
+    return attribute == "optimizer" or (has_counter and ("opt" in attribute or bool(_OPTIMISER.fullmatch(name))))
+
+
+def _copied_positions(optimiser: Layer, inner: Layer | None) -> set[int]:
+    """Return the positions, after its own, at which a loss-scaling optimiser saves its inner one's variables again."""
+    if not inner:
+        return set()
+    last = list(optimiser.tensors)[-len(inner.tensors) :]
+    alike = [optimiser.tensors[at].shape for at in last] == [tensor.shape for tensor in inner.tensors.values()]
+    return set(last) if alike else set()
+
+
+def _counter_names(optimiser: Layer, copies: set[int]) -> dict[int, str]:
+    """Return the names of the scalars that come before an optimiser's slots, by their positions."""
+    if copies:
+        own = ("iteration", "learning_rate", "step_counter", "dynamic_scale")
+        return dict(enumerate(own)) if min(copies) == len(own) else {}
+    second = optimiser.tensors.get(1)  # a schedule of learning rates has no variable
+    has_rate = second and second.has_shape and not second.shape
+    return {0: "iteration", 1: "learning_rate"} if has_rate else {0: "iteration"}

@@ -1,4 +1,4 @@
-"""Labels in a legacy `.h5`, where each layer's group holds its weights under their full names."""
+"""Works out labels and roles in a legacy `.h5`, where each layer's group holds its weights under their full names."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ _OPTIMISER = "optimizer_weights/"
 
 
 def legacy_meanings(contents: Contents) -> dict[str, Meaning]:
-    """By the name of each tensor."""
+    """Return the label, scope and role of each tensor of a legacy file, by the tensor's name."""
     found = {}
     # By the scope that the weights' own names have, then by the layer that they are stored under, then by name.
     scopes: dict[str, dict[str, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
@@ -39,7 +39,7 @@ def legacy_meanings(contents: Contents) -> dict[str, Meaning]:
 
 
 def _layer_and_name(path: str, layers: set[str]) -> tuple[str, str]:
-    """A layer's name can have slashes too."""
+    """Split a tensor's path into its layer and its own name. Both can have slashes."""
     group = path
     while group and group not in layers:
         group = group.rpartition("/")[0]
@@ -48,7 +48,7 @@ def _layer_and_name(path: str, layers: set[str]) -> tuple[str, str]:
 
 
 def _label(layer: str, name: str) -> str:
-    """It begins with the layer, whether the name has the model in front of that or lacks it."""
+    """Return a label that begins with the layer. A weight's name can have the model before its layer, or no layer."""
     if layer in ("", "top_level_model_weights"):
         return name
     _, found, rest = f"/{name}".partition(f"/{layer}/")
@@ -56,7 +56,7 @@ def _label(layer: str, name: str) -> str:
 
 
 def _are_same(ones: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
-    """Whether two layers agree in every weight's name and values. Reading stops at the first difference."""
+    """Return True if two layers agree in every weight's name and values. Reading stops at the first difference."""
     if ones.keys() != others.keys():
         return False
     varies = False

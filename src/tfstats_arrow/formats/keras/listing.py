@@ -18,25 +18,27 @@ from tfstats_arrow.formats.keras.files import SHARD_NAME, ZIP_START
 from tfstats_arrow.formats.keras.span import Span, SpanFile
 from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault
 
-WEIGHTS, CONFIG = "model.weights.h5", "config.json"
+_WEIGHTS, _CONFIG = "model.weights.h5", "config.json"
 # Before each member: the signature, the method, the size as stored, and the lengths of its name and extra fields.
 _HEADER = struct.Struct("<4s4xH8xI4xHH")
 _CHECKSUM_BYTES = 1 << 20
 _MAX_JSON_BYTES = 1 << 26
 
 
-class Member(NamedTuple):
+class _Member(NamedTuple):
+    """A file inside a `.keras` zip."""
+
     span: Span
     is_compressed: bool
     checksum: int | None  # None if the zip's directory is lost
 
 
-def members_of(file: File, reader: RangeReader) -> dict[str, Member]:
-    """The weights and the config, as far as they are there."""
+def _members_of(file: File, reader: RangeReader) -> dict[str, _Member]:
+    """Return the zip's members for the weights and the config, as far as they are there, by name."""
     size, found = file.size(), {}
     try:
         with zipfile.ZipFile(SpanFile(Span(file, 0, size), reader)) as archive:
-            listed = [info for info in archive.infolist() if info.filename in (WEIGHTS, CONFIG)]
+            listed = [info for info in archive.infolist() if info.filename in (_WEIGHTS, _CONFIG)]
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
         return _members_in_order(file, reader)
     for info in listed:
@@ -44,12 +46,12 @@ def members_of(file: File, reader: RangeReader) -> dict[str, Member]:
             return _members_in_order(file, reader)
         start = header[1].span.start
         span = Span(file, start, min(info.compress_size, size - start))
-        found[info.filename] = Member(span, info.compress_type != zipfile.ZIP_STORED, info.CRC)
+        found[info.filename] = _Member(span, info.compress_type != zipfile.ZIP_STORED, info.CRC)
     return found
 
 
-def checksum_fault(member: Member, reader: RangeReader) -> Fault | None:
-    """HDF5 has no checksum for values. The zip has one for all of them together."""
+def _checksum_fault(member: _Member, reader: RangeReader) -> Fault | None:
+    """Return a fault if the weights fail the zip's checksum, which covers them all. HDF5 has none for values."""
     (file, start, size), checksum = member.span, 0
     buffer = memoryview(bytearray(min(size, _CHECKSUM_BYTES)))
     try:
@@ -61,27 +63,31 @@ def checksum_fault(member: Member, reader: RangeReader) -> Fault | None:
     return None if checksum == member.checksum else Fault("corrupt", cause, file.path, start)
 
 
-def _members_in_order(file: File, reader: RangeReader) -> dict[str, Member]:
-    """The directory comes last, so a file that is cut off has none. Keras writes the weights after the config."""
-    found: dict[str, Member] = {}
+def _members_in_order(file: File, reader: RangeReader) -> dict[str, _Member]:
+    """Find the members by their headers, in a zip that lacks its directory.
+
+    The directory comes last, so a file that is cut off has none. Keras writes the weights after the config.
+    """
+    found: dict[str, _Member] = {}
     at = 0
-    while WEIGHTS not in found and (header := _member_at(file, at, reader)):
+    while _WEIGHTS not in found and (header := _member_at(file, at, reader)):
         name, member = header
-        if name == WEIGHTS:  # whose size is filled in only once they are written
+        if name == _WEIGHTS:  # whose size is filled in only once they are written
             member = member._replace(span=member.span._replace(size=file.size() - member.span.start))
         found[name] = member
         at = member.span.start + member.span.size
     return found
 
 
-def _member_at(file: File, offset: int, reader: RangeReader) -> tuple[str, Member] | None:
+def _member_at(file: File, offset: int, reader: RangeReader) -> tuple[str, _Member] | None:
+    """Return the name and the member whose header is at `offset`, or None if there is no header."""
     header = reader.read(file, offset, _HEADER.size)
     if len(header) < _HEADER.size or not header.startswith(ZIP_START):
         return None
     _, method, size, name_length, extra_length = _HEADER.unpack(header)
     name = reader.read(file, offset + _HEADER.size, name_length).decode(errors="replace")
     span = Span(file, offset + _HEADER.size + name_length + extra_length, size)
-    return name, Member(span, method != zipfile.ZIP_STORED, None)
+    return name, _Member(span, method != zipfile.ZIP_STORED, None)
 
 
 class Listing(NamedTuple):
@@ -91,7 +97,7 @@ class Listing(NamedTuple):
 
 
 def list_weights(file: File, *, is_shard_list: bool) -> Listing:
-    """List a model's tensors. Raises MalformedError if nothing can be listed, or if they expand past the limit."""
+    """List a model's tensors. Raise MalformedError if nothing can be listed, or if they expand past the limit."""
     listing = _list(file, is_shard_list)
     # All shards count together, since one of them can hold nothing but fresh optimiser slots.
     stored, tensors = listing.checkpoint.size, listing.checkpoint.tensors.values()
@@ -110,7 +116,7 @@ def _list(file: File, is_shard_list: bool) -> Listing:
             return Listing(checkpoint, contents)
         if reader.read(file, 0, len(ZIP_START)) == ZIP_START:
             return _list_archive(checkpoint, contents, file, reader)
-        _list_whole(contents, file, reader)
+        _list_hdf5(contents, file, reader)
         if contents.is_legacy:
             checkpoint.format = "legacy_h5"
         elif _is_stray_shard(contents, file):
@@ -119,41 +125,41 @@ def _list(file: File, is_shard_list: bool) -> Listing:
         return Listing(checkpoint, contents, _config_beside(file, reader))
 
 
-def _list_whole(contents: Contents, file: File, reader: RangeReader, shard: int = 0) -> None:
+def _list_hdf5(contents: Contents, file: File, reader: RangeReader) -> None:
     if what := lfs_pointer(reader.read(file, 0, 64)):
         raise MalformedError(f"the file is {what}")
-    hdf5.list_file(contents, Span(file, 0, file.size()), reader, shard)
+    hdf5.list_file(contents, Span(file, 0, file.size()), reader)
 
 
 def _list_archive(checkpoint: Checkpoint, contents: Contents, file: File, reader: RangeReader) -> Listing:
-    members = members_of(file, reader)
-    weights, config = members.get(WEIGHTS), members.get(CONFIG)
+    members = _members_of(file, reader)
+    weights, config = members.get(_WEIGHTS), members.get(_CONFIG)
     if not weights:
-        raise MalformedError(f"no {WEIGHTS} is found in it")
+        raise MalformedError(f"no {_WEIGHTS} is found in it")
     if weights.is_compressed:
-        raise MalformedError(f"it was compressed after Keras wrote it; unzip it, and name its {WEIGHTS}")
+        raise MalformedError(f"it was compressed after Keras wrote it; unzip it, and name its {_WEIGHTS}")
     checkpoint.format = "keras"
     hdf5.list_file(contents, weights.span, reader)
     if weights.checksum is None:
         contents.faults.append(Fault("truncated", "the end of the zip is cut off or damaged", file.path))
     else:
-        checkpoint.verify = partial(checksum_fault, weights)
+        checkpoint.verify = partial(_checksum_fault, weights)
     try:
         if config and not config.is_compressed:
             return Listing(checkpoint, contents, _json(config.span, reader))
     except MalformedError as error:
-        contents.faults.append(Fault("malformed", f"its {CONFIG} is damaged: {error.cause}", file.path))
+        contents.faults.append(Fault("malformed", f"its {_CONFIG} is damaged: {error.cause}", file.path))
     return Listing(checkpoint, contents)
 
 
 def _list_shards(checkpoint: Checkpoint, contents: Contents, file: File, reader: RangeReader) -> None:
     groups_in = _groups_by_shard(_json(Span(file, 0, checkpoint.size), reader))
     checkpoint.num_shards = len(groups_in)
-    for number, name in enumerate(sorted(groups_in)):
+    for name in sorted(groups_in):
         shard, faults_before = file.beside(name), len(contents.faults)
         try:
             checkpoint.size += shard.size()
-            _list_whole(contents, shard, reader, number)
+            _list_hdf5(contents, shard, reader)
         except MalformedError as error:
             cause = f"{error.cause}; the tensors in this shard are not listed"
             contents.faults.append(Fault("missing", cause, shard.path))
@@ -162,6 +168,7 @@ def _list_shards(checkpoint: Checkpoint, contents: Contents, file: File, reader:
 
 
 def _groups_by_shard(listed: Any) -> dict[str, set[str]]:
+    """Return the groups that each shard holds, by the shard's name, from the JSON that lists the shards."""
     weight_map = listed.get("weight_map") if isinstance(listed, dict) else None
     if not weight_map or not isinstance(weight_map, dict):
         raise MalformedError("it has no weight_map")
@@ -175,7 +182,10 @@ def _groups_by_shard(listed: Any) -> dict[str, set[str]]:
 
 
 def _is_stray_shard(contents: Contents, file: File) -> bool:
-    """The model's own group is in the first shard alone. That tells shards from checkpoints numbered alike."""
+    """Return True if the file is one shard of several, and not a whole checkpoint that is numbered alike.
+
+    Only the first shard has the model's own group, which tells the two apart.
+    """
     if isinstance(file.content, bytes) or not (match := SHARD_NAME.fullmatch(file.content.name)):
         return False
     if int(match[2]) > 0:
@@ -187,10 +197,10 @@ def _is_stray_shard(contents: Contents, file: File) -> bool:
 
 
 def _config_beside(file: File, reader: RangeReader) -> Any:
-    """A model that is saved unzipped is a folder with the archive's members."""
-    if not isinstance(file.content, bytes) and file.content.name == WEIGHTS:
+    """Return the config of a model that was saved unzipped, as a folder with the archive's members, or None."""
+    if not isinstance(file.content, bytes) and file.content.name == _WEIGHTS:
         with suppress(MalformedError):
-            config = file.beside(CONFIG)
+            config = file.beside(_CONFIG)
             return _json(Span(config, 0, config.size()), reader)
     return None
 

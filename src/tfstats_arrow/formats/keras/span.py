@@ -1,4 +1,4 @@
-"""A stretch of a file, for libraries that want a file of their own."""
+"""Presents a range of a file as a file of its own, for libraries that need one."""
 
 import io
 import os
@@ -8,13 +8,15 @@ from tfstats_arrow.decode.files.ranges import File, RangeReader
 
 
 class Span(NamedTuple):
+    """A range of bytes in a file."""
+
     file: File
     start: int
     size: int
 
 
 class SpanFile(io.RawIOBase):
-    """Reads a span. With `claimed_size` it seems longer, and a read past its real end is an error."""
+    """A file that reads a span. With `claimed_size` it seems longer, and a read past its real end is an error."""
 
     def __init__(self, span: Span, reader: RangeReader, claimed_size: int | None = None) -> None:
         self._span, self._reader, self._at = span, reader, 0
