@@ -1,4 +1,4 @@
-"""Writes docs/tables.md, docs/commands.md and docs/python.md from the declarations."""
+"""This script writes docs/tables.md, docs/commands.md and docs/python.md from the declarations."""
 
 import inspect
 from collections import defaultdict

@@ -15,7 +15,7 @@ HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
 def allocating(*records):
-    """Each record is a time in us and a size."""
+    """Return an op's memory statistics with these allocation records, each a time in us and a size."""
     made = [{"alloc_micros": EPOCH_US + us, "alloc_bytes": size} for us, size in records]
     return [{"allocator_name": "cpu", "total_bytes": 1, "allocation_records": made}]
 

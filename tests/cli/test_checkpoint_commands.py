@@ -19,7 +19,7 @@ def load(path):
 
 
 def damaged(prefix):
-    """The values of `bad` fail their checksum."""
+    """Write a checkpoint in which the values of `bad` fail their checksum, and return its index file."""
     index = write_v2(prefix, {"bad": np.ones(2), "good": np.ones(2)})
     data = prefix.with_name(f"{prefix.name}.data-00000-of-00001")
     write(data, b"x", data.read_bytes()[1:])

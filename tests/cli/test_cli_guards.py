@@ -94,7 +94,7 @@ def test_a_command_takes_any_path_and_prints_only_text(tfstats, place, tmp_path,
 
 
 def started(prelude, *arguments):
-    """In a process group of its own, as a terminal would run it. The alarm ends one that hangs."""
+    """Start a command in a process group of its own, as a terminal would. An alarm ends one that hangs."""
     program = f"import os, signal, sys\nsignal.signal(2, signal.default_int_handler)\nsignal.alarm(300)\n{prelude}\n"
     command = [sys.executable, "-c", program + "from tfstats_arrow.cli import main; main()", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)

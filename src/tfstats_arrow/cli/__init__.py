@@ -1,4 +1,4 @@
-"""The `tfstats` command. All but the standard library is imported where a Ctrl-C is caught."""
+"""This package is the `tfstats` command. It imports other libraries only where a Ctrl-C is caught."""
 
 import gc
 import io
@@ -18,7 +18,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _WithoutPandas:
-    """pyarrow imports pandas if it can. No command needs it, and it would double the time of a short one."""
+    """An import hook that refuses pandas, which pyarrow loads if it can. It would double a short command's time."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
@@ -26,7 +26,7 @@ class _WithoutPandas:
 
 
 class _CtrlC:
-    """Remembers one, as DuckDB and an extension's import turn its exception into errors of their own."""
+    """The handler of Ctrl-C. It remembers one, as DuckDB and an extension's import turn it into errors of their own."""
 
     was_pressed = False
 

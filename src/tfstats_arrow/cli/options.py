@@ -1,4 +1,4 @@
-"""What the commands share: options, and reading with a progress bar."""
+"""This module has what the commands share: options, and reading with a progress bar."""
 
 import sys
 import time
@@ -33,7 +33,7 @@ def reading_options(command: Command) -> Command:
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """The defaults are the API's."""
+    """Return only the options that were given, so that the API's own defaults apply to the rest."""
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -44,7 +44,7 @@ def read(paths: tuple[str, ...], **options: Any) -> "tfs.Database":
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, a bar that appears once the work has taken a moment."""
+    """Yield a callback that shows a bar once the work has taken a moment, or None if there is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return

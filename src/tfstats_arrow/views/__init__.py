@@ -13,7 +13,7 @@ LIBRARY = Library(
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
-        *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_sorts", "shared_lanes"),
+        *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
         *("shared_driver_calls", "shared_profile_windows", "shared_stretches"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),
     ),

@@ -1,4 +1,4 @@
-"""How to record what the files lack, in words that fit the framework that wrote them. Each is worded only here."""
+"""This module has all the advice on how to record what the files lack, worded for the framework that wrote them."""
 
 from dataclasses import dataclass
 
@@ -15,14 +15,17 @@ _FRAMEWORKS = ("session", "keras", "function", "jax")
 def untraced_kernels(
     db: Engine, condition: str = "true", hence: str = "the times there are launch times on the host, not GPU time"
 ) -> list[str]:
-    """A sentence, if among these nodes a GPU has launches and no kernels."""
+    """Return a list of one warning if, among the nodes that meet the condition, a GPU has launches and no kernels."""
     devices = ", ".join(device for (device,) in db.rows(_LAUNCH_ONLY.format(condition)))
     return [f"No kernels were traced on {devices}: {hence}. {KERNELS.how(db)}"] if devices else []
 
 
 @dataclass(frozen=True)
 class Advice:
-    """A framework without a sentence of its own, or an unknown one, gets the `general` one."""
+    """Something that the files lack, and how to record it in each framework.
+
+    A framework without a sentence of its own, or an unknown one, gets the `general` one.
+    """
 
     lack: str
     general: str
@@ -35,16 +38,17 @@ class Advice:
         return (framework and getattr(self, framework)) or self.general
 
     def how(self, db: Engine, run: str | None = None) -> str:
-        """For one run, or for all of them."""
+        """Return the advice for the framework of one run, or for those of all runs."""
         query = "SELECT DISTINCT framework FROM shared_frameworks WHERE $run IS NULL OR run = $run ORDER BY framework"
         frameworks = [framework for (framework,) in db.rows(query, {"run": run})]
         return " ".join(dict.fromkeys(map(self.for_framework, frameworks))) or self.general
 
     def explained(self, db: Engine, run: str | None = None) -> str:
+        """Return what is lacking, followed by how to record it."""
         return f"{self.lack}. {self.how(db, run)}"
 
     def as_macro(self, name: str) -> str:
-        """A macro that gives the sentence for its argument, a framework."""
+        """Return the SQL of a macro that takes a framework and gives its advice."""
         cases = (f"WHEN '{each}' THEN {duckdb.ConstantExpression(self.for_framework(each))}" for each in _FRAMEWORKS)
         general = duckdb.ConstantExpression(self.general)
         return f"CREATE MACRO {name}(framework) AS CASE framework {' '.join(cases)} ELSE {general} END;\n"

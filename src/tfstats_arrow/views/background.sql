@@ -1,6 +1,7 @@
 -- uses: profiles
 
--- Events of a profile that lie beside the model's work, though some are ops: the input pipeline's, and compilation.
+-- This file finds the events of a profile that are not the model's work, though some are ops: the input pipeline and
+-- compilation.
 
 -- The events of a tf.data pipeline: its iterators, the functions that they call, and all that runs inside those.
 CREATE VIEW shared_pipeline_nodes AS
@@ -19,8 +20,8 @@ executors AS MATERIALIZED (
 executed AS MATERIALIZED (
     SELECT e.* EXCLUDE (name), n.name FROM executors e JOIN nodes n ON n.parent_id = e.node_id AND kind = 'op'
 ),
--- The start or the end of the profile can cut off a call's event, or its executor's too. What is left is known by its
--- nodes, if only the pipeline runs those.
+-- The start or the end of the profile can cut off a call's event, or its executor's too. Such a call is recognised by
+-- the names of its nodes, if only the pipeline runs those.
 only_piped AS MATERIALIZED (
     SELECT source_id, name FROM executed WHERE NOT lacks_call GROUP BY ALL HAVING bool_and(is_called_by_pipeline)
 ),
@@ -39,12 +40,14 @@ inside AS (
 )
 FROM inside;
 
--- Each call of a function that traced or compiled it, from the call's start to the end of its last such event.
--- Much of that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
+-- Each call that traced or compiled its function, from the call's start to the end of its last compiler event. Much of
+-- that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
 CREATE VIEW shared_compiling AS
 WITH RECURSIVE phases AS MATERIALIZED (
-    SELECT node_id AS phase_id, parent_id, step_id, run, device, shared_compile_phase(name) AS phase, start_ns, start_ns + dur_ns AS end_ns
-    FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id) WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
+    SELECT node_id AS phase_id, parent_id, step_id, run, device, shared_compile_phase(name) AS phase,
+           start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id)
+    WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
 ),
 above AS (
     SELECT phase_id, phase_id AS node_id, parent_id FROM phases
@@ -52,7 +55,8 @@ above AS (
     SELECT phase_id, n.node_id, n.parent_id FROM above a JOIN nodes n ON n.node_id = a.parent_id
 ),
 calls AS MATERIALIZED (
-    SELECT node_id, source_id, n.step_id, device_id AS track_id, coalesce(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), ''), name) AS name,
+    SELECT node_id, source_id, n.step_id, device_id AS track_id,
+           coalesce(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), ''), name) AS name,
            n.start_ns, n.start_ns + n.dur_ns AS end_ns, text_value AS mode
     FROM nodes n JOIN steps USING (step_id) LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
     WHERE kind = 'runtime' AND (mode IS NOT NULL OR name LIKE 'PjitFunction(%') AND n.run IN (SELECT run FROM phases)
@@ -67,7 +71,7 @@ placed AS MATERIALIZED (
     FROM phases p JOIN held USING (phase_id) JOIN steps USING (step_id)
     LEFT JOIN (FROM node_stats WHERE key = 'name') ON node_id = phase_id
 ),
--- XLA can compile on another thread than the one that waits for it. A phase of no call stands for itself.
+-- XLA can compile on another thread than the one that waits for it. A phase outside any call gets a row of its own.
 owners AS (
     SELECT source_id, coalesce(call_id, phase_id) AS node_id, start_ns, end_ns FROM placed
     UNION ALL
@@ -90,7 +94,8 @@ spans AS (
 -- After tracing, TensorFlow optimises the graph. That is over when the function runs, which the call does last.
 begun AS (
     SELECT s.node_id, arg_max(n.start_ns, n.start_ns + n.dur_ns) AS running_ns FROM spans s
-    JOIN (FROM nodes WHERE name = 'KernelAndDeviceFunc::Run') n ON n.device_id = s.track_id AND n.start_ns BETWEEN s.end_ns AND call_end_ns
+    JOIN (FROM nodes WHERE name = 'KernelAndDeviceFunc::Run') n
+        ON n.device_id = s.track_id AND n.start_ns BETWEEN s.end_ns AND call_end_ns
     WHERE phases = ['trace'] AND mode IS NOT NULL GROUP BY ALL
 )
 SELECT node_id, run, source_id, step_id, device, coalesce(name, module) AS name, module, phases, start_ns,

@@ -1,7 +1,7 @@
 -- uses: background, intervals, profiles, steps
 
--- The stretch of wall clock that each step stands for. In a profile, that runs from the end of the step
--- before, so that no time between steps is lost, and none counts twice where steps overlap.
+-- The span of wall clock that belongs to each step of a profile. It runs from the end of the step before, so that no
+-- time between steps is lost, and none counts twice where steps overlap.
 CREATE VIEW shared_profile_windows AS
 WITH ended AS (
     SELECT step_id, source_id, run, step, tag, is_outside,
@@ -23,16 +23,18 @@ WITH hosts AS (
 )
 SELECT run, max(wall_ns)::BIGINT AS wall_ns, max(steady_ns)::BIGINT AS steady_ns FROM hosts GROUP BY run;
 
--- Each device of each step with its `timeline`: the device through all of a profile, or through one step of a trace,
--- whose steps are only samples. The timelines of one `task` share a host. The model runs on those that are `is_main`:
--- a host is meant to be idle while its accelerators work, and so is a parameter server.
+-- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a
+-- trace it has one for each step, as the steps are only samples. The timelines of one `task` share a host. The model
+-- runs on those that are `is_main`: a host is meant to be idle while its accelerators work, and so is a parameter
+-- server.
 CREATE VIEW _timelines AS
 WITH joined AS (
     SELECT step_id, run, source_id, device, worker, job, begin_ns, span_ns, step, tag, p.step_id IS NOT NULL AS is_profile,
-           min(lane) OVER line AS timeline, min(lane) OVER (PARTITION BY run, source_id, if(is_profile, NULL, step_id), worker) AS task,
+           min(device_step) OVER line AS timeline,
+           min(device_step) OVER (PARTITION BY run, source_id, if(is_profile, NULL, step_id), worker) AS task,
            bool_or(has_kernels) OVER line AS is_accelerator, bool_or(has_launches) OVER line AS is_launched_on,
            bool_or(is_host) OVER line AND NOT is_launched_on AS runs_ops
-    FROM shared_lanes LEFT JOIN (SELECT step_id FROM shared_profile_steps) p USING (step_id)
+    FROM shared_device_steps LEFT JOIN (SELECT step_id FROM shared_profile_steps) p USING (step_id)
     WINDOW line AS (PARTITION BY run, source_id, if(p.step_id IS NULL, step_id, NULL), device)
 )
 SELECT *, is_accelerator OR runs_ops AS is_traced,
@@ -53,7 +55,8 @@ WITH correlated AS MATERIALIZED (
     WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
 )
 SELECT run, k.step_id, k.device, min(k.name) AS name, c.start_ns, c.end_ns
-FROM (FROM correlated WHERE kind = 'kernel') k JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
+FROM (FROM correlated WHERE kind = 'kernel') k
+JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
 GROUP BY ALL;
 
 -- The time of each device, cut into stretches wherever its cause or its step changes.
@@ -80,7 +83,7 @@ happenings AS (
     UNION ALL
     SELECT run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
 ),
--- A wait for input or for the compiler is one of every device of the task.
+-- A wait for input or for the compiler counts for every device of the task.
 reach AS (
     SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, is_shared
     FROM places p JOIN lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)

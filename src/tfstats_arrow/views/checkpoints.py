@@ -1,4 +1,4 @@
-"""Whether a page has the time to go through the values of checkpoints. `check` always does."""
+"""This module decides if a page has the time to read every value of the checkpoints. `check` always reads them."""
 
 from tfstats_arrow.engine.engine import Engine
 
@@ -17,4 +17,5 @@ def checkpoint_bytes(db: Engine) -> int:
 
 
 def may_read_values(db: Engine, *, full: bool) -> bool:
+    """Return True if the checkpoints are small enough for a summary to read, or with `full` for a report."""
     return checkpoint_bytes(db) <= (_REPORT_BYTES if full else _SUMMARY_BYTES)

@@ -1,6 +1,7 @@
 -- uses: aggregates, graphs, ops
 
--- Grappler's estimates have times to compute and to access memory. The runtime's come with a step or a `_SOURCE`.
+-- Whether each cost graph was measured by the runtime or estimated by Grappler. An estimate has times to compute and to
+-- access memory. A measurement comes with a step or has a `_SOURCE` node.
 CREATE VIEW shared_cost_origins AS
 SELECT cost_graph_id, CASE WHEN count(compute_time_ns) > 0 THEN false
                            WHEN count(step_id) > 0 OR bool_or(name = '_SOURCE') THEN true END AS is_measured

@@ -91,12 +91,14 @@ FROM joined;
 -- @flops: The operations of one execution. NULL if a dimension, such as the batch, is unknown.
 CREATE VIEW graph_flops AS
 WITH described AS (
-    SELECT * REPLACE (shared_known(a) AS a, shared_known(b) AS b, shared_known(c) AS c, shared_known(result) AS result) FROM shared_graph_operands
+    SELECT * REPLACE (shared_known(a) AS a, shared_known(b) AS b, shared_known(c) AS c, shared_known(result) AS result)
+    FROM shared_graph_operands
 )
 SELECT graph_node_id, g.graph_id, g.run, function, g.name, op, shared_family(formula) AS family, flops
 FROM shared_counted('described') c JOIN graph_nodes g USING (graph_node_id);
 
--- `flops`, with the products that lack a count marked. Where XLA gives its counts, an op without one does no arithmetic.
+-- `flops`, with `is_uncounted` set on each product or convolution that lacks a count. On a device for which XLA gives
+-- the counts, an op without one does no arithmetic.
 CREATE VIEW shared_flops_with_gaps AS
 SELECT *, flops IS NULL AND (shared_is_product(op, name) OR coalesce(family IN ('matmul', 'convolution'), false))
           AND NOT bool_or(basis IS NOT DISTINCT FROM 'compiler') OVER (PARTITION BY run, device) AS is_uncounted

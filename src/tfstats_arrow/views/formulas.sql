@@ -1,6 +1,7 @@
 -- uses: shapes
 
--- Which formula an op has. Fused and oneDNN forms count as their product or convolution.
+-- The name of the formula that counts an op type's FLOPs, or NULL. Fused and oneDNN forms count as their product or
+-- convolution.
 CREATE MACRO shared_formula(op_type) AS (SELECT CASE
     WHEN base IN ('MatMul', 'BatchMatMul', 'SparseMatMul') THEN 'matmul'
     WHEN base = 'Einsum' THEN 'einsum'
@@ -14,6 +15,7 @@ CREATE MACRO shared_formula(op_type) AS (SELECT CASE
         || '|Softplus|Softsign)(Grad)?') THEN 'unary'
 END FROM (SELECT regexp_replace(op_type, '^_(Mkl|Zen)?(Native)?(PadWith)?(Fused)?|(V\d|WithBias)$', '', 'g') AS base));
 
+-- The `family` in `flops` for a formula.
 CREATE MACRO shared_family(formula) AS CASE
     WHEN formula IN ('matmul', 'einsum') THEN formula WHEN contains(formula, 'Conv') THEN 'convolution'
     WHEN formula IS NOT NULL THEN 'elementwise' END;
@@ -35,10 +37,11 @@ CREATE MACRO _places(image, taps, at_axis, attrs) AS 1 + (image[at_axis] - 1 + C
     ELSE CASE attrs.padding WHEN 'VALID' THEN 0 ELSE attrs.pads[2 * at_axis - 1] + attrs.pads[2 * at_axis] END
          - (taps - 1) * coalesce(attrs.dilations[at_axis], 1) END) // nullif(attrs.strides[at_axis], 0);
 
--- An operand of an einsum: the size of each letter, and the dimensions under its `...`.
+-- The size of a letter's dimension in an einsum's operand, whose letters are `term`.
 CREATE MACRO _letter_size(term, shape, letter) AS
     shape[if(contains(split_part(term, '...', 1), letter), strpos(term, letter), strpos(term, letter) - len(term) - 1)];
 
+-- The dimensions of an einsum's operand that its `...` stands for.
 CREATE MACRO _ellipsis(term, shape) AS
     if(contains(term, '...'), shape[strpos(term, '...') : len(shape) - len(split_part(term, '...', 2))], shape[1:0]);
 
@@ -58,7 +61,8 @@ sized AS (
         WHEN formula IN ('unary', 'sum') THEN shared_elements(a)
         WHEN formula IN ('binary', 'comparison') THEN shared_elements(shared_broadcast(a, b))
         WHEN formula = 'matmul' THEN shared_elements(shared_broadcast(a[:-3], b[:-3])) * _product_size(a, b, attrs)
-        WHEN formula = 'einsum' THEN shared_elements(shared_broadcast(_ellipsis(terms.a, a), _ellipsis(terms.b, b))) * shared_elements([
+        WHEN formula = 'einsum'
+            THEN shared_elements(shared_broadcast(_ellipsis(terms.a, a), _ellipsis(terms.b, b))) * shared_elements([
             if(contains(terms.a, letter), _letter_size(terms.a, a, letter), _letter_size(terms.b, b, letter))
             FOR letter IN _letters(terms.result)])
         WHEN formula NOT LIKE '%Backprop%' AND len(a) = len(b) AND a[if(shift = 1, 2, -1)] % nullif(b[-2], 0) = 0

@@ -3,7 +3,7 @@
 -- The ops that ran others inside them.
 CREATE VIEW shared_calls AS SELECT node_id, op FROM nodes WHERE kind IN ('op', 'launch') AND self_ns < dur_ns;
 
--- `chosen` names a table with some of the rows of `ops`.
+-- The rows of `op_graph_nodes` for some ops. `chosen` names a table with those rows of `ops`.
 CREATE MACRO shared_in_graphs(chosen) AS TABLE
 WITH step_graphs AS (
     SELECT step_id, list_sort(list(DISTINCT graph_id))::VARCHAR AS graph_set FROM graph_links GROUP BY step_id

@@ -1,6 +1,7 @@
--- Each two runs of which one is a subfolder of the other. A name mostly tells, but the folder that was named is called
--- by its last part while its subfolders are called by theirs alone, and then only the paths tell. Where a dataset has
--- several runs from the folder above, as in `trial` and `trial~2`, the one with the same number is meant.
+-- Each pair of runs in which `child` is a subfolder of `parent`. Their names mostly show that. But the folder that the
+-- user named is called by its last part, and its subfolders by theirs alone, so for those only the paths show it. Where
+-- a dataset has several runs from the parent folder, such as `trial` and `trial~2`, a child goes with the one that has
+-- its number.
 CREATE VIEW _nested_runs AS
 WITH folders AS (
     SELECT DISTINCT run, regexp_replace(run, '~[0-9]+$', '') AS name, regexp_extract(run, '~[0-9]+$') AS number,
@@ -19,7 +20,7 @@ SELECT parent, child FROM pairs QUALIFY is_alike OR NOT bool_or(is_alike) OVER (
 
 -- The hyperparameters of each run that has any. Unlike other views, it looks at a run's neighbours: a run that logged
 -- none takes those of the folder above, where Keras's users put them, or else those of the subfolders that PyTorch and
--- tensorboardX make for them. A subfolder that trained is a run in its own right, and lends nothing.
+-- tensorboardX make for them. A subfolder that trained is a run in its own right, so its parent takes none from it.
 CREATE VIEW shared_run_hparams AS
 WITH own AS MATERIALIZED (
     SELECT run, name, arg_max_null(text_value, (wall_time_ns, hparam_id)) AS value FROM hparams GROUP BY run, name

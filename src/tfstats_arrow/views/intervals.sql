@@ -1,12 +1,12 @@
 -- uses: background, ops
 
--- The rows of a table with `lane`, `step_id`, `start_ns` and `end_ns`, each with the latest end of those that began
--- before it in its lane and step, and the time that it adds to theirs. `added_ns` sums to the length of their union.
--- `ordering` is `start_ns`, alone or with what breaks its ties.
-CREATE MACRO shared_swept(intervals, ordering) AS TABLE
+-- Adds two columns to a table with `step_id`, `start_ns` and `end_ns`, within each step and `grouping_key`.
+-- `reached_ns` is the latest end of the rows that began earlier, and `added_ns` is the time that a row adds to theirs,
+-- so it sums to the length of their union. `ordering` is `start_ns`, alone or with what breaks its ties.
+CREATE MACRO shared_swept(intervals, grouping_key, ordering) AS TABLE
 SELECT *,
        max(end_ns) OVER (
-           PARTITION BY lane, step_id ORDER BY ordering ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
+           PARTITION BY grouping_key, step_id ORDER BY ordering ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns,
        greatest(end_ns - greatest(start_ns, reached_ns), 0) AS added_ns
 FROM query_table(intervals)
 WHERE end_ns IS NOT NULL;
@@ -27,19 +27,20 @@ nested AS MATERIALIZED (
 ),
 -- In a profile, the runtime's own events can lie between an op and those inside it.
 below AS (
-    SELECT node_id AS lane, node_id, false AS is_op, start_ns, end_ns FROM calls
+    SELECT node_id AS call_id, node_id, false AS is_op, start_ns, end_ns FROM calls
     UNION ALL
     -- All that an op does before XLA's last phase is compiling too.
-    SELECT lane, n.node_id, n.is_op, if(compiles, 0, n.start_ns), n.end_ns FROM below b JOIN nested n ON n.parent_id = b.node_id
+    SELECT call_id, n.node_id, n.is_op, if(compiles, 0, n.start_ns), n.end_ns FROM below b JOIN nested n ON n.parent_id = b.node_id
     WHERE NOT b.is_op
 ),
 bodies AS (
-    SELECT lane, step_id, c.start_ns AS call_ns, least(b.start_ns, c.end_ns) AS start_ns, b.end_ns
-    FROM below b JOIN calls c ON c.node_id = lane WHERE is_op
+    SELECT call_id, step_id, c.start_ns AS call_ns, least(b.start_ns, c.end_ns) AS start_ns, b.end_ns
+    FROM below b JOIN calls c ON c.node_id = call_id WHERE is_op
     UNION ALL
     SELECT node_id, step_id, start_ns, end_ns, end_ns FROM calls
 )
-SELECT lane AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns FROM shared_swept(bodies, start_ns) WHERE from_ns < to_ns;
+SELECT call_id AS node_id, greatest(reached_ns, call_ns) AS from_ns, start_ns AS to_ns
+FROM shared_swept(bodies, call_id, start_ns) WHERE from_ns < to_ns;
 
 -- When each row of `ops` spent its `dur_ns`: in each of its kernels, or else on the host, outside the body of a call.
 -- One op can launch kernels on several devices, and `ran_on` is each kernel's own.
@@ -75,10 +76,10 @@ CASE WHEN regexp_matches(op_type, '^((MultiDevice)?IteratorGetNext|QueueDequeue|
      THEN 'transfer'
      ELSE 'compute' END;
 
--- The op types and kernels that do not compute.
-CREATE VIEW shared_waiting_sorts AS
-SELECT sort, shared_activity(sort) AS activity
-FROM (SELECT DISTINCT unnest([op_or_name, kernel]) AS sort
+-- The op types and kernels that wait and do not compute, each with its activity.
+CREATE VIEW shared_waiting_ops AS
+SELECT op_or_kernel, shared_activity(op_or_kernel) AS activity
+FROM (SELECT DISTINCT unnest([op_or_name, kernel]) AS op_or_kernel
       FROM (SELECT DISTINCT coalesce(op, name) AS op_or_name, kernel FROM nodes WHERE kind <> 'runtime'))
 WHERE activity <> 'compute';
 
@@ -86,26 +87,26 @@ WHERE activity <> 'compute';
 -- An eager loop's wait for input is no op, so a profile's own event stands in for it.
 -- What the input pipeline does on the host is left out.
 CREATE VIEW shared_activities AS
-WITH waiting AS MATERIALIZED (FROM shared_waiting_sorts),
+WITH waiting AS MATERIALIZED (FROM shared_waiting_ops),
 everything AS (
     SELECT node_id, step_id, run, ran_on AS device, is_kernel, start_ns, end_ns,
            coalesce(of_op.activity, of_kernel.activity, 'compute') AS activity
     FROM shared_work
-    LEFT JOIN waiting of_op ON of_op.sort = coalesce(op, name)
-    LEFT JOIN waiting of_kernel ON of_kernel.sort = kernel
+    LEFT JOIN waiting of_op ON of_op.op_or_kernel = coalesce(op, name)
+    LEFT JOIN waiting of_kernel ON of_kernel.op_or_kernel = kernel
     UNION ALL
     SELECT node_id, step_id, run, device, false, start_ns, start_ns + dur_ns, 'input'
     FROM nodes WHERE kind = 'runtime' AND name LIKE 'IteratorGetNext%Op::DoCompute'
 )
 FROM everything e ANTI JOIN shared_pipeline_nodes p ON p.node_id = if(is_kernel, NULL, e.node_id);
 
--- Each device of each step, with a key `lane`, its task of a cluster as `worker`, and when that task's part of the
--- step began and ended. Tasks have clocks of their own, so no time here is measured from one to another.
--- Where the host ran ahead, a step begins when the work of the steps before it has ended. Background work does not prolong it.
--- `own_start_ns` and `own_end_ns` enclose the device's own kernels, or a host's ops.
-CREATE MACRO shared_lanes_of(some_nodes) AS TABLE
+-- Each device of each step, with the key `device_step`. `worker` is its task in a cluster, and `begin_ns` and `span_ns`
+-- are that task's part of the step. Tasks have clocks of their own, so no time here is measured from one to another.
+-- Where the host ran ahead, a step begins when the work of the steps before it has ended. Background work does not
+-- prolong it. `own_start_ns` and `own_end_ns` enclose the device's own kernels, or a host's ops.
+CREATE MACRO shared_device_steps_of(some_nodes) AS TABLE
 WITH tracks AS (
-    SELECT device_id, device, min(node_id) AS lane, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns,
+    SELECT device_id, device, min(node_id) AS device_step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns,
            bool_or(kind = 'kernel') AS has_kernels, bool_or(kind IN ('launch', 'copy')) AS has_launches,
            bool_or(kind = 'op' AND NOT is_duplicate) AS has_ops,
            min(start_ns) FILTER (kind IN ('op', 'kernel')) AS own_start_ns,
@@ -113,15 +114,15 @@ WITH tracks AS (
     FROM query_table(some_nodes) GROUP BY ALL
 ),
 placed AS (
-    SELECT step_id, t.device, min(lane) AS lane, min(job) AS job, min(host) AS host, min(type) AS type,
+    SELECT step_id, t.device, min(device_step) AS device_step, min(job) AS job, min(host) AS host, min(type) AS type,
            min(split_part(d.device, '/', 1)) FILTER (job <> 'localhost' OR task > 0 OR replica > 0) AS worker,
            bool_or(has_kernels) AS has_kernels, bool_or(has_launches) AS has_launches,
            bool_or(has_ops) AND NOT bool_or(has_launches) AS is_host,
            min(first_ns) AS first_ns, max(last_ns) AS last_ns, min(own_start_ns) AS own_start_ns, max(own_end_ns) AS own_end_ns
     FROM tracks t JOIN devices d USING (device_id) GROUP BY step_id, t.device
 )
-SELECT lane, step_id, run, step, tag, is_outside, device, type, job, host, worker, has_kernels, has_launches, is_host,
-       -- Over a day is no length, but two clocks in one task.
+SELECT device_step, step_id, run, step, tag, is_outside, device, type, job, host, worker, has_kernels, has_launches, is_host,
+       -- A span of over a day means that two clocks were mixed in one task, so give NULL.
        CASE WHEN dur_ns IS NOT NULL OR max(last_ns) OVER task - min(first_ns) OVER task < 86400e9
             THEN min(first_ns) OVER task + coalesce(queued_ns, 0) END AS begin_ns,
        max(last_ns) OVER task - coalesce(trailing_ns, 0) - begin_ns AS span_ns,
@@ -129,4 +130,4 @@ SELECT lane, step_id, run, step, tag, is_outside, device, type, job, host, worke
 FROM placed JOIN steps USING (step_id)
 WINDOW task AS (PARTITION BY step_id, worker);
 
-CREATE VIEW shared_lanes AS FROM shared_lanes_of(nodes);
+CREATE VIEW shared_device_steps AS FROM shared_device_steps_of(nodes);

@@ -1,5 +1,6 @@
--- A short name for each `kernel` of a table, different from the others of its `run`. It is the function's bare name, with
--- up to three words of its arguments: those that name an operation, and those that fewest of its namesakes have.
+-- A short name for each `kernel` of a table, unique within its `run`. It is the function's bare name, with up to three
+-- words of its arguments: first those that name an operation, and then those that are rarest among the kernels with the
+-- same bare name.
 CREATE MACRO shared_short_names(kernels) AS TABLE
 WITH parsed AS MATERIALIZED (
     SELECT run, kernel, regexp_replace(kernel, '^void |\(anonymous namespace\)::|\.kd$', '', 'g') AS plain,
@@ -19,7 +20,8 @@ listed AS (
     GROUP BY ALL
 ),
 rated AS (
-    SELECT *, count(*) OVER (PARTITION BY run, stem, word) AS holders, regexp_matches(word, '^scalar_.*_op$|.Reducer$') AS is_operation
+    SELECT *, count(*) OVER (PARTITION BY run, stem, word) AS holders,
+           regexp_matches(word, '^scalar_.*_op$|.Reducer$') AS is_operation
     FROM listed QUALIFY is_operation OR holders < namesakes
 ),
 chosen AS (

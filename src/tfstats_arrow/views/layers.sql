@@ -13,14 +13,16 @@ CASE WHEN regexp_matches(name, '^(p?jit|pmap|xla_computation)\(|jvp\(') THEN _ja
      WHEN regexp_matches(name, '^(jit_|pmap_|a_inference_|cluster_\d)[^/]*/[^/]*$') THEN NULL
      ELSE coalesce(_without_op(_forward_name(name)), _loop_of(name)) END;
 
--- A gradient's name holds the whole name of its forward op, and a loop's body repeats the scopes around the loop.
+-- The name of a node's forward op, without the scopes of calls and control flow. A gradient's name holds the whole name
+-- of its forward op, and a loop's body repeats the scopes around the loop.
 CREATE MACRO _forward_name(name) AS
 name.regexp_replace('^(.*/)?(gradients(_\d+)?|gradient_tape|(body|cond|then|else)/_\d+)/', '')
     .regexp_replace('_grad(_\d+)?/.*', '')
     .regexp_replace('(^|/)((ConstantFolding(Ctrl)?|Func|(Stateful)?PartitionedCall|replica|while|cond)(_\d+)?/)+', '\1', 'g');
 
--- TensorFlow puts an op's helpers in a scope that is named after the op, as in `dense/MatMul/ReadVariableOp`, and a
--- variable's likewise. All from such a part on is the op. `add` is one too, unless it is Keras's layer of that name.
+-- A name without the op at its end. TensorFlow puts an op's helpers in a scope that is named after the op, as in
+-- `dense/MatMul/ReadVariableOp`, and a variable's likewise, so everything from such a scope on is cut. `add` is such a
+-- scope too, unless it is Keras's layer of that name.
 CREATE MACRO _without_op(name) AS
 nullif(name.regexp_replace('(dropout(_\d+)?)/dropout/', '\1/').regexp_replace(
     '(^|/)(('
@@ -38,8 +40,8 @@ CREATE MACRO _loop_of(name) AS
 nullif(regexp_extract(name, '([^/]+?)(_grad)?/(body|cond|enter|exit|merge|switch|next_iteration)/_\d+', 1)
        .regexp_replace('^(while|cond)(_\d+)?$', ''), '');
 
--- JAX writes a transformation around the scope that follows it, and adds scopes for control flow and for each jitted
--- function. Those functions name the layer only where the user named no scope.
+-- The layer of one of JAX's ops. JAX writes a transformation around the scope that follows it, and adds scopes for
+-- control flow and for each jitted function. Those functions name the layer only where the user named no scope.
 CREATE MACRO _jax_layer(name) AS
 coalesce(_jax_scopes(name.regexp_replace('\b(p?jit|pmap|xla_computation)\([^()]*\)', '', 'g')), _jax_scopes(name));
 

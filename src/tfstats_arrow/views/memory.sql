@@ -1,5 +1,6 @@
 -- uses: aggregates, planned_memory
 
+-- The rows of `memory_curve` that come from allocation records.
 CREATE VIEW _recorded_curve AS
 SELECT step_id, run, step, tag, device, allocator, row_number() OVER curve AS position, time_ns, node_id, delta_bytes,
        CASE WHEN first_value(time_ns) OVER curve IS NOT NULL
@@ -63,7 +64,7 @@ SELECT u.step_id, run, step, tag, u.device, u.allocator, peak_bytes, time_ns,
        greatest(total_bytes, recorded_bytes) AS allocated_bytes, retained_bytes, allocator_in_use_bytes,
        CASE WHEN allocator_in_use_bytes IS NOT NULL THEN greatest(allocator_in_use_bytes, peak_bytes) END AS total_held_bytes,
        capacity_bytes,
-       -- Only its pool of large buffers speaks for itself. A trace's own records cover every size.
+       -- `mklcpu` reports only its pool of large buffers. A trace's own records cover every size.
        u.allocator IS NOT DISTINCT FROM 'mklcpu' AND allocator_in_use_bytes IS NOT NULL AS is_partial
 FROM used u
 JOIN steps USING (step_id)

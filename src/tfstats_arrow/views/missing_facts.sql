@@ -3,7 +3,8 @@
 -- A row for each step and each question that it cannot answer.
 CREATE VIEW shared_missing_in_steps AS
 WITH counts AS MATERIALIZED (
-    SELECT step_id, count(*) FILTER (is_uncounted) AS uncounted_products, bool_or(basis IN ('compiler', 'program')) AS has_xla_counts,
+    SELECT step_id, count(*) FILTER (is_uncounted) AS uncounted_products,
+           bool_or(basis IN ('compiler', 'program')) AS has_xla_counts,
            sum(if(flops IS NULL, -1, 1) * (dur_ns + 1)) FILTER (family IS NOT NULL) < 0 AS lacks_most
     FROM shared_flops_with_gaps GROUP BY step_id
 ),
@@ -36,7 +37,8 @@ SELECT step_id, run, 'flops', if(lacks_most_flops, 'Most ops with a formula, by 
     ELSE shared_shapes_advice(framework) END
 FROM facts WHERE (lacks_most_flops OR lacks_products) AND NOT lacks_xla_counts
 UNION ALL
-SELECT step_id, run, 'flops', 'The ops that XLA compiled have no count without their programs. ' || shared_programs_advice(framework)
+SELECT step_id, run, 'flops', 'The ops that XLA compiled have no count without their programs. '
+       || shared_programs_advice(framework)
 FROM facts WHERE lacks_xla_counts
 UNION ALL
 SELECT step_id, run, 'cost graph', 'There is no cost graph. ' || shared_costs_advice(framework) FROM facts WHERE NOT has_costs;

@@ -1,6 +1,7 @@
 -- uses: aggregates, formulas, shapes
 
--- The first three inputs of each op, from a table of `id`, `slot`, `dtype` and `shape`.
+-- The shapes `a`, `b` and `c` of each op's first three inputs, from a table of `id`, `slot`, `dtype` and `shape`.
+-- `given` counts the elements of all its inputs, and `width` is the size of an element of the largest.
 CREATE MACRO shared_operands(tensors) AS TABLE
 SELECT id, count(*) AS inputs, any_value(dims) FILTER (slot = 0) AS a, any_value(dims) FILTER (slot = 1) AS b,
        any_value(dims) FILTER (slot = 2) AS c, if(count(dims) = count(*), sum(shared_elements(dims)), NULL) AS given,
@@ -68,19 +69,19 @@ chains AS (
 )
 SELECT graph_node_id, name FROM chains UNION SELECT graph_node_id, name FROM query_table(described);
 
--- A node's shape, to be compared with those of the run's other nodes of its name. NULL abstains, and [-1] dissents.
-CREATE MACRO _vote(shape, is_sketchy, has_namesake) AS CASE
-    WHEN has_namesake THEN coalesce(shape, [-1]) WHEN is_sketchy THEN shared_known(shape) ELSE shape END;
+-- A node's vote on the shape of the run's nodes of its name. NULL abstains, and [-1] prevents an agreement.
+CREATE MACRO _vote(shape, lacks_shapes, has_namesake) AS CASE
+    WHEN has_namesake THEN coalesce(shape, [-1]) WHEN lacks_shapes THEN shared_known(shape) ELSE shape END;
 
 -- The graphs whose unknown dimensions do not mean that they vary. A partition lacks what comes from other devices,
 -- and a function as written lacks the shapes of its variables, which its optimised form has.
-CREATE VIEW _sketchy_graphs AS
+CREATE VIEW _graphs_lacking_shapes AS
 SELECT graph_id FROM graphs WHERE role = 'partition'
 UNION
 SELECT graph_id FROM graph_links
 WHERE role = 'written' AND bundle_id IN (SELECT bundle_id FROM graph_links WHERE role = 'optimised');
 
--- What a run's graphs say of each name that ran, where they agree.
+-- The operands of each node name that ran, where all the run's graphs agree on them.
 CREATE VIEW shared_named_operands AS
 WITH described AS MATERIALIZED (FROM shared_graph_operands WHERE run IN (SELECT run FROM steps)),
 ran AS MATERIALIZED (SELECT DISTINCT run, name FROM nodes WHERE run IN (SELECT run FROM described)),
@@ -88,19 +89,21 @@ sought AS MATERIALIZED (
     SELECT run, name AS ran_as, name FROM ran UNION SELECT run, name, _inner_name(name) FROM ran
 ),
 candidates AS (
-    SELECT d.* REPLACE (n.name AS name), graph_id IN (FROM _sketchy_graphs) AS is_sketchy,
+    SELECT d.* REPLACE (n.name AS name), graph_id IN (FROM _graphs_lacking_shapes) AS lacks_shapes,
            count(*) OVER (PARTITION BY graph_id, n.name, formula) > 1 AS has_namesake
     FROM described d JOIN _names_when_run('described', 'sought') n USING (graph_node_id)
 ),
 votes AS (
-    SELECT * REPLACE (_vote(a, is_sketchy, has_namesake) AS a, _vote(b, is_sketchy, has_namesake) AS b,
-                      _vote(c, is_sketchy, has_namesake) AS c, _vote(result, is_sketchy, has_namesake) AS result)
+    SELECT * REPLACE (_vote(a, lacks_shapes, has_namesake) AS a, _vote(b, lacks_shapes, has_namesake) AS b,
+                      _vote(c, lacks_shapes, has_namesake) AS c, _vote(result, lacks_shapes, has_namesake) AS result)
     FROM candidates
 ),
 agreed AS (
     SELECT run, name, formula, count(a) + count(result) > 0 AS has_votes, shared_agreed(inputs) AS inputs,
-           shared_known(shared_agreed(a)) AS a, shared_known(shared_agreed(b)) AS b, shared_known(shared_agreed(c)) AS c, shared_known(shared_agreed(result)) AS result,
-           shared_agreed(given) AS given, shared_agreed(width) AS width, shared_agreed(equation) AS equation, shared_agreed(attrs) AS attrs
+           shared_known(shared_agreed(a)) AS a, shared_known(shared_agreed(b)) AS b,
+           shared_known(shared_agreed(c)) AS c, shared_known(shared_agreed(result)) AS result,
+           shared_agreed(given) AS given, shared_agreed(width) AS width,
+           shared_agreed(equation) AS equation, shared_agreed(attrs) AS attrs
     FROM votes GROUP BY run, name, formula
 )
 SELECT DISTINCT ON (run, ran_as, formula) agreed.* REPLACE (ran_as AS name, if(a IS NULL, NULL, given) AS given)

@@ -1,6 +1,7 @@
 -- uses: ops, programs
 
--- From its instruction's names. TensorFlow gives all of a program's arguments one.
+-- A buffer's name: the framework's name for its instruction, or else XLA's. TensorFlow calls every argument of a
+-- program `XLA_Args`, which tells nothing.
 CREATE MACRO _buffer_name(op_name, name) AS coalesce(nullif(op_name, 'XLA_Args'), name, '(all temporaries)');
 
 -- The buffers that are live at the peak of each of XLA's programs, largest first. Their `held_bytes` add up to its
@@ -28,7 +29,7 @@ SELECT program_id, run, buffer_id, instruction_id, name, shared_scope(name) AS s
        held_bytes, held_bytes / sum(held_bytes) OVER (PARTITION BY run, program_id) AS peak_share
 FROM holders ORDER BY held_bytes DESC, buffer_id;
 
--- Of the programs that a device ran in a step, the one that needs the most memory.
+-- For each step and device, the program that needs the most memory among those that ran.
 CREATE VIEW shared_largest_programs AS
 SELECT step_id, n.run, step, tag, device, arg_max(program_id, (peak_bytes, -program_id)) AS program_id,
        max(peak_bytes) AS peak_bytes
@@ -37,13 +38,15 @@ JOIN hlo_programs p ON p.run = c.run AND p.source_id = c.source_id AND p.label =
 JOIN nodes n USING (node_id)
 WHERE peak_bytes > 0 GROUP BY ALL;
 
--- Those that stand in for allocation records, where a device has none or only those of oneDNN's large buffers.
+-- The largest programs of the devices that have no allocation records, or only those of oneDNN's large buffers. Their
+-- planned memory stands in for the records.
 CREATE VIEW shared_planned_peaks AS
 SELECT *, 'XLA program' AS allocator FROM shared_largest_programs
 ANTI JOIN (FROM nodes SEMI JOIN compiled_ops USING (run)
            SEMI JOIN (FROM allocation_records WHERE allocator IS DISTINCT FROM 'mklcpu') USING (node_id)) USING (step_id, device);
 
--- Their buffers, each with the first op of the step that gave it. Arguments and constants have none.
+-- The buffers of the programs in `shared_planned_peaks`, each with the step's first op that produced it. Arguments and
+-- constants have no such op.
 CREATE VIEW shared_planned_buffers AS
 WITH first_ops AS (
     SELECT step_id, device, instruction_id, min(node_id) AS node_id, arg_min(name, node_id) AS name, arg_min(op, node_id) AS op
@@ -57,6 +60,7 @@ JOIN (FROM hlo_buffers WHERE held_bytes > 0) b ON b.program_id = p.program_id
 LEFT JOIN hlo_instructions i USING (instruction_id)
 LEFT JOIN first_ops o USING (step_id, device, instruction_id);
 
+-- The rows of `memory_curve` that come from XLA's plans.
 CREATE VIEW shared_planned_curve AS
 WITH changes AS (
     SELECT *, unnest([allocated_position, freed_position]) AS place, unnest([held_bytes, -held_bytes]) AS delta_bytes

@@ -32,7 +32,7 @@ GROUP BY o.run, device ORDER BY o.run, device;
 -- Whether an instruction runs others, which then have events of their own, unless XLA made one kernel of them all.
 CREATE MACRO shared_runs_others(opcode) AS opcode IN ('while', 'conditional', 'call', 'async-start');
 
--- What each op in `op_instructions` did itself. A loop or a call does nothing, if what it runs has rows too.
+-- The FLOPs and bytes of each op in `op_instructions`. A loop or a call has 0, if what it runs has rows too.
 CREATE VIEW shared_compiled_costs AS
 WITH callers AS (
     SELECT DISTINCT caller_id AS instruction_id, true AS has_timed_body

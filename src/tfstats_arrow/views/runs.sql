@@ -1,5 +1,6 @@
 -- uses: hparams, memory, steps
 
+-- The columns of `runs` that come from its steps. A long history stores this view and the next.
 CREATE VIEW _run_steps AS
 SELECT run, min(start_ns) AS start_ns, count(*) FILTER (is_marked) AS num_steps,
        (median(dur_ns) FILTER (is_marked AND is_counted))::BIGINT AS median_step_ns,

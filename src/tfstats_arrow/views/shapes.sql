@@ -12,7 +12,7 @@ CREATE MACRO shared_element_bytes(dtype) AS CASE dtype
     WHEN 'float32' THEN 4 WHEN 'float16' THEN 2 WHEN 'bfloat16' THEN 2 WHEN 'int32' THEN 4 WHEN 'bool' THEN 1
     ELSE (try_cast(regexp_extract(dtype, '^[a-z]+(\d+)', 1) AS INT) + 7) // 8 END;
 
--- What each of the `chosen` ops was given, in a trace: the outputs of the nodes that its label names.
+-- The inputs of each of the `chosen` ops of a trace: the outputs of the nodes that its label names.
 CREATE MACRO shared_labelled_inputs(chosen) AS TABLE
 WITH listed AS (
     SELECT run, label, unnest(inputs) AS input, generate_subscripts(inputs, 1) - 1 AS slot

@@ -16,7 +16,8 @@
 -- @is_counted: Whether it is in `counted_steps`. False if it compiles, and most others do not.
 CREATE VIEW step_times AS
 SELECT step_id, run, step, tag, series AS series_id, position, dur_ns,
-       (coalesce(median(dur_ns) FILTER (is_counted) OVER alike, median(dur_ns) OVER alike))::BIGINT AS typical_ns, dur_ns - typical_ns AS excess_ns,
+       (coalesce(median(dur_ns) FILTER (is_counted) OVER alike, median(dur_ns) OVER alike))::BIGINT AS typical_ns,
+       dur_ns - typical_ns AS excess_ns,
        CASE WHEN count(dur_ns) OVER alike >= 5 THEN excess_ns > greatest(0.2 * typical_ns, 5 * mad(dur_ns) OVER alike) END
            AS is_slow,
        is_counted
@@ -24,16 +25,16 @@ FROM shared_whole_series
 WINDOW alike AS (PARTITION BY series)
 ORDER BY series, position;
 
--- The time of each node in each step. `lane` is one number for a node in all steps of a series.
+-- The time of each node in each step. `curve` is a key that a node keeps through all steps of a series.
 CREATE VIEW _node_steps AS
 WITH summed AS MATERIALIZED (
     SELECT step_id, series, position, steps, device, name, op, count(*) AS calls, sum(o.dur_ns)::BIGINT AS dur_ns,
            min(node_id) AS node_id
     FROM ops o JOIN shared_whole_series USING (step_id) GROUP BY ALL
 ),
-lanes AS (SELECT series, device, name, op, min(node_id) AS lane FROM summed GROUP BY ALL)
-SELECT s.*, lane FROM summed s
-JOIN lanes l ON l.series = s.series AND l.device IS NOT DISTINCT FROM s.device AND l.name IS NOT DISTINCT FROM s.name
+curves AS (SELECT series, device, name, op, min(node_id) AS curve FROM summed GROUP BY ALL)
+SELECT s.*, curve FROM summed s
+JOIN curves l ON l.series = s.series AND l.device IS NOT DISTINCT FROM s.device AND l.name IS NOT DISTINCT FROM s.name
     AND l.op IS NOT DISTINCT FROM s.op;
 
 -- Why a step was slow: each node's time in it, beside the node's usual time.
@@ -54,42 +55,43 @@ JOIN lanes l ON l.series = s.series AND l.device IS NOT DISTINCT FROM s.device A
 CREATE VIEW step_excess AS
 WITH timed AS MATERIALIZED (FROM _node_steps),
 usual AS (
-    SELECT lane, list_sort(list(dur_ns) FILTER (dur_ns IS NOT NULL)) AS sorted,
+    SELECT curve, list_sort(list(dur_ns) FILTER (dur_ns IS NOT NULL)) AS sorted,
            any_value(steps) - count(*) AS absent, absent + len(sorted) AS known
-    FROM timed GROUP BY lane
+    FROM timed GROUP BY curve
 ),
 typical AS (
-    SELECT lane, (known + 1) // 2 - absent AS low, known // 2 + 1 - absent AS high,
+    SELECT curve, (known + 1) // 2 - absent AS low, known // 2 + 1 - absent AS high,
            ((if(low > 0, sorted[low], 0) + if(high > 0, sorted[high], 0)) / 2)::BIGINT AS ns
     FROM usual WHERE known IS NOT NULL
 )
 SELECT step_id, run, step, tag, is_slow, device, name, op, calls, n.dur_ns, ns AS typical_ns, n.dur_ns - ns AS excess_ns,
        CASE WHEN s.excess_ns > 0 THEN (n.dur_ns - ns) / s.excess_ns END AS excess_share
-FROM timed n LEFT JOIN typical USING (lane) JOIN step_times s USING (step_id);
+FROM timed n LEFT JOIN typical USING (curve) JOIN step_times s USING (step_id);
 
--- The trend of `dur_ns` over `position` in each `lane`. The line runs through the medians of the first and last
+-- The trend of `dur_ns` over `position` in each `curve`. The line runs through the medians of the first and last
 -- thirds, so that a warm-up or a spike does not tilt it.
 CREATE MACRO _trends(samples) AS TABLE
 WITH ranked AS (
-    SELECT lane, position, dur_ns, rank() OVER (PARTITION BY lane ORDER BY dur_ns) AS place
+    SELECT curve, position, dur_ns, rank() OVER (PARTITION BY curve ORDER BY dur_ns) AS place
     FROM query_table(samples) WHERE dur_ns IS NOT NULL
 ),
 listed AS (
-    SELECT lane, count(*) AS steps, corr(place, position) AS rho, list_sort(list((position, dur_ns))) AS points,
+    SELECT curve, count(*) AS steps, corr(place, position) AS rho, list_sort(list((position, dur_ns))) AS points,
            max(position) - min(position) AS width
-    FROM ranked GROUP BY lane HAVING steps >= 3
+    FROM ranked GROUP BY curve HAVING steps >= 3
 ),
 thirds AS (
-    SELECT lane, steps, rho, width, points[:steps // 3] AS early, points[-(steps // 3):] AS late,
+    SELECT curve, steps, rho, width, points[:steps // 3] AS early, points[-(steps // 3):] AS late,
            list_median([p[2] FOR p IN early]) AS early_ns, list_median([p[2] FOR p IN late]) AS late_ns,
            (late_ns - early_ns) / (list_median([p[1] FOR p IN late]) - list_median([p[1] FOR p IN early])) AS slope
     FROM listed
 )
-SELECT lane, steps, early_ns::BIGINT AS early_ns, late_ns::BIGINT AS late_ns, slope AS per_step_ns,
+SELECT curve, steps, early_ns::BIGINT AS early_ns, late_ns::BIGINT AS late_ns, slope AS per_step_ns,
        (slope * width)::BIGINT AS growth_ns,
-       if(isfinite(rho), round(rho, 6) + 0, NULL) AS correlation,  -- the last digits and a zero's sign depend on the order of the rows
-       -- Under one chance in a thousand, which 11 steps cannot reach.
-       CASE WHEN steps >= 12 THEN coalesce(abs(correlation) * sqrt(steps - 1) >= 3.3, false) END AS is_steady
+       -- Unrounded, the last digits and a zero's sign would depend on the order of the rows.
+       if(isfinite(rho), round(rho, 6) + 0, NULL) AS correlation,
+       -- A correlation is significant if its chance is under one in a thousand, which takes 12 steps.
+       CASE WHEN steps >= 12 THEN coalesce(abs(correlation) * sqrt(steps - 1) >= 3.3, false) END AS is_significant
 FROM thirds;
 
 -- Whether steps get slower or faster over each series of 3 or more, with the most growth first.
@@ -103,10 +105,10 @@ FROM thirds;
 -- @correlation: Between a step's position and the rank of its time, from -1 to 1. NULL if all take the same.
 -- @is_drifting: Whether that is beyond chance, and the growth or fall is 5% of a step. NULL with fewer than 12 steps.
 CREATE VIEW step_drift AS
-WITH timed AS MATERIALIZED (SELECT series_id AS lane, step_id, run, position, dur_ns, typical_ns FROM step_times)
-SELECT run, t.lane AS series_id, steps AS num_steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
-       CASE WHEN is_steady IS NOT NULL THEN is_steady AND abs(growth_ns) >= 0.05 * typical_ns END AS is_drifting
-FROM _trends(timed) t JOIN timed s ON s.step_id = t.lane
+WITH timed AS MATERIALIZED (SELECT series_id AS curve, step_id, run, position, dur_ns, typical_ns FROM step_times)
+SELECT run, t.curve AS series_id, steps AS num_steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
+       CASE WHEN is_significant IS NOT NULL THEN is_significant AND abs(growth_ns) >= 0.05 * typical_ns END AS is_drifting
+FROM _trends(timed) t JOIN timed s ON s.step_id = t.curve
 ORDER BY growth_ns DESC, series_id;
 
 -- Which nodes get slower or faster over a series, with the most growth first. A node needs 3 steps.
@@ -125,6 +127,6 @@ ORDER BY growth_ns DESC, series_id;
 CREATE VIEW node_drift AS
 WITH timed AS MATERIALIZED (FROM _node_steps)
 SELECT run, series_id, device, name, op, t.steps AS num_steps, early_ns, late_ns, per_step_ns, growth_ns, correlation,
-       CASE WHEN is_steady IS NOT NULL THEN is_steady AND abs(growth_ns) >= 0.01 * typical_ns END AS is_drifting
-FROM _trends(timed) t JOIN timed n ON n.node_id = t.lane JOIN step_times USING (step_id)
+       CASE WHEN is_significant IS NOT NULL THEN is_significant AND abs(growth_ns) >= 0.01 * typical_ns END AS is_drifting
+FROM _trends(timed) t JOIN timed n ON n.node_id = t.curve JOIN step_times USING (step_id)
 ORDER BY growth_ns DESC, series_id, device, name, op;

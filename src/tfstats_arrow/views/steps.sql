@@ -18,7 +18,7 @@ WITH machines AS (
 ),
 -- Only these steps need a look at their nodes. For the others, `steps` has the same length.
 cluster_nodes AS (FROM nodes SEMI JOIN (FROM machines WHERE tasks > 1) USING (step_id)),
-longest AS (SELECT step_id, max(span_ns) AS span_ns FROM shared_lanes_of(cluster_nodes) GROUP BY step_id)
+longest AS (SELECT step_id, max(span_ns) AS span_ns FROM shared_device_steps_of(cluster_nodes) GROUP BY step_id)
 SELECT step_id, source_id, run, step, tag, host, NOT is_outside AS is_marked,
        coalesce(start_ns + coalesce(queued_ns, 0), wall_time_ns) AS start_ns,
        coalesce(span_ns, dur_ns - coalesce(queued_ns, 0) - coalesce(trailing_ns, 0)) AS dur_ns, is_counted
@@ -41,19 +41,21 @@ CREATE VIEW counted_steps AS SELECT * EXCLUDE (is_counted) FROM shared_timed_ste
 -- Each step with its `series`: the steps of a run and host whose tags differ only in their digits. That keeps
 -- training apart from evaluation. The first is a warm-up if it takes twice as long as the others do.
 CREATE MACRO _series_of(some_steps) AS TABLE
-SELECT step_id, run, step, tag, host, dur_ns, is_marked, is_counted, min(step_id) OVER alike AS series, count(*) OVER alike AS steps,
+SELECT step_id, run, step, tag, host, dur_ns, is_marked, is_counted,
+       min(step_id) OVER alike AS series, count(*) OVER alike AS steps,
        row_number() OVER (alike ORDER BY start_ns, step_id) AS position,
        position = 1 AND coalesce(dur_ns > 2 * median(dur_ns) OVER others, false) AS is_warm_up
 FROM query_table(some_steps)
 WINDOW alike AS (PARTITION BY run, host, is_marked, regexp_replace(tag, '\d+', '', 'g')),
        others AS (alike ORDER BY start_ns, step_id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING);
 
+-- The marked steps of `counted_steps`, each with its series.
 CREATE VIEW shared_series AS WITH counted AS (FROM shared_timed_steps WHERE is_marked AND is_counted) FROM _series_of(counted);
 
--- The same with the steps that compile.
+-- `shared_series`, including the steps that compile.
 CREATE VIEW shared_whole_series AS WITH marked AS (FROM shared_timed_steps WHERE is_marked) FROM _series_of(marked);
 
--- `shared_timed_steps`, with whether each shows how the program goes on: it is counted, and no warm-up.
+-- `shared_timed_steps`, with `is_steady` set on each step that is counted and is no warm-up.
 CREATE VIEW shared_steady_steps AS
 WITH timed AS (FROM shared_timed_steps)
 SELECT step_id, run, step, tag, host, dur_ns, is_counted AND NOT (is_marked AND is_warm_up) AS is_steady FROM _series_of(timed);
@@ -67,3 +69,10 @@ SELECT step_id, run, max(start_ns + dur_ns) FILTER (is_profilers AND name LIKE '
 FROM (SELECT *, kind = 'runtime' AS is_profilers FROM nodes SEMI JOIN (FROM shared_whole_steps WHERE is_outside) USING (step_id))
 WHERE NOT is_profilers OR regexp_matches(name, '^\$profiler(_v2)?\.py:\d+ (start|stop)(_trace)?$')
 GROUP BY step_id, run;
+
+-- The accelerators of each step in which they work far apart: most of the step passes between one's work and
+-- another's. Devices that only take turns, as in a pipeline, leave no such hole.
+CREATE VIEW shared_devices_apart AS
+FROM shared_device_steps SEMI JOIN shared_whole_steps USING (step_id) WHERE has_kernels AND span_ns IS NOT NULL
+WINDOW task AS (PARTITION BY step_id, worker)
+QUALIFY max(own_end_ns) OVER task - min(own_start_ns) OVER task - sum(own_end_ns - own_start_ns) OVER task > span_ns / 2;

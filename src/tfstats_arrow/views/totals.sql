@@ -1,7 +1,7 @@
 -- uses: ops, profiles
 
--- What a row is ranked by. On a device that has kernels, only those are its work: the host's time for an op there is
--- launching and waiting. `all_device_ns` is that of the whole device.
+-- The time that a row is ranked by. On a device that has kernels, only those are its work: the host's time for an op
+-- there is launching and waiting. `all_device_ns` is the kernels' time on the whole device.
 CREATE MACRO shared_work_ns(total_ns, device_ns, all_device_ns) AS if(all_device_ns IS NULL, total_ns, coalesce(device_ns, 0));
 
 -- The time of each node in all steps, largest first. It has no quantiles and no overlaps, so it is much quicker than
@@ -53,7 +53,8 @@ compared AS (
     FROM summed
 )
 SELECT * EXCLUDE (top_op, type, is_usual),
-       if(is_usual AND count(*) OVER peers > 1, min(device) OVER peers || ' and ' || count(*) OVER peers - 1 || ' alike', device) AS alike
+       if(is_usual AND count(*) OVER peers > 1,
+       min(device) OVER peers || ' and ' || count(*) OVER peers - 1 || ' alike', device) AS alike
 FROM compared WINDOW peers AS (PARTITION BY run, type, top_op, is_usual) ORDER BY work_ns DESC, run, device;
 
 -- The host events of a profile that are not ops and ran inside none, largest first. Python, the input pipeline and

@@ -12,21 +12,22 @@
 -- @nan_step: The first step at which it is NaN, if any.
 -- @num_superseded: How many more values it had before restarts.
 CREATE VIEW scalar_series AS
-SELECT run, tag, count(*) FILTER (holds) AS num_values,
-       min(step) FILTER (holds) AS first_step, max(step) FILTER (holds) AS last_step,
-       arg_min(value, place) FILTER (holds) AS initial_value, arg_max(value, place) FILTER (holds) AS final_value,
-       min(value) FILTER (holds AND isfinite(value)) AS min_value,
-       max(value) FILTER (holds AND isfinite(value)) AS max_value,
-       min(step) FILTER (holds AND isnan(value)) AS nan_step, count(*) FILTER (NOT holds) AS num_superseded
-FROM (SELECT *, NOT is_superseded AS holds, (step, wall_time_ns, scalar_id) AS place FROM scalars)
+SELECT run, tag, count(*) FILTER (is_kept) AS num_values,
+       min(step) FILTER (is_kept) AS first_step, max(step) FILTER (is_kept) AS last_step,
+       arg_min(value, place) FILTER (is_kept) AS initial_value, arg_max(value, place) FILTER (is_kept) AS final_value,
+       min(value) FILTER (is_kept AND isfinite(value)) AS min_value,
+       max(value) FILTER (is_kept AND isfinite(value)) AS max_value,
+       min(step) FILTER (is_kept AND isnan(value)) AS nan_step, count(*) FILTER (NOT is_kept) AS num_superseded
+FROM (SELECT *, NOT is_superseded AS is_kept, (step, wall_time_ns, scalar_id) AS place FROM scalars)
 GROUP BY run, tag ORDER BY run, tag;
 
 -- Whether a tag names a loss, and not the loss scale of mixed precision or the weight of a loss.
 CREATE MACRO shared_is_loss(tag) AS
 regexp_matches(tag, '(?i)loss') AND NOT regexp_matches(tag, '(?i)loss[^a-z]?(scal|weight|coef)');
 
--- Each run's tags, ranked. Losses (class 1) and measures of quality (2) take turns. The rest (3) follow, and last what
--- only counts or schedules (4). Within a class, the tag with the most values leads, which is mostly that of training.
+-- Each run's tags, ranked by interest. Losses (class 1) and measures of quality (2) alternate at the top. The rest (3)
+-- follow, and counters and schedules (4) come last. Within a class, the tag with the most values leads, which is mostly
+-- that of training.
 CREATE VIEW shared_ranked_tags AS
 WITH classed AS (
     SELECT run, tag, count(*) AS num_values,

@@ -1,4 +1,4 @@
-"""A verdict for each run of a history, and the node that explains it."""
+"""This module gives each run of a history a verdict, and finds the node that explains a change."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from tfstats_arrow.views.trend_series import in_order, series_of
 
 LEAST_CHANGE = 0.03  # for a change that lasts, as in a diff
 _LEAST_STRAY = 0.1  # for one run alone
-_LEAST_EXPLAINED = 0.1
-_ALIKE = 0.7
+_LEAST_EXPLAINED = 0.1  # of a change, for a node to be named
+_ALIKE = 0.7  # no node is to blame if the others changed by this much of its relative change
 _NEIGHBOURS = 5  # how many runs on each side give a node's usual time
 SCHEMA = pa.schema(
     {
@@ -36,8 +36,8 @@ SCHEMA = pa.schema(
 )
 _RUNS = "SELECT run, start_ns, median_step_ns, num_steps, labels FROM shared_run_times"
 _MEASURED = f"FROM ({_RUNS}) LEFT JOIN _run_errors USING (run) LEFT JOIN _run_samples USING (run)"
-# The node that moved most: by how long, by what share of itself, and by what share the rest did. A node that a run
-# lacks counts as 0 there.
+# For each departure, the node that moved most, its change in time and as a share of itself, and the share by which the
+# other nodes moved. A node that a run lacks counts as 0 there.
 _CULPRITS = """
     WITH timed AS (SELECT run, name, usual_ns FROM _run_nodes WHERE run IN (SELECT run FROM sides)),
     medians AS (
@@ -55,7 +55,7 @@ _CULPRITS = """
 
 @dataclass(frozen=True)
 class Departure:
-    """A run that differs from the usual, with the runs that show each."""
+    """A run that differs from the usual, with the runs that show the usual time and those that show the new one."""
 
     run: Record
     usual: Sequence[Record]
@@ -63,6 +63,7 @@ class Departure:
 
 
 def trend(db: Engine) -> pa.Table:
+    """Return the table of `Database.trend`: a row for each run, in order of time."""
     may_be_history = db.has(f"SELECT 1 FROM sources HAVING count(DISTINCT run) >= {FEWEST_VALUES}")
     runs = in_order(db.records(_MEASURED if may_be_history else _RUNS))
     for run in runs:
@@ -77,7 +78,7 @@ def trend(db: Engine) -> pa.Table:
 
 
 def judge(series: Sequence[Record]) -> list[Departure]:
-    """Fills in the verdict of each run, and the figures that go with it."""
+    """Set the verdict and its figures in each run of a series, and return the runs that depart from the usual."""
     times = np.array([run["median_step_ns"] for run in series], float)
     errors = np.array([run["error_ns"] or 0 for run in series], float)
     fitted = fit(np.log(times), errors / times)
@@ -97,7 +98,10 @@ def judge(series: Sequence[Record]) -> list[Departure]:
 
 
 def _lasting_changes(steady: Sequence[Record]) -> Iterator[Departure]:
-    """A level is compared with the last that was reported, so that changes too small to report still add up."""
+    """Mark and yield the first run of each lasting change.
+
+    A level is compared with the last one that was reported, so that changes too small to report still add up.
+    """
     reported = 0
     for place, run in enumerate(steady):
         before, after = steady[reported]["level_ns"], run["level_ns"]
@@ -118,6 +122,7 @@ def _mark(run: Record, verdict: str, before_ns: int, after_ns: int) -> None:
 
 
 def _explain(db: Engine, departures: Sequence[Departure]) -> None:
+    """Set `name` and `explained_share` in each departing run where one node accounts for the change."""
     sides = [
         {"event": event, "run": run["run"], "is_after": is_after, "runs": len(runs), "sign": sign}
         for event, each in enumerate(departures)
@@ -134,14 +139,19 @@ def _explain(db: Engine, departures: Sequence[Departure]) -> None:
             run.update(name=name, explained_share=share)
 
 
-def notable_runs(db: Engine, most: int, *, fill_up: bool = True) -> list[str]:
-    """The latest; then lasting changes and outliers, in up to three quarters of the places; then late runs, to fill."""
+def key_runs(db: Engine, most: int, *, fill_up: bool = True) -> list[str]:
+    """Return at most `most` runs to show, where there is no room for all.
+
+    The latest comes first. Lasting changes and then outliers take up to three quarters of the places. With `fill_up`,
+    recent runs take the rest.
+    """
     runs = db.records("SELECT run, verdict, change_ns, num_steps FROM shared_run_trend")[::-1]
     runs.sort(key=lambda run: not run["num_steps"])
-    remarkable = sorted((run for run in runs[1:] if run["change_ns"]), key=lambda run: run["verdict"] == "outlier")
-    ranked = [*runs[:1], *remarkable[: most * 3 // 4], *(runs if fill_up else [])]
+    changed = sorted((run for run in runs[1:] if run["change_ns"]), key=lambda run: run["verdict"] == "outlier")
+    ranked = [*runs[:1], *changed[: most * 3 // 4], *(runs if fill_up else [])]
     return list(dict.fromkeys(run["run"] for run in ranked))[:most]
 
 
 def is_history(db: Engine) -> bool:
+    """Return True if enough runs are of one model for a trend to be judged."""
     return db.has("FROM shared_run_trend WHERE series IS NOT NULL")

@@ -1,6 +1,6 @@
 -- uses: ops, steps
 
--- How well each run's steps pin down its median: the standard error of that, from their median absolute deviation.
+-- The standard error of each run's median step, estimated from the median absolute deviation of its steps.
 CREATE VIEW _run_errors AS
 SELECT run, 1.86 * mad(dur_ns::DOUBLE) / sqrt(count(dur_ns)) AS error_ns
 FROM counted_steps WHERE is_marked GROUP BY run HAVING count(dur_ns) >= 3;

@@ -1,4 +1,4 @@
-"""Fits a history with a few flat levels, and leaves out the values that belong to none.
+"""This module fits a history with a few flat levels, and leaves out the values that belong to none.
 
 The values are logarithms of times, so a difference is a ratio. The fit minimises the squared distances from the
 levels, in units of the noise, plus a price for each change of level. A distance is capped at a little under that price,
@@ -27,13 +27,16 @@ class Levels(NamedTuple):
 
 
 def fit(values: Vector, errors: Vector) -> Levels:
-    """`errors` are the values' own standard errors. One counts where it is more than the noise between values."""
+    """Fit levels to the values, and find the strays.
+
+    `errors` are the values' own standard errors. One counts only where it is more than the noise between values.
+    """
     price = _BASE_PRICE + 2 * math.log(len(values))  # a longer history has more places for chance to strike
     noise, freedom = _noise_between_neighbours(values), len(values) - 2
-    persistence = 0.0
+    autocorrelation = 0.0
     for _ in range(_ROUNDS):
-        scales = np.maximum(noise, errors) * _allowance(price, freedom)
-        scales *= math.sqrt((1 + persistence) / (1 - persistence))
+        scales = np.maximum(noise, errors) * _t_correction(price, freedom)
+        scales *= math.sqrt((1 + autocorrelation) / (1 - autocorrelation))
         stretches, is_stray = _cheapest(values, scales, price)
         levels = np.empty_like(values)
         for stretch in stretches:
@@ -41,32 +44,35 @@ def fit(values: Vector, errors: Vector) -> Levels:
         residuals = (values - levels)[~is_stray]
         freedom = max(len(residuals) - len(stretches), 1)
         noise = max(math.sqrt(float(residuals @ residuals) / freedom), _LEAST_NOISE)
-        persistence = _persistence(residuals, noise, freedom)
+        autocorrelation = _autocorrelation(residuals, noise, freedom)
     return Levels(levels, is_stray, noise)
 
 
 def _noise_between_neighbours(values: Vector) -> float:
-    """A first estimate, which changes and outliers do not inflate, as the largest steps are left out."""
+    """Return a first estimate of the noise, from the differences between neighbouring values.
+
+    The largest differences are left out, so that changes and outliers do not inflate it.
+    """
     steps = np.sort(np.abs(np.diff(values)))
     kept = max(len(steps) - max(3, len(steps) // 4), (len(steps) + 1) // 2)
     usual = steps[steps <= 3 * steps[kept - 1]]
     return max(math.sqrt(float(np.mean(usual**2)) / 2), _LEAST_NOISE)
 
 
-def _persistence(residuals: Vector, noise: float, freedom: int) -> float:
-    """How much of a departure the next value keeps, beyond what chance explains. Such noise looks like levels."""
+def _autocorrelation(residuals: Vector, noise: float, freedom: int) -> float:
+    """Return how much of a residual the next value keeps, beyond what chance explains. Such noise looks like levels."""
     correlation = float(residuals[1:] @ residuals[:-1]) / (noise**2 * freedom)
     return min(max(correlation - 0.5 / math.sqrt(freedom), 0), 0.6)
 
 
-def _allowance(price: float, freedom: int) -> float:
-    """How much further out Student's t lies than the normal distribution, for noise measured on few values."""
+def _t_correction(price: float, freedom: int) -> float:
+    """Return how much further out Student's t lies than the normal distribution, for noise measured on few values."""
     freedom = max(freedom, 3)
     return math.sqrt(freedom * math.expm1(price / (freedom + 1)) / price)
 
 
 def _cheapest(values: Vector, scales: Vector, price: float) -> tuple[list[slice], Vector]:
-    """The stretches and the strays of the cheapest fit, by dynamic programming over a grid of levels."""
+    """Return the stretches and the strays of the cheapest fit, found by dynamic programming over a grid of levels."""
     spacing, cap = float(scales.min()) / 4, _CAP_SHARE * price
     grid = np.unique(np.round(values / spacing)) * spacing
     costs, starts = np.zeros(len(grid)), np.zeros(len(grid), int)  # of the best fit so far that ends on each level

@@ -1,4 +1,4 @@
-"""Which runs can be compared, and in what order."""
+"""This module sorts runs into series that can be compared, and puts them in order."""
 
 import re
 from collections import defaultdict
@@ -24,18 +24,21 @@ def has_date(run: Record) -> bool:
 
 
 def in_order(runs: Sequence[Record]) -> list[Record]:
-    """By time. Those that record no date come first, by name."""
+    """Return the runs in order of time. Runs that record no date come first, by name."""
     return sorted(runs, key=lambda run: (run["start_ns"] if has_date(run) else 0, natural_order(run["run"])))
 
 
 def series_of(ordered: Sequence[Record]) -> Iterator[list[Record]]:
-    """A run joins the series whose latest run has most of its nodes, so a model can change a little at a time."""
+    """Yield the runs of each model and job, in order.
+
+    A run joins the series whose latest run shares most of its nodes, so a model can change a little at a time.
+    """
     models: list[list[Record]] = []
     samples: list[frozenset[int]] = []  # of the latest run of each
     for run in ordered:
         if run["hashes"] and (run["median_step_ns"] or 0) > 0:
             sample = frozenset(run["hashes"])
-            shares = [_shared(sample, other) for other in samples]
+            shares = [_overlap(sample, other) for other in samples]
             if shares and max(shares) > _LEAST_SHARED:
                 nearest = shares.index(max(shares))
                 models[nearest].append(run)
@@ -46,19 +49,19 @@ def series_of(ordered: Sequence[Record]) -> Iterator[list[Record]]:
     for model in models:
         if not all(map(has_date, model)):
             model.sort(key=lambda run: natural_order(run["run"]))
-        yield from _side_by_side(model)
+        yield from _split_by_job(model)
 
 
-def _shared(one: frozenset[int], other: frozenset[int]) -> float:
-    """About what share of the nodes of either are in both."""
+def _overlap(one: frozenset[int], other: frozenset[int]) -> float:
+    """Estimate from two runs' samples what share of the nodes of either run are in both."""
     if not (both := one & other):
         return 0
     lowest = sorted(one | other)[:_SAMPLE]
     return len(both.intersection(lowest)) / len(lowest)
 
 
-def _side_by_side(runs: list[Record]) -> Iterator[list[Record]]:
-    """Takes apart the jobs that run one model over the same days, such as `small/<date>` and `large/<date>`."""
+def _split_by_job(runs: list[Record]) -> Iterator[list[Record]]:
+    """Yield separately the jobs that run one model over the same days, such as `small/<date>` and `large/<date>`."""
     for part_of in _NAME_PARTS:
         places = defaultdict(list)
         for place, run in enumerate(runs):
@@ -66,6 +69,6 @@ def _side_by_side(runs: list[Record]) -> Iterator[list[Record]]:
         jobs = [own for own in places.values() if len(own) >= FEWEST_VALUES]
         if any(later[0] < earlier[-1] for earlier, later in pairwise(jobs)):
             for own in places.values():
-                yield from _side_by_side([runs[place] for place in own])
+                yield from _split_by_job([runs[place] for place in own])
             return
     yield runs

@@ -1,4 +1,4 @@
-"""What the devices of a run wait for in its steady steps. Devices that wait alike are told together."""
+"""This module finds what the devices of a run wait for in its steady steps, and groups those that wait alike."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tfstats_arrow.engine.engine import Engine
 
-# On a trace's CPU with none of these, all that is not computing lies between ops, and the trace tells nothing of it.
+# The rows that can show a wait. In a CPU's trace without any, all idle time lies between ops, and has no known cause.
 _CAN_WAIT = """
-    FROM (SELECT DISTINCT kind, coalesce(op, name) AS sort FROM nodes)
-    WHERE kind IN ('kernel', 'copy', 'transfer') OR shared_activity(sort) <> 'compute'"""
+    FROM (SELECT DISTINCT kind, coalesce(op, name) AS op_or_name FROM nodes)
+    WHERE kind IN ('kernel', 'copy', 'transfer') OR shared_activity(op_or_name) <> 'compute'"""
 _SEVERAL_ACCELERATORS = "SELECT 1 FROM devices WHERE role = 'stream' HAVING count(DISTINCT device) > 1"
 _WAITS = """
     SELECT run, cause, device, sum(dur_ns) AS ns, ns / sum(ns) OVER (PARTITION BY run, device) AS share,
@@ -35,6 +35,8 @@ _MOST_NAMED = 3
 
 
 class Wait(NamedTuple):
+    """The time that some devices of a run spend on one cause."""
+
     run: str
     cause: str
     devices: list[str]  # the one that waits longest comes first
@@ -42,8 +44,8 @@ class Wait(NamedTuple):
     share: float
     whole: str  # what it is a share of
 
-    def told(self, what: str) -> str:
-        """Such as `GPU:0 and GPU:1 wait for input for 40% of the steps' time`."""
+    def in_words(self, what: str) -> str:
+        """Return a clause such as `GPU:0 and GPU:1 wait for input for 40% of the steps' time`."""
         *others, last = sorted(self.devices)
         if len(self.devices) > _MOST_NAMED:
             who = f"{others[0]} and {len(others):,} more devices wait"
@@ -53,6 +55,7 @@ class Wait(NamedTuple):
 
 
 def can_wait(db: Engine) -> bool:
+    """Return True if the files can show what a device waits for."""
     return db.has("FROM shared_profile_steps") or db.has(_CAN_WAIT)
 
 
@@ -61,8 +64,11 @@ def has_several_accelerators(db: Engine) -> bool:
 
 
 def waits(db: Engine) -> Iterator[Wait]:
-    """One for each run and cause. Steps whose devices work far apart are left out: they get a caveat instead."""
-    apart = db.rows("SELECT DISTINCT step_id FROM shared_lanes_apart") if has_several_accelerators(db) else []
+    """Yield a Wait for each run and cause.
+
+    Steps whose devices work far apart are left out, and get a caveat instead.
+    """
+    apart = db.rows("SELECT DISTINCT step_id FROM shared_devices_apart") if has_several_accelerators(db) else []
     for (run, cause), group in groupby(db.rows(_WAITS, [[step_id for (step_id,) in apart]]), lambda row: row[:2]):
         rows = list(group)
         _, _, devices, times, shares, wholes = zip(*(r for r in rows if r[3] >= _ALIKE * rows[0][3]), strict=True)

@@ -1,4 +1,4 @@
-"""What the answers make of devices with kernels, and of profiles without steps. Times are in microseconds."""
+"""The answers for devices with kernels, and for profiles without steps. Times are in microseconds."""
 
 import re
 

@@ -37,7 +37,7 @@ def of(trace, phase):
 
 
 def arrows(trace):
-    """As Perfetto ties them: each end to the bar that began last on its lane."""
+    """Return the arrows as Perfetto ties them: each end to the bar that began last on its lane."""
     ends = defaultdict(list)
     for end in sorted(of(trace, "s") + of(trace, "f"), key=lambda end: end["ts"]):
         bars = [bar for bar in of(trace, "X") if bar["tid"] == end["tid"] and bar["ts"] <= end["ts"]]

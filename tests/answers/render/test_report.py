@@ -174,7 +174,7 @@ def test_the_median_at_the_top_leaves_out_a_step_that_compiles(tmp_path):
 
 
 def test_layers_count_the_same_time_as_nodes(tmp_path):
-    """On a GPU that is the time in kernels, without the gap between the two."""
+    """A node's time on a GPU is that of its kernels, without the gap between the two."""
     kernels = [op("net/a:Add", "Add", 100, 10), op("net/a:Add", "Add", 150, 20)]
     trace = step(("/device:GPU:0", [op("net/a", "Add", 0, 5)]), ("/device:GPU:0/stream:all", kernels))
     path = report(tmp_path, write(tmp_path / "s.pb", trace.SerializeToString()))

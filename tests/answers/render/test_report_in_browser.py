@@ -56,7 +56,7 @@ def long(tmp_path_factory):
 
 @contextmanager
 def opened(browser, path, width=1280, *, quiet=True, **options):
-    """With `quiet`, it fails if the page logs anything or fetches anything."""
+    """Open the page in the browser. With `quiet`, fail if it logs anything or fetches anything."""
     with browser.new_context(viewport={"width": width, "height": 900}, offline=True, **options) as context:
         page, noise = context.new_page(), []
         page.on("console", lambda message: noise.append(message.text))

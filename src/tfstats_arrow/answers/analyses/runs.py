@@ -1,11 +1,11 @@
-"""The runs, side by side."""
+"""This analysis lists the runs side by side."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis
+from tfstats_arrow.answers.blocks.key_runs import listing_order
 from tfstats_arrow.answers.blocks.model import Block, table
-from tfstats_arrow.answers.blocks.notable import listing_order
 from tfstats_arrow.answers.blocks.queries import fill
 from tfstats_arrow.engine.engine import Engine
 

@@ -1,4 +1,4 @@
-"""Whether the files are sound, and what they lack."""
+"""This analysis reports which facts the steps lack, and which sources an older reader wrote."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""What an analysis shows: tables, figures, notes and findings."""
+"""This package has the blocks that an analysis shows: tables, figures, notes and findings."""

@@ -1,4 +1,4 @@
-"""Blocks that a reader of the report explores, and that carry their rows along for its scripts."""
+"""This module has the interactive blocks of a report, which carry their rows along for its scripts."""
 
 import base64
 import gzip
@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Timeline:
-    """Steps that zoom and pan, one shown at a time."""
+    """A timeline that zooms and pans, and shows one of its steps at a time."""
 
     steps: dict[str, str]  # by the label of its button, each step's data, packed
     query: str
@@ -18,7 +18,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Index:
-    """What the search box finds, and the scope tree is made from."""
+    """The rows that the search box finds, and that the tree of scopes is made from."""
 
     packed: str
     titles: Sequence[str]  # of its lists, such as Nodes
@@ -26,13 +26,16 @@ class Index:
 
 
 def packed(data: Any) -> str:
-    """As gzipped JSON in base 64. That is several times smaller, and no name in it can be taken for markup."""
+    """Return the data as gzipped JSON in base64. That is several times smaller, and no name can be taken for markup."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
 def packed_within(most_bytes: int, most_rows: int, build: Callable[[int], Any]) -> tuple[str, int]:
-    """`build` gives the data with at most so many rows. Returns it packed, and how many rows were allowed."""
+    """Return data that packs into `most_bytes`, and the limit on rows that made it fit.
+
+    `build` takes a limit on rows, and gives the data.
+    """
     while len(text := packed(build(most_rows))) > most_bytes and most_rows > 1:
         most_rows = max(min(most_rows // 2, most_rows * most_bytes // len(text)), 1)
     return text, most_rows

@@ -1,4 +1,4 @@
-"""What every chart has: its look, its units, and the query behind it."""
+"""This module has what all charts share: their look, their units, and the query behind each."""
 
 import math
 import textwrap
@@ -36,7 +36,7 @@ _CONFIG = {
 
 
 class NoDataError(Error):
-    """The files lack what a chart shows. The message says how to record it."""
+    """The error for a chart whose facts the files lack. Its message says how to record them."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Figure:
     notes: Sequence[str]  # sentences on what is shown, and on what was left out
     rows: Sequence[Record]
     view: Record  # Vega-Lite without data, with a list `layer`
-    code: str  # that gives the rows
+    code: str  # the query or Python that gives the rows
     language: str = "SQL"
 
     def spec(self) -> Record:
@@ -61,7 +61,7 @@ class Figure:
         }
 
     def _layers(self) -> Iterator[Record]:
-        """Vega warns of a layer without rows."""
+        """Yield the layers that have rows, as Vega warns of one without."""
         for part in self.view["layer"]:
             drawn, having = {key: part[key] for key in ("mark", "encoding")}, part["having"]
             if not having:
@@ -77,13 +77,13 @@ def _plain(value: Any) -> Any:
 
 
 def short(text: str | None, chars: int) -> str:
-    """Without its middle if it is too long, and without the control characters that SVG forbids."""
+    """Return the text without its middle if it is too long, and without the control characters that SVG forbids."""
     text = "(unknown)" if text is None else printable(text)
     return text if len(text) <= chars else f"{text[: chars // 3]}…{text[chars // 3 + 1 - chars :]}"
 
 
 def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
-    """Short labels, of which no two are the same. A long name first loses the scopes that most others have too."""
+    """Return short labels, of which no two are the same. A long name first loses the scopes that most others share."""
     names = [("(unknown)" if text is None else text).split("/") for text in texts]
     uses = Counter(part for parts in names for part in set(parts))
     labels: list[str] = []
@@ -99,9 +99,9 @@ def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
     return labels
 
 
-def unit(kind: str, largest: float) -> tuple[int, str]:
-    """The divisor and the name of the unit for an axis of `ns` or `bytes`."""
-    base, names = SCALES[kind]
+def unit(quantity: str, largest: float) -> tuple[int, str]:
+    """Return the divisor and the name of the unit for an axis whose `quantity` is `ns` or `bytes`."""
+    base, names = SCALES[quantity]
     power = sum(largest >= base**power for power in range(1, len(names)))
     return base**power, names[power]
 
@@ -111,7 +111,7 @@ def number(field: str, title: str | None = None, **more: Any) -> Record:
 
 
 def bands(labels: Sequence[str]) -> Record:
-    """A row of the chart for each value of the field `label`, in this order."""
+    """Return an axis with a band for each value of the field `label`, in this order."""
     axis = {"labelLimit": 380, "ticks": False, "domain": False, "labelPadding": 4}
     return {"field": "label", "type": "nominal", "title": None, "scale": {"domain": list(labels)}, "axis": axis}
 
@@ -131,17 +131,17 @@ def tooltip(*fields: str) -> list[Record]:
 
 
 def layer(mark: Record, having: str | None = None, /, **encoding: Any) -> Record:
-    """Of all rows, or of those in which the field `having` is set."""
+    """Return a layer that draws all rows, or only those in which the field `having` is set."""
     return {"mark": mark, "encoding": encoding, "having": having}
 
 
 def room_for(texts: Iterable[str]) -> Record:
-    """A scale that stops short of the right edge, so that these fit after the longest mark."""
+    """Return a scale that stops short of the right edge, so that these texts fit after the longest mark."""
     return {"rangeMax": {"expr": f"width - {6 * max(map(len, texts)) + 8}"}}
 
 
 def labelled_bars(rows: Sequence[Record], title: str, colour: Record, tips: list[Record], **axis: Any) -> Record:
-    """For each row's `label`, a bar of the length `value`, and its `text` beside it."""
+    """Return a view with a bar for each row: at its `label`, as long as its `value`, and with its `text` beside it."""
     labels = [row["label"] for row in rows]
     scale = {"nice": False, **room_for(row["text"] for row in rows)}
     x = number("value", title, stack=None, axis=axis, scale=scale)

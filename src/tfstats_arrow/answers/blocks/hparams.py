@@ -1,4 +1,4 @@
-"""Hyperparameters in words."""
+"""This module puts hyperparameters into words."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ _MAX_VALUE_CHARS = 40  # Lightning logs a whole model as one
 
 
 def varying(of_runs: Collection[Hparams]) -> list[str]:
-    """The names that do not have one value in all of these."""
+    """Return the names of the hyperparameters that do not have the same value in all these runs."""
     names = sorted({name for hparams in of_runs for name in hparams})
     return [name for name in names if len({hparams.get(name) for hparams in of_runs}) > 1]
 

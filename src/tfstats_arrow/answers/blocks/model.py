@@ -1,4 +1,4 @@
-"""What an analysis shows, in the terminal, a notebook and the report alike. Every string is plain text."""
+"""This module defines the blocks that the terminal, a notebook and the report all show. Every string is plain text."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ _MOST_TOP_ROWS = 100  # that a report can expand to
 
 @dataclass(frozen=True)
 class ShownTable:
-    """The unit that ends a column's name decides how it is shown."""
+    """A table for people to read. The unit that ends a column's name decides how its values are shown."""
 
     title: str
     columns: Sequence[str]
@@ -42,10 +42,12 @@ class Notes:
 
 @dataclass(frozen=True)
 class Finding:
+    """Something that stands out in a run, with its evidence and its cost."""
+
     run: str
     kind: str
-    text: str  # with its evidence
-    query: str  # that shows it
+    text: str
+    query: str  # gives the rows that show it
     stake_share: float  # of the run's time, or of the peak
     stake_ns: int | None = None  # over all the run's steps
     stake_bytes: int | None = None
@@ -97,7 +99,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Lack:
-    """What the files cannot tell, and how to record it. A report lists these at its end."""
+    """A note on what the files cannot tell, and how to record it. A report lists these at its end."""
 
     cause: str
 
@@ -113,14 +115,14 @@ class Section:
 
 
 def table(db: Engine, title: str, template: str, *, limit: int = 8, **parts: Any) -> ShownTable:
-    """The rows of a query that a reader can run too. `parts` fill its braces."""
+    """Return the rows of a query that a reader can run too. `parts` fill the template's braces."""
     query = fill(template, **parts)
     columns, rows = db.columns_and_rows(query)
     return ShownTable(title, columns, rows, query, limit=limit)
 
 
 def top(db: Engine, title: str, template: str, *, adds_up: str, limit: int, full: bool, **parts: Any) -> ShownTable:
-    """The first rows of a query, to be shown with what the rest comes to in the columns `adds_up`."""
+    """Return the first rows of a query, with totals of the columns `adds_up` for a last row that sums up the rest."""
     query = fill(template, **parts)
     rows = db.arrow(query)
     totals = {"rows": len(rows)} | {column: pc.sum(rows[column]).as_py() for column in adds_up.split()}
@@ -129,20 +131,20 @@ def top(db: Engine, title: str, template: str, *, adds_up: str, limit: int, full
 
 
 def with_rest(listed: ShownTable, adds_up: str) -> ShownTable:
-    """A table that has all its rows, to be shown as `top` is."""
+    """Return a complete table with totals of the columns `adds_up`, so that it is shown as those of `top` are."""
     sums = {name: [row[listed.columns.index(name)] for row in listed.rows] for name in adds_up.split()}
     totals = {name: sum(filter(None, values)) for name, values in sums.items()}
     return replace(listed, totals={"rows": len(listed.rows), **totals})
 
 
 def table_of(title: str, records: Sequence[Record], code: str, **more: Any) -> ShownTable:
-    """Rows that this Python `code` gives."""
+    """Return a table of these records. `code` is the Python that gives them to a reader."""
     columns = list(records[0]) if records else []
     return ShownTable(title, columns, [list(record.values()) for record in records], code, "Python", **more)
 
 
 def drawn(draw: Callable[..., Figure], *arguments: Any) -> Block:
-    """The chart, or what it lacks."""
+    """Return the chart that `draw` makes, or a Lack if the files cannot give it."""
     try:
         return draw(*arguments)
     except NoDataError as error:

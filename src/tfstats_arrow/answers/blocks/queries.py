@@ -1,4 +1,4 @@
-"""Choosing the rows of a table or a chart, in SQL that a reader can paste."""
+"""This module builds the SQL that picks the rows of a table or a chart, in a form that a reader can paste."""
 
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ _MOST_LISTED = 8
 
 
 def literal(value: str | int) -> str:
-    """Printable, so that it survives a terminal and a page."""
+    """Return a value as a SQL literal of printable characters only, so that it survives a terminal and a page."""
     quoted = str(duckdb.ConstantExpression(value))
     return "".join(char if char.isprintable() else f"' || chr({ord(char)}) || '" for char in quoted)
 
@@ -29,7 +29,7 @@ def one_of(column: str, values: Iterable[str]) -> str:
 
 
 def where(db: Engine, table: str, **chosen: str | int | None) -> str:
-    """The condition that picks these values. Raises Error if `table` has rows, and none of them does."""
+    """Return the condition that picks these values. Raises Error if `table` has rows, and none of them matches."""
     given = {key: value for key, value in chosen.items() if value is not None}
     condition = " AND ".join(equals(key, value) for key, value in given.items()) or "true"
     if given and not db.has(f"FROM {table} WHERE {condition}"):
@@ -52,19 +52,20 @@ def has_several_runs(db: Engine) -> bool:
     return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
 
 
-def checked(limit: int) -> int:
+def checked_limit(limit: int) -> int:
     if not isinstance(limit, int) or not 1 <= limit <= 200:
         raise Error(f"limit must be a number of rows from 1 to 200, not {limit!r}")
     return limit
 
 
 def fill(template: str, **parts: Any) -> str:
+    """Return a query without its indentation, and with `parts` in its braces."""
     query = textwrap.dedent(template).strip()
     return query.format(**parts) if parts else query
 
 
 def extent(db: Engine, condition: str, steps: str = "steps") -> str:
-    """Such as `20 steps of the run cnn`: those of `steps` that have nodes which meet the condition."""
+    """Return a phrase such as `20 steps of the run cnn`, for those of `steps` whose nodes meet the condition."""
     query = f"""
         SELECT count(*) FILTER (NOT is_outside), bool_or(is_outside), count(DISTINCT run), min(run) FROM steps
         WHERE step_id IN (SELECT step_id FROM nodes WHERE {condition}) AND step_id IN (SELECT step_id FROM {steps})"""

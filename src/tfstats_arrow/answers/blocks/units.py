@@ -1,11 +1,11 @@
-"""Numbers in readable units, and other small pieces of wording."""
+"""This module writes numbers in readable units, and has other small pieces of wording."""
 
 SCALES = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB"))}
 _DECIMALS = ((0, 99.95), (1, 9.995))  # from what value on fewer than two decimals give three digits
 
 
-def _scaled(value: float, kind: str) -> str:
-    (base, units), power = SCALES[kind], 0
+def _scaled(value: float, quantity: str) -> str:
+    (base, units), power = SCALES[quantity], 0
     while abs(value) >= 999.5 and power + 1 < len(units):
         value, power = value / base, power + 1
     decimals = next((count for count, least in _DECIMALS if abs(value) >= least), 2) if power else 0
@@ -29,12 +29,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def at_most(limit: int, items: list[str]) -> list[str]:
-    """The first items of a list in a sentence, and then how many more there are."""
+    """Return the first `limit` items of a list, followed by one that says how many more there are."""
     return items if len(items) <= limit else [*items[:limit], f"and {len(items) - limit:,} more"]
 
 
 def readable(column: str, value: float) -> tuple[str, str]:
-    """A heading and a cell, going by the unit that ends the column's name."""
+    """Return a column's heading and a value's text, going by the unit that ends the column's name."""
     stem, _, unit = column.rpartition("_")
     if unit in SCALES:
         return stem, _scaled(value, unit)

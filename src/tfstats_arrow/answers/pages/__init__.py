@@ -1,1 +1,1 @@
-"""What a user is shown, put together from all the analyses."""
+"""This package puts together the pages that a user is shown, from all the analyses."""

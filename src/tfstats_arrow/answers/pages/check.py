@@ -1,4 +1,4 @@
-"""Whether the files are sound, and what they can answer."""
+"""This module checks whether the files are sound, and says what they can answer."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _NEEDS = [need for analysis in ANALYSES for need in analysis.needs]
 
 
 def check(db: Engine) -> pa.Table:
-    """Reads every value. Damage comes first."""
+    """Return the table of `Database.check`, with damage first. This reads every value."""
     stored = [Flaw("damage", "corrupt", e.path, None, e.cause) for dataset in db.datasets for e in dataset.damage()]
     found = stored or _flaws(db)  # a query that needs a damaged file would fail
     return pa.Table.from_pylist([flaw._asdict() for flaw in found], _SCHEMA)

@@ -1,4 +1,4 @@
-"""What stands out, ranked by what is at stake."""
+"""This module gathers the findings of all analyses."""
 
 from dataclasses import asdict
 
@@ -17,7 +17,7 @@ _SCHEMA = pa.schema(
 
 
 def findings(focus: Focus) -> list[Finding]:
-    """NaNs come first, in the order of their story; then slowdowns between runs; then time; then memory."""
+    """Return every analysis's findings, in order of rank."""
     stakes = Stakes(focus.detail)
     found = [finding for analysis in ANALYSES for finding in analysis.findings(focus.engine_for(analysis), stakes)]
     return sorted(found, key=lambda finding: finding.rank)

@@ -1,22 +1,27 @@
-"""Which runs a page looks into. Going through every node of a long history would take minutes, and say little."""
+"""This module picks the runs that a page looks into.
+
+Every node of a long history would take minutes, and say little.
+"""
 
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.analyses.analysis import Analysis
-from tfstats_arrow.answers.blocks.notable import WORDING
+from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.views.trend import is_history, notable_runs
+from tfstats_arrow.views.trend import is_history, key_runs
 
 _MOST_RUNS = 3
 
 
 class Focus:
+    """The engines of a page: `whole` has every run, and `detail` only the key runs if they are a long history."""
+
     def __init__(self, db: Engine, *, on_all: bool = False) -> None:
         self.whole = self.detail = db
         self.notes: list[str] = []
         if db.is_long_history and not on_all:
-            runs = notable_runs(db, _MOST_RUNS, fill_up=not is_history(db))  # usual nights add nothing
+            runs = key_runs(db, _MOST_RUNS, fill_up=not is_history(db))  # usual nights add nothing
             self.detail = db.scoped(runs, for_page=True)
-            which = f"{len(runs)}, {WORDING}" if len(runs) > 1 else "the latest"
+            which = f"{len(runs)}, {KEY_RUNS_IN_WORDS}" if len(runs) > 1 else "the latest"
             self.notes = [
                 f"The runs, their changes and the problems are those of all {len(db.run_names):,}. The other tables,"
                 f" notes and findings are of {which}: {', '.join(sorted(runs))}. --only picks others."

@@ -1,9 +1,9 @@
-"""What a database shows of itself in a notebook. It is quick however large a dataset is."""
+"""This module makes what a database shows of itself in a notebook. It is quick however large a dataset is."""
 
 from tfstats_arrow.answers.analyses import ANALYSES, VIEWS
 from tfstats_arrow.answers.analyses.analysis import Example
+from tfstats_arrow.answers.blocks.key_runs import listing_order
 from tfstats_arrow.answers.blocks.model import table
-from tfstats_arrow.answers.blocks.notable import listing_order
 from tfstats_arrow.answers.render.html import rendered
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats import TABLES

@@ -1,4 +1,4 @@
-"""What a report says, in its order."""
+"""This module arranges the sections of a report."""
 
 import json
 import os
@@ -35,7 +35,7 @@ from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.answers.render.html import report_page
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats.reading.sources import ReadCall
-from tfstats_arrow.views.trend import is_history, notable_runs
+from tfstats_arrow.views.trend import is_history, key_runs
 
 _MAX_FINDINGS, _MAX_RUNS = 10, 3
 _CHART_BYTES = 1_200_000  # a further run is shown while those before it are below this, which keeps the file under 5 MB
@@ -60,7 +60,10 @@ class Snippets(NamedTuple):
 
 
 def snippets(db: Engine, baseline: Engine | None, destination: Path | None) -> Snippets:
-    """A report is passed on, so paths are relative where they can be: to the current folder, or else to its own."""
+    """Return the code with which a reader of the report can open the same files and run its queries.
+
+    A report is passed on, so paths are relative where they can be: to the current folder, or else to its own.
+    """
     readings = {"db": db.read_call} | ({"baseline": baseline.read_call} if baseline else {})
     local = [Path(path) for each in readings.values() if each for path in each.paths if os.path.isabs(path)]  # noqa: PTH117
     folders = {Path.cwd(): " in the folder that it was made in"}
@@ -119,7 +122,7 @@ def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | N
 
 
 def _sections(focus: Focus, parts: _Parts) -> list[Section]:
-    """Alarms go first, with the findings. What the files cannot tell goes last, and leaves no empty section."""
+    """Return the sections that are not empty. Alarms go first, with the findings, and what the files lack goes last."""
     every = [block for blocks in parts.values() for block in blocks]
     alarms = [block for block in every if isinstance(block, Alarm)]
     found = Findings("Findings", findings(focus), _MAX_FINDINGS)
@@ -135,7 +138,7 @@ def _sections(focus: Focus, parts: _Parts) -> list[Section]:
 
 
 def _whole_if_nearly(block: Block) -> Block:
-    """One last row takes less room than a line that says it is left out."""
+    """Return the block, showing all of a table that is one row too long. A note of that row would take more room."""
     if isinstance(block, ShownTable) and len(block.rows) == block.limit + 1:
         return replace(block, limit=block.limit + 1)
     return block
@@ -146,11 +149,12 @@ def _are_headings(*blocks: Block) -> bool:
 
 
 def _add_runs_in_detail(db: Engine, parts: _Parts) -> list[str]:
+    """Add to `parts` the blocks of the few runs that are shown in detail, and return those runs."""
     runs = [run for (run,) in db.rows(_BUSIEST_RUNS)]
     which = "with the most op time"
     if len(runs) > _MAX_RUNS and is_history(db):
-        notable = notable_runs(db, _MAX_RUNS)
-        runs.sort(key=lambda run: notable.index(run) if run in notable else _MAX_RUNS)
+        key = key_runs(db, _MAX_RUNS)
+        runs.sort(key=lambda run: key.index(run) if run in key else _MAX_RUNS)
         which = "latest or most remarkable"
     shown: dict[str, _Parts] = {}
     chart_bytes = 0
@@ -176,7 +180,7 @@ def _add_runs_in_detail(db: Engine, parts: _Parts) -> list[str]:
 
 
 def _size(block: Block) -> int:
-    """About how many bytes it adds to the page."""
+    """Estimate how many bytes a block adds to the page."""
     match block:
         case Figure():
             return len(json.dumps(block.spec(), ensure_ascii=False).encode())
@@ -188,7 +192,10 @@ def _size(block: Block) -> int:
 
 
 def _name(db: Engine) -> str:
-    """A lone file goes by its name if that was asked for, unless it is an event file, whose name says nothing."""
+    """Return a database's name for the title: that of its runs, or of a lone file that the user named.
+
+    An event file's name says nothing, so it is never used.
+    """
     lone = "SELECT parse_filename(min(path)) FROM sources HAVING count(*) = 1 AND min(format) <> 'events'"
     if (name := db.value(lone)) and not any(map(os.path.isdir, db.read_call.paths if db.read_call else [])):
         return short(name.removesuffix(".index"), 60)
@@ -196,7 +203,10 @@ def _name(db: Engine) -> str:
 
 
 def _names_apart(*sides: Engine) -> list[str]:
-    """A machine gives all its profiles one file name, and Keras calls every run `train`. Then the folders tell."""
+    """Return a different name for each side, from its file, its runs or else its folders.
+
+    A machine gives all its profiles one file name, and Keras calls every run `train`.
+    """
     for name in (_name, _run_names, partial(_path_end, parts=1), partial(_path_end, parts=2)):
         names = [name(side) for side in sides]
         if all(names) and len(set(names)) == len(sides):
@@ -205,7 +215,7 @@ def _names_apart(*sides: Engine) -> list[str]:
 
 
 def _path_end(db: Engine, parts: int) -> str:
-    """Of the path that was read. Empty unless there is just one."""
+    """Return the last parts of the path that was read, or an empty string unless there is exactly one path."""
     paths = db.read_call.paths if db.read_call else []
     return short("/".join(Path(paths[0]).parts[-parts:]), 60) if len(paths) == 1 else ""
 

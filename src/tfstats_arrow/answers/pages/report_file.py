@@ -1,4 +1,4 @@
-"""Where a report goes: into a notebook, or to a file, whole and over nothing but an earlier report."""
+"""This module delivers a report: into a notebook, or to a file, written whole and only over an earlier report."""
 
 import os
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from tfstats_arrow.errors import Error
 
 
 class Report:
-    """Shows itself in a notebook. `str` gives its HTML."""
+    """A report that shows itself in a notebook. `str` gives its HTML."""
 
     def __init__(self, db: Engine, baseline: Engine | None) -> None:
         self._page = report(db, baseline, _vega(), None)
@@ -44,6 +44,6 @@ def _vega() -> str:
 
 
 def _is_report(path: Path) -> bool:
-    """An input is never replaced, since a report is of no kind that we read."""
+    """Return True if the file is an earlier report. No input is one, so no input is ever replaced."""
     with path.open("rb") as file:
         return file.read(len(START)) == START.encode()

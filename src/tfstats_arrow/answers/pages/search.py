@@ -1,4 +1,4 @@
-"""What a report's search box finds."""
+"""This module builds the index behind a report's search box."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ _BY_DEVICE = [("run", "ascending"), ("device", "ascending")]
 
 
 def index(db: Engine, runs: list[str], changes: pa.Table | None) -> Index | None:
-    """Of these runs, or of all if there are none. None if there is nothing to find."""
+    """Return the index of these runs, or of all if the list is empty. Return None if there is nothing to find."""
     condition = one_of("run", runs) if runs else "true"
     lists = {}
     for listed in (listed for analysis in ANALYSES for listed in analysis.searchable):
@@ -39,7 +39,7 @@ def index(db: Engine, runs: list[str], changes: pa.Table | None) -> Index | None
 
 
 def _with_changes(db: Engine, nodes: pa.Table, changes: pa.Table) -> pa.Table:
-    """A node that was compared in several series has no one change."""
+    """Return the nodes with their verdict and change from a diff. A node compared in several series gets neither."""
     query = """
         SELECT n.* EXCLUDE (place), verdict, delta AS change_per_step_ns
         FROM numbered n LEFT JOIN (
@@ -51,7 +51,7 @@ def _with_changes(db: Engine, nodes: pa.Table, changes: pa.Table) -> pa.Table:
 
 
 def _data(lists: dict[str, pa.Table], most: int, name_runs: bool) -> Record:
-    """As scripts/search.js takes it."""
+    """Return the lists as scripts/search.js takes them."""
     shown = []
     is_one_device = "Nodes" in lists and len(lists["Nodes"]["device"].unique()) == 1
     for title, table in lists.items():
@@ -65,7 +65,7 @@ def _data(lists: dict[str, pa.Table], most: int, name_runs: bool) -> Record:
 
 
 def _devices(nodes: pa.Table, most: int, name_runs: bool) -> list[Record]:
-    """The roots of the tree of scopes, each with its time and its rows among the nodes."""
+    """Return the roots of the tree of scopes: each device, with its time and the indices of its nodes."""
     rows = defaultdict(list)
     for number, node in enumerate(nodes.select(["run", "device"]).slice(0, most).to_pylist()):
         rows[node["run"], node["device"]].append(number)

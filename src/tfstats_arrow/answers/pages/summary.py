@@ -1,4 +1,4 @@
-"""What is in a database, and what matters in it, on one screen."""
+"""This module makes the summary: what is in a database, and what matters in it, on one screen."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from tfstats_arrow.engine.engine import Engine
 
 
 class Summary:
-    """Shows itself in a notebook. `str` gives what `tfstats summary` prints."""
+    """A summary that shows itself in a notebook. `str` gives what `tfstats summary` prints."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = blocks
@@ -26,7 +26,7 @@ class Summary:
         return rendered("summary.html", blocks=self._blocks)
 
     def columns_and_rows(self) -> tuple[list[str], list[Row]]:
-        """The columns and rows that the command prints as CSV or JSON."""
+        """Return the columns and rows that the command prints as CSV or JSON."""
         return terminal.as_rows(self._blocks)
 
 

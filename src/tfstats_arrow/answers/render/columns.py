@@ -1,4 +1,4 @@
-"""The cells of a table as text, for a terminal and for a page alike."""
+"""This module turns the cells of a table into text, for a terminal and for a page alike."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ class ShownColumn(NamedTuple):
 
 
 def columns_of(table: ShownTable, count: int) -> list[ShownColumn]:
-    """Of its first `count` rows. A column that is all NULL in them is left out."""
+    """Return the columns of a table's first `count` rows, leaving out any that is all NULL in them."""
     columns = []
     for index, name in enumerate(table.columns):
         values = [row[index] for row in table.rows[:count]]
@@ -30,7 +30,7 @@ def columns_of(table: ShownTable, count: int) -> list[ShownColumn]:
 
 
 def rest_of(table: ShownTable, columns: list[ShownColumn], count: int) -> list[str]:
-    """For a list of the top rows, the cells of a last row with what all after the first `count` come to."""
+    """Return the cells of a last row that sums up all rows after the first `count`, if the table has totals."""
     if not table.totals or (more := table.totals["rows"] - min(count, len(table.rows))) <= 0:
         return []
     cells = [f"({more:,} more)"]

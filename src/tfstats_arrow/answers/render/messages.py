@@ -1,4 +1,4 @@
-"""Messages as protobuf text or JSON."""
+"""This module writes messages as protobuf text or JSON."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from tfstats_arrow.formats.format import Embedded
 
 
 def write_messages(found: Iterable[tuple[Message, Embedded | None]], form: str, out: TextIO) -> None:
-    """A lone message is written so that it can be read again. Those of an event file say where they were."""
+    """Write the messages. A lone one can be read again, and those of an event file say where in it they were."""
     separator = "["
     for message, event in found:
         place = event and {"kind": event.kind, "step": event.step, "tag": event.tag, "offset_bytes": event.offset}

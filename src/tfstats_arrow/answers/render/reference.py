@@ -1,4 +1,4 @@
-"""The tables, views, macros and columns, explained."""
+"""This module lists the tables, views, macros and columns, with their descriptions."""
 
 import difflib
 import textwrap
@@ -25,10 +25,10 @@ def list_columns(name: str) -> tuple[list[str], list[Row]]:
     rows: list[Row]
     name = name.lower()  # as in SQL
     if name in TABLES:
-        rows = [(column, sql_type(kind), doc) for column, (kind, doc) in TABLES[name].queried_columns.items()]
+        rows = [(column, sql_type(type_), doc) for column, (type_, doc) in TABLES[name].queried_columns.items()]
     elif name in VIEWS:
         described = Engine(None, [], LIBRARY).rows(f"DESCRIBE FROM {name}")
-        rows = [(column, kind, VIEWS[name].columns[column]) for column, kind, *_ in described]
+        rows = [(column, type_, VIEWS[name].columns[column]) for column, type_, *_ in described]
     elif name in PUBLIC:  # a macro's types follow from its arguments
         rows = [(column, "", doc) for column, doc in PUBLIC[name].columns.items()]
     else:
@@ -39,8 +39,8 @@ def list_columns(name: str) -> tuple[list[str], list[Row]]:
 
 
 def wrapped(rows: list[Row]) -> Iterator[Row]:
-    """A long description goes on over further rows."""
+    """Yield the rows with each long description continued over further rows."""
     room = LINE_CHARS - max(len(row[0]) for row in rows) - max(len(row[1]) for row in rows)
-    for name, kind, doc in rows:
+    for name, type_, doc in rows:
         first, *rest = textwrap.wrap(doc, room, break_long_words=False, break_on_hyphens=False)
-        yield from [(name, kind, first), *(("", "", line) for line in rest)]
+        yield from [(name, type_, first), *(("", "", line) for line in rest)]

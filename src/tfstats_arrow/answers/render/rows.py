@@ -1,4 +1,4 @@
-"""Rows as an aligned table, CSV or JSON. Text from a file stays text in each."""
+"""This module writes rows as an aligned table, CSV or JSON. No text from a file can act as a formula or a command."""
 
 import csv
 import json
@@ -60,7 +60,7 @@ def _is_number(value: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """The value in JSON's types. JSON has no NaN or infinity, so those are strings, as in protobuf's."""
+    """Return the value in JSON's types. JSON has no NaN or infinity, so those are strings, as in protobuf's."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if isinstance(value, Decimal):

@@ -1,4 +1,4 @@
-"""Blocks as lines of a terminal, and as one table for CSV and JSON. Charts are left out."""
+"""This module renders blocks as lines of a terminal, and as one table for CSV and JSON. Charts are left out."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ def screen(blocks: Iterable[Block]) -> str:
 
 
 def table_lines(table: ShownTable, most_chars: int | None = None) -> list[str]:
-    """Without its title. A cell of more than `most_chars` loses its middle."""
+    """Return the lines of a table, without its title. A cell of more than `most_chars` loses its middle."""
     columns = columns_of(table, table.limit)
     rows = list(zip(*([_shortened(cell, most_chars) for cell in column.cells] for column in columns), strict=True))
     if rest := rest_of(table, columns, table.limit):
@@ -33,7 +33,7 @@ def paragraph(text: str) -> list[str]:
 
 
 def as_rows(blocks: Iterable[Block]) -> tuple[list[str], list[Row]]:
-    """All blocks as one table, with a column that says which each row is from."""
+    """Return the columns and rows of all blocks as one table, with a column that says which block each row is from."""
     tables = [_as_table(block) for block in _listings(blocks)]
     columns = list(dict.fromkeys(column for table in tables for column in table.columns))
     records = [(table.title, dict(zip(table.columns, row, strict=True))) for table in tables for row in table.rows]
@@ -74,7 +74,7 @@ def _bullet(sentence: str) -> list[str]:
 
 
 def _finding(finding: Finding) -> list[str]:
-    """Its query is never wrapped, so that it can be copied."""
+    """Return the lines of a finding. Its query is never wrapped, so that it can be copied."""
     return [*_bullet(f"{finding.run} ({finding.stake}): {finding.text}"), f"    {printable(finding.query)}"]
 
 

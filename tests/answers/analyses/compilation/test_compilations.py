@@ -11,7 +11,7 @@ from tfstats_arrow.formats.xspace.steps import COMPILER_EVENTS
 
 
 def steps(count, compiling, compiler_event="backend_compile_and_load"):
-    """A step computes for 10 us. One that compiles takes 90 us more, of which the compiler's event shows 80."""
+    """Return a profile whose steps compute for 10 us. One that compiles takes 90 us more, 80 of them in an event."""
     main, at = [], 0
     for number in range(count):
         extra = 90 if number in compiling else 0

@@ -1,4 +1,4 @@
-"""What regressed between two runs. Times are in microseconds."""
+"""The regressions that a diff finds between two runs. Times are in microseconds."""
 
 import itertools
 import json
@@ -25,7 +25,7 @@ def noisy(seed, times, steps=15):
 
 
 def verdicts(base, new, **options):
-    """Without the rows that are the same."""
+    """Return a diff's verdicts, without the rows that are the same."""
     return {
         row["name"]: row["verdict"] for row in tfs.diff(base, new, **options).to_pylist() if row["verdict"] != "same"
     }

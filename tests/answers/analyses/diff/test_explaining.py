@@ -1,4 +1,4 @@
-"""What a diff says of a change as a whole: shares, causes, work and the machine. Times are in microseconds."""
+"""A diff's explanation of a whole change: shares, causes, work and the machine. Times are in microseconds."""
 
 from statistics import mean
 
@@ -97,7 +97,7 @@ def test_layers_of_profiles_that_mark_no_steps_and_differ_in_length():
 
 
 def profile(*, work=100, waiting=10, between=10):
-    """Each step waits for input and then works."""
+    """Return a profile in which each step waits for input and then works."""
     events, length = [], waiting + work
     for number in range(10):
         at = number * (length + between)
@@ -137,7 +137,7 @@ def test_steps_that_compile_are_left_out_and_told(tfstats):
 
 
 def products(times, batches=(8,) * 10, more=()):
-    """Each node multiplies a matrix of `batch` x 16 by one of 16 x 4."""
+    """Return a run in which each node multiplies a matrix of `batch` x 16 by one of 16 x 4."""
 
     def shaped(name, kind, shape, *timing):
         described = {"dtype": 1, "shape": {"dim": [{"size": size} for size in shape]}}

@@ -1,4 +1,4 @@
-"""What a cost graph says. Times are in microseconds."""
+"""The views over cost graphs. Times are in microseconds."""
 
 import pytest
 from support import CPU, DATA, GPU, op, rows, step

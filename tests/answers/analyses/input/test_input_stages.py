@@ -14,7 +14,7 @@ STAGES = "SELECT sort, own_ns, waited_ns, is_bottleneck FROM input_stages"
 
 
 def model(*stages, waits_us=100, step_us=110):
-    """One step that first waits in these nested stages, and then computes."""
+    """Return the events of one step that first waits in these nested stages, and then computes."""
     waits = [ev(name, 0, waits_us) for name in ("next:IteratorGetNext", ROOT)]
     return [ev("train", 0, step_us, step_num=0), *waits, *stages, ev("m:MatMul", waits_us, step_us - waits_us)]
 

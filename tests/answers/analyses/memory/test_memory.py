@@ -14,7 +14,7 @@ GIB = 2**30
 
 
 def allocating(name, start_us, *records, allocator="cpu", **totals):
-    """Each record is a time in microseconds and a size."""
+    """Return an op with these allocation records, each a time in microseconds and a size."""
     listed = [{"alloc_micros": EPOCH_US + time, "alloc_bytes": size} for time, size in records]
     totals.setdefault("total_bytes", sum(max(size, 0) for _, size in records))
     return op(name, "Add", start_us, memory=[{"allocator_name": allocator, "allocation_records": listed, **totals}])

@@ -243,7 +243,7 @@ _NODES = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9), st.sets(st.int
 
 
 def run_in_order(nodes, delays=None):
-    """Each node is a wait, a duration and its inputs. Gives the rows, and when the last one ends."""
+    """Return the rows of these nodes, and when the last one ends. Each node is a wait, a duration and its inputs."""
     ends, ran = [], []
     for index, (wait, dur, inputs) in enumerate(nodes):
         inputs = [other for other in inputs if other < index]

@@ -1,4 +1,4 @@
-"""Where the time goes: by op, node, kernel and scope. Times are in microseconds."""
+"""Time by op, node, kernel and scope. Times are in microseconds."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""Which hyperparameters apply to a run, and where they are mentioned."""
+"""The hyperparameters that apply to a run, and where they are mentioned."""
 
 import shutil
 

@@ -26,7 +26,7 @@ def told(db):
 
 
 def found_and_checked(db):
-    """The findings, which `check` has to give as damage."""
+    """Return the findings of NaNs, after asserting that `check` gives them as damage."""
     found = [row for row in db.findings().to_pylist() if row["kind"] == "nan"]
     damage = [row["message"] for row in db.check().to_pylist() if row["kind"] == "nan" and row["severity"] == "damage"]
     assert damage == [row["text"] for row in found]

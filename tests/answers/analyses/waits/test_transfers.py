@@ -1,4 +1,4 @@
-"""What crosses devices, and which worker lags. Times are in microseconds."""
+"""Transfers between devices, and workers that lag. Times are in microseconds."""
 
 import pytest
 from support import CPU, DATA, GPU, SHARED, needs_shared, op, row, rows, step, write

@@ -1,4 +1,4 @@
-"""Functions that were traced or compiled while the profile ran."""
+"""This analysis finds the functions that were traced or compiled while the profile ran, and what that cost."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -16,7 +16,8 @@ _LISTED = """
     SELECT {run}name, step, dur_ns, array_to_string(phases, ', ') AS phases, reason
     FROM compilations ORDER BY dur_ns DESC, start_ns"""
 _WARM_UPS = "SELECT step_id FROM shared_whole_series WHERE position = 1 AND NOT is_counted"
-# Compiling while the device works on costs nothing. A first step is meant to compile, but not to compile again.
+# The time that each run lost to compiling. That costs nothing while the device keeps working. A first step is expected
+# to compile, so it counts only if it recompiles.
 _LOST = f"""
     SELECT run, max(ns) FROM (
         SELECT run, device, sum(dur_ns) AS ns FROM step_breakdown WHERE cause = 'compile' AND is_main
@@ -33,7 +34,7 @@ _FUNCTIONS = f"""
 _OP_TIME_LEFT_OUT = """
     SELECT sum(dur_ns) FILTER (step_id IN (SELECT step_id FROM shared_whole_steps WHERE NOT is_counted)) / sum(dur_ns)
     FROM ops HAVING sum(dur_ns) > 0"""
-_MOST_CHANGES, _NOTABLE_SHARE = 2, 0.5
+_MOST_CHANGES, _LEAST_CAVEAT_SHARE = 2, 0.5
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -46,7 +47,7 @@ def _caveats(db: Engine) -> Iterator[str]:
     if steps := db.value("SELECT count(*) FROM shared_whole_steps WHERE NOT is_counted"):
         which = "1 step traces or compiles" if steps == 1 else f"{steps:,} steps trace or compile"
         text = f"{which} a function. The median step, the steady steps and a diff leave such steps out."
-        if (share := db.value(_OP_TIME_LEFT_OUT) or 0) >= _NOTABLE_SHARE:
+        if (share := db.value(_OP_TIME_LEFT_OUT) or 0) >= _LEAST_CAVEAT_SHARE:
             text += f" The lists of top ops do not, and {share:.0%} of their time is from such steps."
         yield text
 
@@ -70,6 +71,7 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 
 def _described(function: Record) -> str:
+    """Return sentences on how often a function was compiled, how long that took, and what changed in its arguments."""
     verb = "compiled" if function["reaches_xla"] else "traced"
     step = "" if function["step"] is None else f" in step {function['step']}"
     when = step if function["times"] == 1 else f" {function['times']:,} times"

@@ -1,9 +1,9 @@
 -- uses: background
 
--- A program is named after its function, with other characters replaced.
+-- A name's letters and digits. XLA names a program after its function, with other characters replaced.
 CREATE MACRO _bare_name(name) AS regexp_replace(name, '[^a-zA-Z0-9]', '', 'g');
 
--- From `float32[16,20]` to `[16, 20]`, unless `other` has another element type.
+-- A shape such as `float32[16,20]` as `[16, 20]`. It keeps its element type only if `other` has a different one.
 CREATE MACRO _shape_beside(shape, other) AS
 replace(if(split_part(shape, '[', 1) = split_part(other, '[', 1), regexp_replace(shape, '^\w+\[', '['), shape), ',', ', ');
 
@@ -37,14 +37,15 @@ programs AS MATERIALIZED (
     SELECT program_id, run, source_id, name, parameter_shapes AS shapes, parameter_names AS names, first_ns
     FROM hlo_programs LEFT JOIN ran USING (run, source_id, label)
 ),
--- A compilation makes the first program of its function's name that runs after it, and never before.
+-- A compilation's program is the first with its function's name that runs after it, and never ran before.
 made AS (
     SELECT node_id, c.run, c.source_id, c.start_ns, p.name, shapes, names
     FROM compiled c JOIN programs p ON p.run = c.run AND p.source_id = c.source_id AND first_ns >= c.start_ns
         AND contains(_bare_name(p.name), _bare_name(c.name))
     QUALIFY row_number() OVER (PARTITION BY node_id ORDER BY first_ns, program_id) = 1
 ),
--- The program before it is the newest that has run. A profile also lists some that ran only before it began.
+-- It is compared with the newest program of that name that had run. A profile also lists some that ran only before it
+-- began.
 explained AS (
     SELECT node_id, _change_of_arguments(p.shapes, m.shapes, m.names) AS reason
     FROM made m JOIN programs p ON p.run = m.run AND p.source_id = m.source_id AND p.name = m.name

@@ -1,1 +1,1 @@
-"""What changed between two runs or two checkpoints."""
+"""This package finds what changed between two runs or two checkpoints."""

@@ -1,4 +1,4 @@
-"""What the wall clock of a step went to on each side, and the steps that were left out because they compile."""
+"""This module compares what a step's wall clock went to, and how many steps were left out because they compile."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ _LEAST_SHARE = 0.1  # for a cause to be named
 
 
 def wall_clock_change(old: Samples, new: Samples, step: Change, thresholds: Thresholds) -> Change | None:
-    """A step with the time since the one before it, which only a profile has. None unless that is news."""
+    """Return the change in a step's time including the gap before it, which only a profile records.
+
+    Return None unless it is worse or better, and differs from the change of the `step` itself.
+    """
     if not all(side.db.has("FROM shared_profile_steps") for side in (old, new)):
         return None
     before, after = ([ns for (ns,) in side.rows(_WALL_CLOCK)] for side in (old, new))
@@ -31,7 +34,10 @@ def wall_clock_change(old: Samples, new: Samples, step: Change, thresholds: Thre
 
 
 def with_causes(old: Samples, new: Samples, whole: Change) -> list[Change]:
-    """The change of a whole step, explained. The causes get rows unless it is all computing, which the nodes tell."""
+    """Return the change of a whole step with its explanation, and then a row for each cause.
+
+    The causes get no rows if only computing changed, as the nodes' rows explain that.
+    """
     causes = _cause_changes(old, new, whole) if whole.is_worse_or_better else []
     named = [cause for cause in causes if cause.verdict == "changed"]
     if len(causes) < 2 or not named:
@@ -43,7 +49,10 @@ def with_causes(old: Samples, new: Samples, whole: Change) -> list[Change]:
 
 
 def _cause_changes(old: Samples, new: Samples, whole: Change) -> list[Change]:
-    """Empty if the causes do not account for the change of the `whole`, as when only a step's marker has moved."""
+    """Return the change in each cause's mean time.
+
+    The list is empty if the causes do not account for the change of the `whole`, as when only a step's marker moved.
+    """
     before, after = dict(old.rows(_CAUSES)), dict(new.rows(_CAUSES))
     moved = sum(after.values()) - sum(before.values())
     if not before or not after or not whole.delta or moved / whole.delta < 0.5:
@@ -59,7 +68,10 @@ def _cause_changes(old: Samples, new: Samples, whole: Change) -> list[Change]:
 
 
 def compile_changes(old: Samples, new: Samples) -> Iterator[Change]:
-    """A run that has begun to recompile is no slower in the steps that are compared, so this row must tell."""
+    """Yield a row that counts the steps that compile, if either side has any.
+
+    Such steps are not compared, so only this row shows that a run has begun to recompile.
+    """
     (before, _), (after, after_ns) = old.compiling, new.compiling
     if not before and not after:
         return

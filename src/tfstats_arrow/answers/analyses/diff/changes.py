@@ -1,4 +1,4 @@
-"""What every subject of a diff takes and gives."""
+"""This module defines the thresholds of a diff, and the rows that it gives."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -13,7 +13,7 @@ NOUNS = {"node": "node", "op": "op type", "layer": "layer"}
 
 @dataclass(frozen=True)
 class Thresholds:
-    """What counts as a regression between two traces. `diff` explains each."""
+    """The limits beyond which a change between two traces is a regression. `tfs.diff` explains each."""
 
     warmup: int = 1
     alpha: float = 0.01

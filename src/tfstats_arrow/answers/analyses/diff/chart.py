@@ -1,4 +1,4 @@
-"""The largest changes of a diff."""
+"""This module draws a diff's largest changes, and both sides' step times."""
 
 import duckdb
 import pyarrow as pa
@@ -7,7 +7,7 @@ from tfstats_arrow.answers.analyses.diff.changes import PARTS
 from tfstats_arrow.answers.analyses.diff.wording import cell, place_of
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.queries import checked, fill, literal
+from tfstats_arrow.answers.blocks.queries import checked_limit, fill, literal
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
@@ -43,7 +43,10 @@ _COLOURS = {
 
 
 def steps_beside(baseline: Engine, db: Engine) -> Figure | None:
-    """None unless each side is one series of steps, as others have no order in common."""
+    """Return a chart of both sides' step times.
+
+    Return None unless each side is one series of steps, as several series have no order in common.
+    """
     query = fill(_STEP_TIMES, most=_MOST)
     sides = {"baseline": baseline.records(query), "new": db.records(query)}
     if not all(len(steps) > 1 and all(step["steps"] == 1 for step in steps) for steps in sides.values()):
@@ -85,7 +88,7 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
     subject = subject or next((known for known in _TITLES if known in present), "node")
     if subject not in present:
         raise NoDataError(f"the diff has no rows with the subject {subject!r}")
-    query = fill(_LARGEST, subject=literal(subject), limit=checked(limit))
+    query = fill(_LARGEST, subject=literal(subject), limit=checked_limit(limit))
     with duckdb.connect() as scratch:
         scratch.register("changes", changes)
         found = scratch.sql(query).to_arrow_table().to_pylist()

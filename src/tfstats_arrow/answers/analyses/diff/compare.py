@@ -1,4 +1,4 @@
-"""Compares two databases, subject by subject."""
+"""This module compares two databases, subject by subject."""
 
 from collections.abc import Iterator, Sequence
 from typing import get_args
@@ -27,8 +27,28 @@ SCHEMA = pa.schema(
 )
 
 
+def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node") -> pa.Table:
+    """Return the table of `tfs.diff`. A subject has no rows if either side lacks what it compares."""
+    changes = list(trace_changes(base, new, thresholds, by))
+    counts = [side.value("SELECT count(*) FROM checkpoints") for side in (base, new)]
+    if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
+        detail = "a side has several checkpoints; name one on each side to compare them"
+        changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))
+    else:
+        changes += tensor_changes(base, new)
+    if not changes:
+        raise Error("there is nothing to compare: both sides need a trace with timings, or both a checkpoint")
+    changes += [*_loss_changes(base, new), *_hparam_changes(base, new)]
+    verdicts = get_args(Verdict)
+    changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))
+    return pa.Table.from_pylist([vars(change) for change in changes], SCHEMA)
+
+
 def _loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
-    """A loss is held against that of the baseline's run of the same name, or else against those of all its runs."""
+    """Yield a row for each loss that is NaN in the new files and not in the baseline.
+
+    A loss is compared with that of the baseline's run of the same name, or else with those of all its runs.
+    """
     if not new.has("FROM scalars WHERE isnan(value)"):
         return
     before = base.records(_LOSSES)
@@ -44,7 +64,7 @@ def _loss_changes(base: Engine, new: Engine) -> Iterator[Change]:
 
 
 def _hparam_changes(base: Engine, new: Engine) -> Iterator[Change]:
-    """Runs are paired as their traces are."""
+    """Yield a row for each hyperparameter that differs. Runs are paired as in `trace_changes`."""
     before, after = hparams_by_run(base), hparams_by_run(new)
     if not before or not after:
         return
@@ -70,20 +90,3 @@ def _changes(before: Sequence[Hparams], after: Sequence[Hparams], run: str | Non
     for number, (name, detail) in enumerate(details.items()):
         explanation = None if number else f"Hyperparameters changed: {', '.join(told)}."
         yield Change("hparam", name, "value", "changed", detail=detail, run=run, explanation=explanation)
-
-
-def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node") -> pa.Table:
-    """A subject gives no rows where a side lacks what it compares."""
-    changes = list(trace_changes(base, new, thresholds, by))
-    counts = [side.value("SELECT count(*) FROM checkpoints") for side in (base, new)]
-    if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
-        detail = "a side has several checkpoints; name one on each side to compare them"
-        changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))
-    else:
-        changes += tensor_changes(base, new)
-    if not changes:
-        raise Error("there is nothing to compare: both sides need a trace with timings, or both a checkpoint")
-    changes += [*_loss_changes(base, new), *_hparam_changes(base, new)]
-    verdicts = get_args(Verdict)
-    changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))
-    return pa.Table.from_pylist([vars(change) for change in changes], SCHEMA)

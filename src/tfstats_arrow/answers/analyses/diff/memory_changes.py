@@ -1,4 +1,4 @@
-"""What takes more or less memory between two runs."""
+"""This module compares the peak memory of two runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,10 @@ _LEAST_MORE_PROGRAMS = 5  # a step that is compiled whole still runs a few besid
 
 
 def memory_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:
-    """Each allocator's peak in a step. Where both sides say, also all that it held: a TPU's program is only in that."""
+    """Yield the change in each allocator's peak in a step, and in all that it held where both sides record that.
+
+    A TPU's reservation for its program shows only in the second figure.
+    """
     held = [name for name in old.held if name in new.held]
     compared = len(old.peaks.keys() & new.peaks.keys()) + len(held)
     thresholds = replace(thresholds, alpha=thresholds.alpha / max(compared, 1))
@@ -62,7 +65,10 @@ def _is_planned(name: str) -> bool:
 
 
 def _why_understated(lower: Samples, higher: Samples) -> str | None:
-    """A planned peak is that of the largest program, which is only a piece of a step that runs op by op."""
+    """Return why the `lower` side's planned peak cannot be compared, or None if it can.
+
+    A planned peak is that of the largest program, which is only a piece of a step that runs op by op.
+    """
     many, few = (side.rows(_PROGRAMS_IN_A_STEP)[0][0] or 0 for side in (lower, higher))
     if many < max(2 * few, few + _LEAST_MORE_PROGRAMS):
         return None
@@ -70,5 +76,8 @@ def _why_understated(lower: Samples, higher: Samples) -> str | None:
 
 
 def _far_above(peaks: Sequence[int], others: Sequence[int]) -> bool:
-    """A peak moves a little with the order in which ops happen to run. A change this large needs no more steps."""
+    """Return True if the peaks are so far above the others that no more steps are needed to tell.
+
+    A peak moves only a little with the order in which ops happen to run.
+    """
     return min(peaks) - max(others) >= max(max(others) / 4, 2**20)

@@ -1,4 +1,4 @@
-"""Which nodes, op types or layers changed, and how much of the whole change each explains."""
+"""This module finds which nodes, op types or layers changed, and how much of the whole change each explains."""
 
 import math
 from collections import defaultdict
@@ -11,9 +11,10 @@ from tfstats_arrow.answers.analyses.diff.samples import NodeSamples, Samples
 
 
 def node_changes(old: Samples, new: Samples, thresholds: Thresholds, direction: float) -> list[Change]:
-    """`direction` has the sign of the whole step's change, and is 0 if there is none.
+    """Return a row for each node, op type or layer of either side.
 
-    Among many nodes, some are slow in a few steps by chance. So few steps judge a node only if the whole went its way.
+    `direction` has the sign of the whole step's change, and is 0 if there is none. Among many nodes, some are slow in a
+    few steps by chance. So a node is judged from few steps only if the whole step moved the same way.
     """
     thresholds = replace(thresholds, alpha=thresholds.alpha / max(len(old.nodes.keys() & new.nodes.keys()), 1))
     whole = median(old.op_ns or [0]) if old.sample == "steps" else sum(node.mean for node in old.nodes.values())
@@ -39,7 +40,10 @@ def node_changes(old: Samples, new: Samples, thresholds: Thresholds, direction: 
 
 
 def stepless_direction(old: Samples, new: Samples) -> float:
-    """Without steps to test, the whole has changed if the nodes' usual times add up to twice as much, or to half."""
+    """Return the change in the sum of the nodes' median times if it has doubled or halved, and otherwise 0.
+
+    It stands in for the change of a step, where a profile marks none.
+    """
     before = after = 0.0
     for name in old.nodes.keys() & new.nodes.keys():
         repeats = old.nodes[name].calls if old.sample == "executions" else 1
@@ -49,7 +53,7 @@ def stepless_direction(old: Samples, new: Samples) -> float:
 
 
 def _explained_shares(old: Samples, new: Samples) -> dict[str, float]:
-    """Medians do not add up, so these are shares of the change in the mean. There are none if that is 0."""
+    """Return each node's share of the change in the mean time, as medians do not add up. It is empty if that is 0."""
     moved = {name: node.mean for name, node in new.nodes.items()}
     for name, node in old.nodes.items():
         # Profiles without steps can be of any length, so the base counts as if the node had run equally often.
@@ -60,7 +64,7 @@ def _explained_shares(old: Samples, new: Samples) -> dict[str, float]:
 
 
 def _described(change: Change, old: NodeSamples, new: NodeSamples, samples: str) -> Change:
-    """With what else is different about it."""
+    """Return the change with details of what else differs: the node's op, device, shapes and number of calls."""
     moved, reshapes = old.devices != new.devices, _reshapes(old, new)
     details = []
     if old.ops and new.ops and old.ops != new.ops:
@@ -79,7 +83,10 @@ def _described(change: Change, old: NodeSamples, new: NodeSamples, samples: str)
 
 
 def _reshapes(old: NodeSamples, new: NodeSamples) -> list[str]:
-    """Shapes can vary from step to step, so a tensor is reshaped only if the two sides have none in common."""
+    """Describe each input or output whose shape changed.
+
+    Shapes can vary from step to step, so one counts only if the two sides have no shape in common.
+    """
     if old.shapes == new.shapes:
         return []
     ports: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))

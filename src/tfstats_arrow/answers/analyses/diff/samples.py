@@ -1,4 +1,4 @@
-"""What one side of a diff measured, step by step, with the warm-up left out."""
+"""This module collects the times and peaks of one side of a diff, step by step, with the warm-up left out."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,7 +8,7 @@ import pyarrow as pa
 from tfstats_arrow.answers.analyses.diff.changes import Part
 from tfstats_arrow.engine.engine import Engine, Record
 
-Sample = Literal["steps", "executions", "rounds"]  # what a node has a time for
+Sample = Literal["steps", "executions", "rounds"]  # what one sample of a node's time covers
 
 _LETTERS = r"regexp_replace(coalesce(tag, ''), '\d+', '', 'g')"
 _SERIES = f"SELECT DISTINCT {_LETTERS} FROM shared_series WHERE steps > 1 AND list_contains($runs, run) ORDER BY ALL"
@@ -21,10 +21,10 @@ _KEPT = f"""
         SELECT step_id, dur_ns AS step_ns FROM chosen WHERE is_counted
         QUALIFY position > least($warmup, max(position) OVER (PARTITION BY series) - 1)
         UNION ALL SELECT step_id, NULL FROM shared_counted_steps WHERE list_contains($runs, run) AND $by_execution),
-    -- Two runs are seldom on one machine, and that alone moves nothing.
+    -- A place is a device without its host. Two runs are seldom on one machine, and that alone is no move.
     places AS (
         SELECT step_id, device, if(starts_with(device, host || '/'), device[length(host) + 2:], device) AS place
-        FROM shared_lanes SEMI JOIN kept USING (step_id))"""
+        FROM shared_device_steps SEMI JOIN kept USING (step_id))"""
 
 _STEPS = f"""{_KEPT}
     SELECT step_ns, op_ns
@@ -46,7 +46,7 @@ _NAMED: dict[Part, str] = {
         LEFT JOIN (SELECT node, layer_of(node) AS layer FROM executions WHERE scope IS NOT NULL GROUP BY node)
             USING (node)""",
 }
-# Each gives a row for each sample, with how often the part ran in it.
+# The next three queries give a row for each sample, with how often the node, op type or layer ran in it.
 _BY_STEP = (
     "SELECT name, step_id AS sample, sum(dur_ns)::BIGINT AS ns, count(*) AS calls FROM ran GROUP BY name, step_id"
 )
@@ -95,7 +95,7 @@ _PEAKS = f"""{_KEPT}
 
 @dataclass(frozen=True)
 class NodeSamples:
-    """Of a node, or of all those of an op type or a layer."""
+    """The measurements of one node, or of all the nodes of an op type or a layer."""
 
     median: float | None  # of its time in each step in which it ran
     samples: pa.ListScalar  # those times; few nodes ever need them
@@ -108,8 +108,10 @@ class NodeSamples:
 
 @dataclass(frozen=True)
 class Samples:
+    """The measurements of one side of a diff."""
+
     db: Engine
-    params: Record  # that pick the steps
+    params: Record  # those of `_KEPT`, which pick the steps
     by: Part
     sample: Sample
     step_ns: list[int]
@@ -117,11 +119,11 @@ class Samples:
     compiling: tuple[int, int]  # how many steps were left out because they compile, and their time
     nodes: dict[str, NodeSamples]
     peaks: dict[str, list[int]]  # by device and allocator
-    held: dict[str, list[int]]  # all that each of those held
+    held: dict[str, list[int]]  # all that each allocator held, weights included
     capacities: dict[str, int]
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        """Of a query that may name `kept`, the steps that are compared."""
+        """Return the rows of a query, which may name `kept`, the steps that are compared."""
         return self.db.rows(f"{_KEPT} FROM ({query})", self.params)
 
 
@@ -134,11 +136,12 @@ def marks_steps(side: Engine, runs: list[str]) -> bool:
 
 
 def series_of(side: Engine, runs: list[str]) -> list[str]:
-    """Each series of several steps, as its tag without the digits."""
+    """Return the tag, without its digits, of each series that has several steps."""
     return [series for (series,) in side.rows(_SERIES, {"runs": runs})]
 
 
 def measure(side: Engine, runs: list[str], series: str | None, warmup: int, by: Part, *, by_execution: bool) -> Samples:
+    """Return the samples of these runs: one for each step, or with `by_execution` for each execution or round."""
     params = {"runs": runs, "series": series, "warmup": min(warmup, 2**62), "by_execution": by_execution}
     steps = side.rows(_STEPS, params)
     peaks = side.rows(_PEAKS, params)

@@ -1,4 +1,4 @@
-"""What changed since a baseline, in a report."""
+"""This module makes the section of a report that shows what changed since a baseline."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from tfstats_arrow.answers.analyses.diff.wording import (
     is_step,
     place_of,
     tally,
-    without_idle_shares,
+    without_noise_shares,
 )
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import Alarm, Block, ShownTable, drawn
@@ -32,7 +32,7 @@ _TIMES = {
 
 
 def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
-    rows = without_idle_shares(changes.to_pylist())
+    rows = without_noise_shares(changes.to_pylist())
     yield from _alarms(rows)
     for doubt in doubts(rows)[:_MAX_ALARMS]:
         yield Alarm("not judged", f"A regression could be missed. {sentence(doubt)}", _CODE, "Python")
@@ -51,24 +51,24 @@ def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
 def _verdicts(rows: list[Record]) -> Block:
     listed = [row for row in rows if row["subject"] != "cause"]
     steady = [row for row in listed if row["verdict"] == "same" and row["subject"] in ("step", "memory")]
-    notable = [*(row for row in listed if row["verdict"] != "same"), *_other_nodes(rows), *steady]
-    measured = {row["subject"] for row in notable if row["base"] is not None or row["new"] is not None}
+    shown = [*(row for row in listed if row["verdict"] != "same"), *_other_nodes(rows), *steady]
+    measured = {row["subject"] for row in shown if row["base"] is not None or row["new"] is not None}
     note = f"In all, {tally(listed)}."
     if "step" in measured:
         note += (
             " Times and peaks are medians, after the warm-up. Ops overlap and wait, so their sum is not a step's time."
         )
-    if any(row["explained_share"] is not None for row in notable):
+    if any(row["explained_share"] is not None for row in shown):
         note += " A node explains its part of the change in the mean of that sum."
     if "tensor" in measured:
         note += " For a tensor, the norms, and the norm of the difference over that of the base."
-    if not notable:
+    if not shown:
         return note
-    return ShownTable("Verdicts", _HEADINGS, list(map(_cells, notable)), _CODE, "Python", note, _MAX_ROWS, _FIGURES)
+    return ShownTable("Verdicts", _HEADINGS, list(map(_cells, shown)), _CODE, "Python", note, _MAX_ROWS, _FIGURES)
 
 
 def _other_nodes(rows: list[Record]) -> Iterator[Record]:
-    """One row for all the nodes that are the same, so that the shares in the table add up."""
+    """Yield one row for all the nodes that are the same, so that the shares in the table add up."""
     shares = defaultdict(list)
     for row in rows:
         if row["subject"] == "node" and row["verdict"] == "same" and row["explained_share"] is not None:
@@ -80,13 +80,13 @@ def _other_nodes(rows: list[Record]) -> Iterator[Record]:
 
 
 def _cells(row: Record) -> list[str | None]:
-    """A change is an amount, so that rows compare. As shares of their own bases, they would not."""
+    """Return a row's cells. A change is shown as an amount, because shares of different bases cannot be compared."""
     columns = {"change": "relative_delta" if row["subject"] == "tensor" else "delta", "explains": "explained_share"}
     return [cell(row, columns.get(heading, heading)) for heading in _HEADINGS]
 
 
 def step_row(changes: pa.Table) -> Record | None:
-    """The change of a step's time, if there is just one."""
+    """Return the row for the change of a step's time, or None unless there is exactly one."""
     found = [row for row in changes.to_pylist() if is_step(row) and row["new"] is not None]
     return found[0] if len(found) == 1 else None
 
@@ -96,7 +96,7 @@ def _is_time(row: Record) -> bool:
 
 
 def _alarms(rows: list[Record]) -> Iterator[Alarm]:
-    """The sum of the ops is told only where the step itself does not show the change."""
+    """Yield the main verdicts. The sum of the ops is mentioned only where the step's time does not show the change."""
     judged = {(place_of(row), row["verdict"]) for row in rows if is_step(row)}
     news = [row for row in rows if row["name"] != "all ops" or (place_of(row), row["verdict"]) not in judged]
     later_losses = [row for row in news if row["subject"] == "scalar"][1:]  # one NaN shows in every loss
@@ -126,7 +126,7 @@ def _explanations_at(time: Record, rows: list[Record]) -> list[str]:
 
 
 def _headline(row: Record) -> str:
-    """A node's is its time, as a share of so small a base would overstate it."""
+    """Return the few bold words of a row's alarm. A node gets an amount, as a share of its small base would mislead."""
     if row["subject"] == "tensor" or not row["relative_delta"]:
         return str(row["verdict"])
     if _is_time(row) and row["relative_delta"] >= 4:

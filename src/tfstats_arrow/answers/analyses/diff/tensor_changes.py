@@ -1,4 +1,4 @@
-"""The tensors that differ between two checkpoints, and by how much."""
+"""This module finds the tensors that differ between two checkpoints, and by how much."""
 
 import math
 import re
@@ -21,14 +21,14 @@ _POSITION = re.compile(r"(^|/)vars/[^/]+$")
 
 
 def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
-    """A row for each tensor. Only those whose hashes differ are read a second time."""
+    """Yield a row for each tensor. Only tensors whose hashes differ are read a second time."""
     found = [_rows(side, "checkpoints") for side in (base, new)]
     if not all(found):
         return
     for which, checkpoints in zip(("base", "new"), found, strict=True):
         if len(checkpoints) > 1:
             raise Error(f"the {which} side has {len(checkpoints)} checkpoints; name one: {first_paths(checkpoints)}")
-    before, after = _matched(_rows(base, "tensor_stats"), _rows(new, "tensor_stats"))
+    before, after = _paired(_rows(base, "tensor_stats"), _rows(new, "tensor_stats"))
     old, fresh = (
         side.values.checkpoints.get(rows[0]["checkpoint_id"]) for side, rows in zip((base, new), found, strict=True)
     )
@@ -39,7 +39,12 @@ def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
             change = _judge(before.get(key), after.get(key))
             if gaps.get(change.verdict):
                 change = replace(change, verdict="unknown", detail="a damaged checkpoint does not list it")
-            elif old and fresh and change.verdict in ("worse", "changed", "better") and _aligned(before, after, key):
+            elif (
+                old
+                and fresh
+                and change.verdict in ("worse", "changed", "better")
+                and _are_comparable(before, after, key)
+            ):
                 one, other = old.checkpoint.tensors[before[key]["name"]], fresh.checkpoint.tensors[after[key]["name"]]
                 change = _measured(change, _differences(one, other, old_reader, new_reader))
             yield change
@@ -49,25 +54,25 @@ def _rows(side: Engine, table: str) -> list[Record]:
     return list(side.arrow(f"FROM {table}").to_pylist())
 
 
-def _matched(old: list[Record], new: list[Record]) -> tuple[dict[str, Record], dict[str, Record]]:
-    """Each side's rows, by name or by label, whichever pairs more weights.
+def _paired(old: list[Record], new: list[Record]) -> tuple[dict[str, Record], dict[str, Record]]:
+    """Return each side's rows keyed by name or by label, whichever pairs more weights.
 
     A Keras file's names are positions, so they differ between formats, and shift when a layer is put in.
     """
 
-    def paired(column: str) -> int:
+    def pairs(column: str) -> int:
         ones, others = ({row[column] for row in side if row["role"] == "weight"} for side in (old, new))
         return len(ones & others)
 
     by_position = all(_POSITION.search(row["name"]) for row in old + new)
     is_shifted = by_position and {row["name"] for row in old} != {row["name"] for row in new}
-    by_label = paired("label") > paired("name") or (is_shifted and paired("label") == paired("name"))
+    by_label = pairs("label") > pairs("name") or (is_shifted and pairs("label") == pairs("name"))
     key = "label" if by_label else "name"
     return {row[key]: row for row in old}, {row[key]: row for row in new}
 
 
-def _aligned(before: dict[str, Record], after: dict[str, Record], key: str) -> bool:
-    """Whether both are numbers, element for element."""
+def _are_comparable(before: dict[str, Record], after: dict[str, Record], key: str) -> bool:
+    """Return True if both sides have this tensor, as numbers of the same shape."""
     pair = [side[key] for side in (before, after) if key in side]
     numeric = len(pair) == 2 and all(row["nan_count"] is not None and row["shape"] is not None for row in pair)
     return numeric and pair[0]["shape"] == pair[1]["shape"]
@@ -122,7 +127,7 @@ def _differences(old: Tensor, new: Tensor, old_reader: RangeReader, new_reader: 
 
 
 def _measured(change: Change, differences: Iterator[Array]) -> Change:
-    """Over the elements that are finite on both sides."""
+    """Return the change with the norm and the maximum of the differences, over the elements finite on both sides."""
     moments = Moments()
     for block in differences:
         moments.add(block)

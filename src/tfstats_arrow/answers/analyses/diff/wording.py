@@ -1,4 +1,4 @@
-"""A diff in words."""
+"""This module puts the rows of a diff into words and cells."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def tally(rows: Sequence[Record]) -> str:
 
 
 def doubts(rows: Sequence[Record]) -> list[str]:
-    """Why the steps were not judged, or else the nodes, which need more of them."""
+    """Return why the steps were not judged. If they were, return why the nodes, which need more steps, were not."""
     of_steps = [row["doubt"] for row in rows if row["subject"] == "step" and row["doubt"]]
     of_nodes = [
         f"for {NOUNS[row['subject']]}s, {row['doubt']}" for row in rows if row["subject"] in PARTS and row["doubt"]
@@ -36,7 +36,7 @@ def lacks_verdict(rows: Sequence[Record]) -> bool:
 
 
 def explanations(rows: Sequence[Record]) -> list[str]:
-    """From the whole step down to its ops."""
+    """Return the rows' explanations, ordered from the whole step down to its ops."""
     order = {"all ops": 1, "steps that compile": 2}
     explained = [row for row in rows if row["explanation"]]
     explained.sort(key=lambda row: (place_of(row), order.get(row["name"], 0)))
@@ -44,12 +44,15 @@ def explanations(rows: Sequence[Record]) -> list[str]:
 
 
 def place_of(row: Record) -> str:
-    """The run and the series as a prefix, where the diff tells several apart."""
+    """Return a prefix with the row's run and series. It is empty unless the diff tells several apart."""
     return "".join(f"{row[key]}: " for key in ("run", "series") if row[key])
 
 
-def without_idle_shares(rows: Sequence[Record]) -> list[Record]:
-    """Where the time of all ops is the same, a node's share of that noise can be thousands of percent."""
+def without_noise_shares(rows: Sequence[Record]) -> list[Record]:
+    """Return the rows without the nodes' `explained_share` wherever the time of all ops is the same.
+
+    A node's share of a change that is only noise can be thousands of percent.
+    """
     steady = {
         place_of(row) for row in rows if (row["subject"], row["name"], row["verdict"]) == ("step", "all ops", "same")
     }
@@ -60,9 +63,9 @@ def without_idle_shares(rows: Sequence[Record]) -> list[Record]:
 
 
 def on_screen(rows: Sequence[Record]) -> ShownTable:
-    """Leaves out the rows that are the same. Of many nodes that came or went, it only counts the lesser."""
+    """Return a table of the rows that differ. Where many nodes were added or removed, the smaller share one row."""
     shown: list[Record] = []
-    for verdict, group in groupby(without_idle_shares(rows), lambda row: row["verdict"]):
+    for verdict, group in groupby(without_noise_shares(rows), lambda row: row["verdict"]):
         if verdict in ("added", "removed"):
             shown += _without_lesser_parts(list(group))
         elif verdict != "same":

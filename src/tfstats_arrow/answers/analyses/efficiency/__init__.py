@@ -1,4 +1,4 @@
-"""FLOPs, the roofline, and what cost graphs say."""
+"""This analysis shows FLOPs, the roofline and cost graphs."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,7 @@ _IS_QUICK_OR_WANTED = """
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """Costs stand in for timings only where there are none."""
+    """Yield a summary's rates of each device, or the costliest nodes of a cost graph if there are no timings."""
     if not db.has("FROM nodes"):
         yield table(db, "Costliest nodes of the cost graph", _COSTLIEST)
     elif not full and db.has(_IS_QUICK_OR_WANTED):

@@ -1,4 +1,4 @@
-"""A device's nodes under the roof that its peaks make."""
+"""This module draws the roofline: a device's nodes under the limits that its peaks set."""
 
 import math
 
@@ -23,7 +23,7 @@ ABOVE_PEAK = "A node can pass a peak if caches serve its bytes, or if the peak i
 def roofline(
     db: Engine, run: str | None, device: str | None, flops_peak: float | None = None, bytes_peak: float | None = None
 ) -> Figure:
-    """By default of the busiest accelerator, or else the busiest device."""
+    """Return the roofline of a device: by default the busiest accelerator, or else the busiest device."""
     view = _view_at(flops_peak, bytes_peak)
     chosen = db.rows(_BUSIEST.format(where(db, "nodes", run=run, device=device)))
     if not chosen:
@@ -101,7 +101,7 @@ def _point(node: Record, total_ns: int) -> Record:
 
 
 def _roof(flops_peak: float | None, bytes_peak: float | None, left: float, right: float) -> list[Record]:
-    """The corners of the line that no node can pass, with the known peaks named at the last."""
+    """Return the corners of the line that no node can pass. The last corner has a caption with the known peaks."""
     if not (flops_peak or bytes_peak):
         return []
     corners = [left, flops_peak / bytes_peak, right] if flops_peak and bytes_peak else [left, right]

@@ -48,7 +48,8 @@ CREATE MACRO roofline_at(given_flops_per_second, given_bytes_per_second) AS TABL
 WITH rated AS (
     -- A transfer goes on in the background or waits for a peer, so its time says nothing of the device's memory.
     SELECT *, dur_ns - coalesce(late_ns, 0) AS own_ns, own_ns > 0 AND flops_per_second IS NOT NULL
-              AND coalesce(op, '') NOT IN (SELECT op FROM (SELECT DISTINCT op FROM nodes) WHERE shared_activity(op) <> 'compute' OR op LIKE '%-start')
+              AND coalesce(op, '') NOT IN (SELECT op FROM (SELECT DISTINCT op FROM nodes)
+                  WHERE shared_activity(op) <> 'compute' OR op LIKE '%-start')
               AS has_rate
     FROM flops LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
 ),

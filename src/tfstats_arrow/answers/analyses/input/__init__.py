@@ -1,4 +1,4 @@
-"""The input pipeline, and the stage of it that the model waits for."""
+"""This analysis finds the stage of the input pipeline that the model waits for."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.waiting import can_wait, waits
 
-# The first pattern that matches the whole of the stage's sort decides.
+# The advice for each `sort` of stage. The first pattern that matches all of it decides.
 _REMEDIES = {
     r"Map": "Give it num_parallel_calls=tf.data.AUTOTUNE, or cache() its results.",
     r"ParallelMap.*|MapAndBatch|ParseExample.*": (
@@ -39,11 +39,11 @@ _PIPELINES_SHARE = """
 _WAITING_OP = """
     SELECT name FROM ops WHERE run = ? AND shared_activity(coalesce(op, name)) = 'input'
     GROUP BY name ORDER BY sum(dur_ns) DESC, name LIMIT 1"""
-_LEAST_WAIT, _NOTABLE_SHARE = 0.1, 0.1
+_LEAST_WAIT, _LEAST_CAVEAT_SHARE = 0.1, 0.1
 _MOST_STAGES = 20
 
 
-def remedy(sort: str, *, is_prefetched: bool) -> str:
+def _remedy(sort: str, *, is_prefetched: bool) -> str:
     found = next((text for pattern, text in _REMEDIES.items() if re.fullmatch(pattern, sort)), _OTHERWISE)
     return found if is_prefetched else f"{found} End the pipeline with prefetch(), so that it works during the step."
 
@@ -57,7 +57,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
 
 
 def _caveats(db: Engine) -> Iterator[str]:
-    if db.has(_HAS_STAGES.format(where="true")) and (share := db.value(_PIPELINES_SHARE) or 0) >= _NOTABLE_SHARE:
+    if db.has(_HAS_STAGES.format(where="true")) and (share := db.value(_PIPELINES_SHARE) or 0) >= _LEAST_CAVEAT_SHARE:
         yield (
             f"{share:.0%} of the time of the host's ops is the input pipeline's. Those ops are in the lists of top ops,"
             " but cost a step only the time in which it waits for input."
@@ -71,16 +71,16 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         if wait.cause == "input" and wait.share >= _LEAST_WAIT:
             where = equals("run", wait.run)
             if db.has(_HAS_STAGES.format(where=where)):
-                cause = _blamed(db.records(f"FROM input_stages WHERE {where}"))
+                cause = _bottleneck_in_words(db.records(f"FROM input_stages WHERE {where}"))
                 query = f"FROM input_stages WHERE {where} ORDER BY waited_ns DESC"
             else:
                 op = db.value(_WAITING_OP, [wait.run])
                 cause = f" The longest wait is in {op}." if op else ""
                 query = f"FROM step_breakdown WHERE {where} AND cause = 'input' AND is_main ORDER BY dur_ns DESC"
-            yield from stakes.finding(wait.run, "input", wait.ns, f"{wait.told('input')}.{cause}", query)
+            yield from stakes.finding(wait.run, "input", wait.ns, f"{wait.in_words('input')}.{cause}", query)
 
 
-def _blamed(stages: list[Record]) -> str:
+def _bottleneck_in_words(stages: list[Record]) -> str:
     stage = next((stage for stage in stages if stage["is_bottleneck"]), None)
     if not stage:
         return (
@@ -90,7 +90,7 @@ def _blamed(stages: list[Record]) -> str:
     # A user's label is an identifier. TensorFlow's own are like `MapDataset:3`, and it joins two as `fused(a,b)`.
     labels = [part for part in re.split(r"fused\(|[,)]", stage["label"] or "") if part.isidentifier()]
     name = f"{' and '.join(labels)} ({stage['sort']})" if labels else stage["iterator"]
-    how = remedy(stage["sort"], is_prefetched="::Prefetch" in stage["iterator"])
+    how = _remedy(stage["sort"], is_prefetched="::Prefetch" in stage["iterator"])
     if stage["waited_ns"] < max(other["waited_ns"] for other in stages if other["function_ns"] or other is stage):
         return (
             f" The stage that holds it up is {name}, whose function takes the threads that the others queue for. Make"

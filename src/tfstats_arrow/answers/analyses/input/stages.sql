@@ -70,10 +70,11 @@ nested AS MATERIALIZED (
 ),
 summed AS MATERIALIZED (
     SELECT run, source_id, stage, path, min(name) AS iterator, count(*) AS calls, sum(end_ns - start_ns) AS total_ns,
-           total_ns >= 0.9 * (max(end_ns) - min(start_ns)) AS never_rests, arg_max(node_id, (end_ns - start_ns, node_id)) AS longest_id
+           total_ns >= 0.9 * (max(end_ns) - min(start_ns)) AS never_rests,
+           arg_max(node_id, (end_ns - start_ns, node_id)) AS longest_id
     FROM calls GROUP BY run, source_id, stage, path
 ),
--- A stage feeds the one that it runs inside. On another thread, its path tells.
+-- A stage feeds the one that it runs inside. For a stage on another thread, its path shows which it feeds.
 stages AS MATERIALIZED (
     SELECT s.*, coalesce(outside.stage, before.stage) AS consumer
     FROM summed s LEFT JOIN (SELECT stage, max(around) AS around FROM nested GROUP BY stage) USING (stage)
@@ -95,7 +96,8 @@ awaited AS (
 -- never rests: then no more parallelism would help.
 feeding AS MATERIALIZED (
     SELECT stage, s.consumer, around IS NOT NULL AS is_nested,
-           if(never_rests, start_ns, greatest(start_ns, from_ns)) AS start_ns, if(never_rests, end_ns, least(end_ns, to_ns)) AS end_ns
+           if(never_rests, start_ns, greatest(start_ns, from_ns)) AS start_ns,
+           if(never_rests, end_ns, least(end_ns, to_ns)) AS end_ns
     FROM nested n JOIN stages s USING (stage) LEFT JOIN awaited a ON a.parent_id = n.parent_id AND a.consumer = s.consumer
 ),
 working AS MATERIALIZED (FROM feeding WHERE start_ns < end_ns),
@@ -111,7 +113,7 @@ stretches AS MATERIALIZED (
     SELECT run, source_id, step_id, device, cause, start_ns, end_ns FROM shared_stretches
     WHERE is_main AND source_id IN (SELECT source_id FROM stages)
 ),
--- Each file's device that waits longest.
+-- For each file, the device that waits longest for input.
 starved AS MATERIALIZED (
     SELECT run, source_id, device, coalesce(sum(end_ns - start_ns) FILTER (cause = 'input'), 0) AS input_ns,
            sum(end_ns - start_ns) AS wall_ns

@@ -1,4 +1,4 @@
-"""What fills memory."""
+"""This analysis shows what fills memory."""
 
 from collections.abc import Iterator
 from dataclasses import replace

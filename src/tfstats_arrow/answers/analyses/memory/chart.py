@@ -1,4 +1,4 @@
-"""What a step's allocations held over time."""
+"""This module draws what a step's allocations held over time."""
 
 from tfstats_arrow.answers.analyses.memory import programs
 from tfstats_arrow.answers.blocks import figure as fig
@@ -33,7 +33,7 @@ _DAY_NS = 86_400 * 10**9
 
 
 def highest_peak(db: Engine, run: str | None, step: int | None, step_id: int | None) -> Record:
-    """Of equal peaks the last, as the first step is often a warm-up."""
+    """Return the highest of the chosen steps' peaks. The last wins a tie, as the first step is often a warm-up."""
     condition = where(db, "steps", run=run, step=step, step_id=step_id)
     if found := db.records(fill(_HIGHEST, where=condition)):
         return found[0]
@@ -113,7 +113,7 @@ def memory(db: Engine, peak: Record) -> Figure:
 
 
 def context_of(peak: Record) -> list[str]:
-    """What goes with any mention of a row of `memory_peaks`."""
+    """Return the sentence, if any, that must go with a row of `memory_peaks`: what else the device held."""
     if peak["is_partial"]:
         return [f"The allocator {peak['allocator']} reports only its large buffers, so more was in use."]
     if peak["total_held_bytes"] is None:

@@ -1,4 +1,4 @@
-"""What held one peak: by op and by layer, which show the whole of it in a few rows, and then by node."""
+"""This module lists what held one peak: by op and by layer, which cover it in a few rows, and then by node."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -43,5 +43,5 @@ def _top(db: Engine, peak: Record, grouping: str, query: str, adds_up: str, **pa
 
 
 def place_of_peak(peak: Record) -> str:
-    """The condition that picks this peak's rows from the memory views."""
+    """Return the condition that picks this peak's rows from the memory views."""
     return " AND ".join(equals(key, peak[key]) for key in ("step_id", "device", "allocator"))

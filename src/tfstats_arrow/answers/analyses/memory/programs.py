@@ -1,4 +1,4 @@
-"""The memory that XLA planned for a program: its holders, its curve, and a buffer that takes much of it."""
+"""This module shows the memory that XLA planned for a program: its holders, its curve and any very large buffer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,7 +46,7 @@ _CURVE = f"""
 
 
 def holders(db: Engine, condition: str, *, full: bool) -> Iterator[Block]:
-    """Of the largest program that meets the condition."""
+    """Yield a table of what holds the peak of the largest program that meets the condition."""
     for program_id, name, peak in db.rows(_LARGEST.format(condition)):
         title = f"What holds the peak of the program {name} ({size(peak)}, as XLA planned it)"
         limit = 8 if full else 5
@@ -84,7 +84,7 @@ def peak_layers(along: float, tips: list[Record]) -> list[Record]:
 
 
 def curve(db: Engine, peak: Record) -> Figure:
-    """`peak` is a row of `memory_peaks` that has a program."""
+    """Return a chart of a program's planned memory. `peak` is a row of `memory_peaks` that has a program."""
     query = fill(_CURVE, place=place_of_peak(peak), bins=_BINS)
     found = db.records(query)
     per_size, size_unit = fig.unit("bytes", peak["peak_bytes"])

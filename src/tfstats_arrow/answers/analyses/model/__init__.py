@@ -1,10 +1,10 @@
-"""What graphs are made of, and how they join what ran."""
+"""This analysis shows what graphs are made of, and how well they match the ops that ran."""
 
 from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
+from tfstats_arrow.answers.blocks.key_runs import key_runs_first
 from tfstats_arrow.answers.blocks.model import Block, Lack, table, with_rest
-from tfstats_arrow.answers.blocks.notable import notable_first
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
@@ -50,13 +50,13 @@ _NODES = """
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """Beside timings, a summary has room only for how well the graphs match them."""
+    """Yield the graphs and the contents of the main one. A summary that has timings only shows how well they match."""
     if not db.has("FROM graphs"):
         if full and not db.has("FROM checkpoints") and not db.has("FROM hlo_programs"):
             yield Lack(advice.GRAPH.explained(db))
         return
     if not full and db.has("FROM nodes"):
-        order = notable_first(db, 3)
+        order = key_runs_first(db, 3)
         yield table(db, "Graphs, and the share of ops that found their node", _MATCHED, limit=3, order=order)
         return
     graphs = table(db, "Graphs", _GRAPHS, limit=4)

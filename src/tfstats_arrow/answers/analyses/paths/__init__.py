@@ -1,4 +1,4 @@
-"""Longest paths: through the steps that ran, and through cost graphs."""
+"""This analysis finds longest paths, through the steps that ran and through cost graphs, and shows the timeline."""
 
 import warnings
 from collections.abc import Iterator
@@ -52,14 +52,14 @@ def _timeline(db: Engine, typical: lanes.ChosenStep) -> Timeline:
     steps = {"Whole profile" if typical.row["is_outside"] else "Typical step": typical}
     if (step_id := db.value(_SLOWEST, {"run": typical.row["run"], "typical_ns": typical.row["dur_ns"]})) is not None:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)  # the typical step has given the like
+            warnings.simplefilter("ignore", InputWarning)  # the typical step gave the same warnings
             steps["Slowest step"] = lanes.median_step(db, None, None, step_id)
     data = {label: packed_within(_MOST_BYTES, _MOST_ROWS, partial(_data, db, step))[0] for label, step in steps.items()}
     return Timeline(data, fill(_ROWS, ids=", ".join(str(step.row["step_id"]) for step in steps.values())))
 
 
 def _data(db: Engine, step: lanes.ChosenStep, most_rows: int) -> Record:
-    """As scripts/timeline.js takes it. Times count from the step's start."""
+    """Return one step's data as scripts/timeline.js takes it. Times count from the step's start."""
     layout, length = lanes.lay_out(db, step, most_rows), step.row["span_ns"]
     sorts = list(lanes.COLOURS)
     drawn = [
@@ -93,7 +93,7 @@ def _box(mark: Record, sort: int) -> list[object]:
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """Without timings, a cost graph has the only path there is."""
+    """Yield a cost graph's longest path, for a report of files that have no timings."""
     if not full or db.has("FROM ops"):
         return
     if db.has("FROM cost_nodes"):

@@ -1,4 +1,4 @@
-"""One step on each device, with its critical path, as a chart."""
+"""This module draws one step on each device, with its critical path."""
 
 from tfstats_arrow.answers.analyses.paths.lanes import (
     COLOURS,
@@ -48,7 +48,7 @@ def timeline(db: Engine, step: ChosenStep) -> Figure:
 
 
 def _boxes(lanes: list[Lane], divisor: int, length: int) -> tuple[list[Record], list[Record], int]:
-    """The boxes, the lanes' labels, and the height in pixels."""
+    """Return the boxes, the lanes' labels, and the chart's height in pixels."""
     boxes, labels, top = [], [], 0
     for lane in lanes:
         pitch = _pitch(lane.levels, len(lanes))

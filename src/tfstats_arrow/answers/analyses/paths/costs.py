@@ -1,4 +1,4 @@
-"""The longest path of each cost graph."""
+"""This module finds the longest path of each cost graph."""
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,8 @@ _CHOSEN = """
 _NODES = f"""{_CHOSEN}
     SELECT cost_graph_id, step_id, run, step, tag, cost_node_id, device, name, compute_cost_ns, is_measured
     FROM chosen JOIN shared_cost_origins USING (cost_graph_id) ORDER BY cost_node_id"""
-# A cost graph has no op types, and no edges between partitions. Names tell a loop's way back, and a Recv's sender.
+# A cost graph has no op types, and no edges between partitions. So names identify the edge that closes a loop, and the
+# sender of a Recv.
 _EDGES = rf"""{_CHOSEN}
     SELECT src_id, dst_id FROM cost_edges JOIN chosen ON cost_node_id = src_id
     WHERE NOT regexp_matches(name, '(^|/)(NextIteration(_\d+)?|next_iteration/_\d+)$')

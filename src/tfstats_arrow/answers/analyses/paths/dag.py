@@ -1,4 +1,4 @@
-"""Longest paths in one pass over the edges. A recursive query would take a pass for each level."""
+"""This module finds longest paths in one pass over the edges. A recursive query would take a pass for each level."""
 
 from functools import cached_property
 
@@ -9,7 +9,10 @@ from tfstats_arrow.errors import Error
 
 
 class Dag:
-    """Vertices are numbers from 0. `when` roughly orders them; a cycle loses the edge back to where it began."""
+    """A directed acyclic graph whose vertices are numbers from 0.
+
+    `when` roughly orders the vertices. A cycle loses the edge back to where it began.
+    """
 
     def __init__(self, when: Vector, src: Vector, dst: Vector) -> None:
         order = np.argsort(when, kind="stable")
@@ -26,22 +29,22 @@ class Dag:
         return self.src.tolist(), self.dst.tolist()
 
     def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
-        """When each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
+        """Return when each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
         if least is not None and (least[self.src] + weight[self.dst] <= least[self.dst]).all():
             return least
         return _relax(weight if least is None else least, *self._lists, weight)
 
     def backward(self, weight: Vector) -> Vector:
-        """The longest way onward from each vertex, without its own weight."""
+        """Return the length of the longest path onward from each vertex, without its own weight."""
         src, dst = self._lists
         return _relax(weight, dst[::-1], src[::-1], weight) - weight
 
     def ready(self, finish: Vector) -> Vector:
-        """When each vertex has all its inputs."""
+        """Return when each vertex has all its inputs."""
         return greatest(self.dst, finish[self.src], len(finish))
 
     def paths(self, finish: Vector, group: Vector) -> Vector:
-        """Group by group, the chain of last inputs that leads to the last vertex."""
+        """Return each group's critical path in turn: the chain of last inputs that leads to its last vertex."""
         decides = finish[self.src] == self.ready(finish)[self.dst]
         last_input = np.full(len(finish), -1)
         np.maximum.at(last_input, self.dst[decides], self._rank[self.src[decides]])
@@ -58,7 +61,7 @@ class Dag:
 
 
 def greatest(group: Vector, values: Vector, count: int) -> Vector:
-    """For each of `count` groups, its greatest value, and at least 0."""
+    """Return the greatest value in each of `count` groups, and at least 0."""
     found = np.zeros(count, np.int64)
     np.maximum.at(found, group, values)
     return found
@@ -71,7 +74,10 @@ def _inverse(order: Vector) -> Vector:
 
 
 def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vector:
-    """Python adds floats faster than large integers, and they hold 100 days to the nanosecond."""
+    """Return each vertex's `least`, raised along the edges, in their order, to its input's time plus its `weight`.
+
+    It uses floats: Python adds them faster than large integers, and they hold 100 days to the nanosecond.
+    """
     reached, more = least.astype(float).tolist(), weight.astype(float).tolist()
     for earlier, later in zip(src, dst, strict=True):
         if (time := reached[earlier] + more[later]) > reached[later]:
@@ -83,7 +89,7 @@ def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vec
 
 
 def _depth_first(roots: Vector, src: Vector, dst: Vector) -> Vector:
-    """An order in which only edges that close a cycle point backward."""
+    """Return an order of the vertices in which only edges that close a cycle point backward."""
     bounds = np.cumsum(np.bincount(src, minlength=len(roots)))
     successors = dst[np.lexsort((dst, src))].tolist()
     unseen, limit = [0, *bounds.tolist()], bounds.tolist()

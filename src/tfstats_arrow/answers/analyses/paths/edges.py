@@ -1,4 +1,4 @@
-"""Which execution waited for which. A trace names the node, but not the iteration or the call.
+"""This module finds which execution waited for which. A trace names the node, but not the iteration or the call.
 
 In a loop, nodes that ran equally often pair up in order; otherwise an op's input is the latest execution before it.
 On a GPU, an op's kernels take the place of its launch, and an op without kernels is done when its inputs are.
@@ -26,7 +26,10 @@ _UNTIED = (
 
 
 class Edges(NamedTuple):
-    """The vertices are `rows`, and then one that takes no time for each of `entered`, where a body begins or ends."""
+    """The edges between executions, from each vertex in `src` to that in `dst`.
+
+    The first vertices are `rows`. Then each of `entered` has one that takes no time, where a body begins or ends.
+    """
 
     rows: Vector
     entered: Vector
@@ -58,7 +61,7 @@ def find_edges(db: Engine, rows: Executions) -> Edges:
 
 
 def _producers(rows: Executions, known: Vector, scope: Vector, dst: Vector, wanted: Vector) -> Vector:
-    """For each row in `dst`, the execution of the wanted name that fed it, or -1."""
+    """Return, for each row in `dst`, the execution of the wanted name that fed it, or -1."""
     time, key = rows.issued, scope + rows.name.codes
     order = np.flatnonzero(known)
     order = order[np.lexsort((time[order], key[order]))]
@@ -92,7 +95,7 @@ def _producers(rows: Executions, known: Vector, scope: Vector, dst: Vector, want
 
 
 def _through_moves(rows: Executions, src: Vector, dst: Vector) -> tuple[Vector, Vector]:
-    """An edge between devices also waits for the copies and transfers of its tensor."""
+    """Return the edges, with more that make an op wait for the copies and transfers that bring its inputs."""
     device = rows.device.codes
     moved = np.flatnonzero(rows.is_move[dst])
     crossing = np.flatnonzero(~rows.is_move[dst] & (device[src] != device[dst]))
@@ -109,18 +112,23 @@ def _through_moves(rows: Executions, src: Vector, dst: Vector) -> tuple[Vector, 
 
 
 def _through_calls(rows: Executions, call: Vector, src: Vector, dst: Vector) -> tuple[Vector, Vector, Vector]:
-    """A call's inputs lead into its body, each run of the body into the next, and all of it to the call."""
+    """Return the rows that need a further vertex, and the edges with those that order each call and its body.
+
+    A call's inputs lead into its body, each run of the body into the next, and all of it to the call.
+    """
     count, body = len(call), np.flatnonzero(call >= 0)
     if not len(body):
         return body, src, dst
     # Each run of a body, such as an iteration of a While, begins with a `_SOURCE`.
     both = np.append(np.flatnonzero(rows.name.where("_SOURCE".__eq__) & ~rows.is_op & (rows.call >= 0)), body)
-    lane = group_ids(rows.call[both], rows.track[both])
-    sources_before = ranks(lane, rows.issued[both])[-len(body) :] - ranks(lane[-len(body) :], rows.issued[body])
-    lane = lane[-len(body) :]
-    frame = group_ids(lane, sources_before)
+    call_track = group_ids(rows.call[both], rows.track[both])
+    sources_before = ranks(call_track, rows.issued[both])[-len(body) :] - ranks(
+        call_track[-len(body) :], rows.issued[body]
+    )
+    call_track = call_track[-len(body) :]
+    frame = group_ids(call_track, sources_before)
     member = np.unique(frame, return_index=True)[1]
-    follows = np.append(lane[member][1:] == lane[member][:-1], False)[frame]
+    follows = np.append(call_track[member][1:] == call_track[member][:-1], False)[frame]
 
     calls, which = np.unique(call[body], return_inverse=True)
     entry = np.arange(count + len(calls) + len(member))

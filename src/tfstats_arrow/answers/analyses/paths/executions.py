@@ -1,4 +1,4 @@
-"""The rows of some steps as arrays, with each launch standing for its kernels."""
+"""This module loads the rows of some steps as arrays, with each launch standing for its kernels."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ _ROWS = rf"""
 
 
 class Words(NamedTuple):
-    """A column of text, with NULL as the empty string."""
+    """A dictionary-encoded column of text, with NULL as the empty string."""
 
     codes: Vector
     words: list[str]
@@ -50,13 +50,13 @@ def words(column: pa.ChunkedArray) -> Words:
 
 
 def numbers(column: pa.ChunkedArray) -> Vector:
-    """With -1 for NULL."""
+    """Return a column of integers as an array, with -1 for NULL."""
     values: Vector = (column.fill_null(-1) if column.null_count else column).to_numpy()
     return values
 
 
 def rows_of(ids: Vector, wanted: Vector) -> Vector:
-    """Where each of `wanted` is among the distinct `ids`, or -1."""
+    """Return the position of each of `wanted` among the distinct `ids`, or -1."""
     if not len(ids):
         return np.full(len(wanted), -1)
     order = np.argsort(ids, kind="stable")
@@ -65,7 +65,7 @@ def rows_of(ids: Vector, wanted: Vector) -> Vector:
 
 
 def choose_steps(db: Engine, run: str | None, step: int | None, step_id: int | None) -> Iterator[pa.Table]:
-    """In batches of bounded size."""
+    """Yield the chosen steps that have a duration, in batches of bounded size. Raises Error if there are none."""
     choice = {"run": run, "step": step, "step_id": step_id}
     steps = db.arrow(_STEPS, choice)
     if not len(steps):
@@ -89,7 +89,10 @@ def timed_batches(steps: pa.Table) -> Iterator[pa.Table]:
 
 
 class Executions:
-    """Times count from the start of the row's step. A move is a copy or transfer, and its label names what it moves."""
+    """The rows of `nodes` in some steps, as an array for each column.
+
+    Times count from the start of the row's step. A move is a copy or a transfer, and its label names what it moves.
+    """
 
     def __init__(self, db: Engine, steps: pa.Table) -> None:
         ids = steps["step_id"].to_pylist()

@@ -1,4 +1,4 @@
-"""The names of what each row waits for: from its label, or from a graph."""
+"""This module finds the names of the nodes that each row waits for, from its label or from a graph."""
 
 import re
 from collections import defaultdict
@@ -31,19 +31,26 @@ _EDGES = """
 
 
 def expand(counts: Vector, chosen: Vector) -> tuple[Vector, Vector]:
-    """Lists of these lengths lie end to end. For each element of the chosen ones: which choice, and where it lies."""
+    """Return, for each element of the chosen lists, the index of its choice and its position among all elements.
+
+    The lists lie end to end, and `counts` has their lengths.
+    """
     taken = counts[chosen]
     offsets = np.cumsum(counts)[chosen] - np.cumsum(taken)
     return np.repeat(np.arange(len(chosen)), taken), np.repeat(offsets, taken) + np.arange(taken.sum())
 
 
 def unnest(lists: Sequence[Sequence[int]], chosen: Vector) -> tuple[Vector, Vector]:
+    """Return, for each element of the chosen lists, the index of its choice and its value."""
     which, at = expand(np.fromiter(map(len, lists), np.int64), chosen)
     return which, np.fromiter(chain.from_iterable(lists), np.int64)[at]
 
 
 class _Names(dict[str, int]):
-    """The codes of the names that ran. A Recv has no row, so it stands for its sender; any other name is -1."""
+    """The code of each name that ran.
+
+    A Recv has no row, so its name gives its sender's code. Any other name gives -1.
+    """
 
     def __missing__(self, name: str) -> int:
         return self.sender(name)
@@ -57,7 +64,7 @@ class _Names(dict[str, int]):
 
 
 class Inputs(NamedTuple):
-    """Each of the rows `dst` waits for the name with the code `wanted`."""
+    """The inputs by name: each of the rows `dst` waits for the name with the code `wanted`."""
 
     dst: Vector
     wanted: Vector
@@ -66,7 +73,10 @@ class Inputs(NamedTuple):
 
 
 def find_inputs(db: Engine, rows: Executions, is_compiled: Vector) -> Inputs:
-    """An op that XLA compiled only has the name of a node. Its program tells what it waits for."""
+    """Return the names that each row waits for.
+
+    Ops that XLA compiled are left out: they only carry a node's name, and their program says what they wait for.
+    """
     is_node = rows.is_op & ~is_compiled
     ran = np.flatnonzero(np.bincount(rows.name.codes[is_node])).tolist()
     names = _Names((rows.name.words[code], code) for code in ran)
@@ -100,7 +110,7 @@ def find_inputs(db: Engine, rows: Executions, is_compiled: Vector) -> Inputs:
 
 
 def _in_own_step(rows: Executions, names: _Names, dst: Vector, wanted: Vector) -> Vector:
-    """A name that ran only in other steps is like one that never did."""
+    """Return `wanted`, with each name that ran only in other steps treated as one that never ran."""
     if len(rows.steps) == 1:
         return wanted
     count = len(rows.name.words)
@@ -143,7 +153,7 @@ def _by_step(step: Vector, values: Vector) -> list[tuple[int, Vector]]:
 
 
 def nearest(feeds: dict[int, list[tuple[int, int]]], nodes: list[int], ran: set[int]) -> list[list[int]]:
-    """For each node, the names that ran and feed it, directly or through nodes that have no row."""
+    """Return, for each node, the names that ran and feed it, directly or through nodes that have no row."""
     behind: dict[int, set[int]] = {}
 
     def through(first: int) -> set[int]:

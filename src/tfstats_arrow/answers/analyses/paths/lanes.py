@@ -1,4 +1,4 @@
-"""Lays one step out in lanes, with its critical path, for a chart or for the report's timeline."""
+"""This module lays one step out in lanes, with its critical path, for a chart or for the report's timeline."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _MEDIAN = """
           QUALIFY rank() OVER (PARTITION BY s.run ORDER BY is_marked DESC NULLS LAST) = 1)
     WINDOW alike AS (PARTITION BY run)
     QUALIFY row_number() OVER (alike ORDER BY dur_ns, step_id) = (steps + 1) // 2 ORDER BY run"""
-_NOTABLY_LONGER = 1.2
+_LEAST_NOTED_SPAN = 1.2  # times the step's time
 _NODES = """
         SELECT *, coalesce(launch_id, node_id) AS op_id FROM nodes
         WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate AND start_ns + dur_ns IS NOT NULL
@@ -51,8 +51,8 @@ _MARKS = """
     FROM binned GROUP BY device, kind, bin, if(bin IS NULL, node_id, NULL) ORDER BY from_ns, to_ns DESC, op_id"""
 _LANES = "SELECT DISTINCT device, kind FROM nodes WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate"
 _WAITING_OPS = """
-    FROM (SELECT DISTINCT coalesce(op, name) AS sort FROM nodes WHERE step_id = ?)
-    WHERE shared_activity(sort) <> 'compute'"""
+    FROM (SELECT DISTINCT coalesce(op, name) AS op_or_name FROM nodes WHERE step_id = ?)
+    WHERE shared_activity(op_or_name) <> 'compute'"""
 _MERGED, _BINS, _DEVICES, _ROWS = 1600, 500, 16, 8
 _ON_PATH, PATH_WAITS, _SHORT = "on the critical path", "the path waits", "short rows, merged"
 _OP_WAITS = "waits for input or a transfer"
@@ -77,13 +77,13 @@ COLOURS = {
 
 
 def median_steps(db: Engine, condition: str, **tables: object) -> list[Record]:
-    """For each run, the median of the steps that meet the condition."""
+    """Return, for each run, the median one of the steps that meet the condition."""
     return db.records(fill(_MEDIAN, where=condition), None, **tables)
 
 
 def span_notes(step: Record) -> list[str]:
-    """A path and a timeline lie on one axis, so they can be longer than the step's time."""
-    if step["span_ns"] <= _NOTABLY_LONGER * step["dur_ns"]:
+    """Return a note if the step's path and timeline are much longer than its time, as they lie on one axis."""
+    if step["span_ns"] <= _LEAST_NOTED_SPAN * step["dur_ns"]:
         return []
     if step["is_profile"]:
         return [f"It spans {duration(step['span_ns'])} with its wait for earlier steps and its work in the background."]
@@ -93,14 +93,17 @@ def span_notes(step: Record) -> list[str]:
 @dataclass(frozen=True)
 class ChosenStep:
     row: Record
-    runs: int  # that it was chosen among
-    schedule: Schedule | None = None  # kept for the report's what-if: it is the dear part of a large step
+    runs: int  # how many runs it was chosen among
+    schedule: Schedule | None = None  # kept for the report's what-if: it is slow to make for a large step
     path: pa.Table | None = None
     lack: str = ""  # why there is no path
 
 
 def median_step(db: Engine, run: str | None, step: int | None, step_id: int | None) -> ChosenStep:
-    """Of the first run among the steps that were asked for."""
+    """Return the median of the chosen steps, with its critical path.
+
+    If they are of several runs, take the first run.
+    """
     condition = where(db, "steps", run=run, step=step, step_id=step_id)
     worked = f"SELECT step_id FROM nodes WHERE kind <> 'runtime' AND {condition}"
     if not (found := median_steps(db, f"{condition} AND step_id IN ({worked})")):
@@ -117,8 +120,8 @@ def median_step(db: Engine, run: str | None, step: int | None, step_id: int | No
 class Lane(NamedTuple):
     label: str
     is_path: bool
-    levels: int  # what overlaps goes on rows of its own
-    marks: list[Record]  # each with its `level`, and its `sort` in COLOURS
+    levels: int  # marks that overlap go on separate levels
+    marks: list[Record]  # each with its `level`, and as `sort` its key in COLOURS
 
 
 class Layout(NamedTuple):
@@ -128,10 +131,10 @@ class Layout(NamedTuple):
 
 
 def lay_out(db: Engine, step: ChosenStep, longest: int) -> Layout:
-    """The `longest` rows are marks of their own, and the others are merged."""
+    """Return a step's lanes. The `longest` rows are marks of their own, and the others are merged."""
     step_id, start, length = (step.row[key] for key in ("step_id", "start_ns", "span_ns"))
-    kinds = db.rows(fill(_LANES, step_id=step_id))
-    bins = max(min(_MERGED // len(kinds), _BINS), 20)
+    places = db.rows(fill(_LANES, step_id=step_id))
+    bins = max(min(_MERGED // len(places), _BINS), 20)
     nodes = _NODES.format(step_id=step_id, devices=_DEVICES)
     query = fill(_MARKS, rows=nodes, longest=longest, start=start, bin=length // bins + 1)
     marks, on_path = db.records(query), set()
@@ -145,9 +148,9 @@ def lay_out(db: Engine, step: ChosenStep, longest: int) -> Layout:
         notes.append("No critical path can be found in it.")
     if merged:
         notes.append(f"The {longest:,} longest rows are drawn singly, and {merged:,} shorter ones merged.")
-    if (devices := len({device for device, _ in kinds})) > _DEVICES:
+    if (devices := len({device for device, _ in places})) > _DEVICES:
         notes.append(f"The first {_DEVICES} of {devices:,} devices.")
-    waiting = {sort for (sort,) in db.rows(_WAITING_OPS, [step_id])}
+    waiting = {name for (name,) in db.rows(_WAITING_OPS, [step_id])}
     return Layout(list(_lanes(marks, on_path, waiting)), notes, query)
 
 
@@ -171,12 +174,12 @@ def _lanes(marks: list[Record], on_path: set[int], waiting: set[str]) -> Iterato
         is_path = lane[0]["kind"] == "path"
         levels = [0] * len(lane) if is_path else _levels(lane)
         for mark, level in zip(lane, levels, strict=True):
-            mark |= {"level": level, "sort": _sort(mark, on_path, waiting)}
+            mark |= {"level": level, "sort": _legend_entry(mark, on_path, waiting)}
         label = _KINDS[lane[0]["kind"]][0]
         yield Lane(label if is_path else f"{fig.short(lane[0]['device'], 32)} {label}", is_path, max(levels) + 1, lane)
 
 
-def _sort(mark: Record, on_path: set[int], waiting: set[str]) -> str:
+def _legend_entry(mark: Record, on_path: set[int], waiting: set[str]) -> str:
     if mark["kind"] == "path":
         return _ON_PATH
     if mark["is_merged"]:
@@ -188,7 +191,7 @@ def _sort(mark: Record, on_path: set[int], waiting: set[str]) -> str:
 
 
 def _levels(lane: list[Record]) -> list[int]:
-    """For each mark, the first row that is free when it starts, or else the one that is free soonest."""
+    """Return each mark's level in its lane: the first that is free when it starts, or else the one free soonest."""
     ends: list[int] = []
     levels = []
     for mark in lane:

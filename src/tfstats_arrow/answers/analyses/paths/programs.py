@@ -1,4 +1,4 @@
-"""Which of XLA's ops waited for which: by operands and control edges, through loops, and from program to program.
+"""This module finds the edges between XLA's ops: operands and control edges, through loops and between programs.
 
 A frame is one run of a computation: of a program, or one trip of a loop's body or condition. Each instruction runs once
 in it, so its edges are those of the program. The runtime ends one frame of a loop before it begins the next.
@@ -33,7 +33,7 @@ _OUT_OF_ORDER = (
 
 
 class Pieces(NamedTuple):
-    """Ops, frames or whole loops. Edges lead into the vertex `first` of one, and out of its vertex `last`."""
+    """A list of ops, frames or whole loops. Edges lead into each one's vertex `first`, and out of its vertex `last`."""
 
     instruction: Vector  # for a frame, the one that runs it, or -1
     row: Vector  # one of its ops
@@ -50,7 +50,7 @@ class Pieces(NamedTuple):
 
 
 def find_compiled(db: Engine, rows: Executions) -> pa.Table:
-    """The rows whose instruction is known, each with its number as `row`."""
+    """Return the rows whose instruction is known, each with its position in `rows` as the column `row`."""
     if not db.has("FROM compiled_ops"):
         return pa.table({"row": pa.array([], pa.int64())})
     ran = db.arrow(_RAN, rows.in_steps)
@@ -59,9 +59,10 @@ def find_compiled(db: Engine, rows: Executions) -> pa.Table:
 
 
 class ProgramEdges:
-    """Edges from each of `src` to `dst`. A row is a vertex, and from `next_vertex` on, so is each end of each frame.
+    """The edges between XLA's ops, from each vertex in `src` to that in `dst`.
 
-    Those take no time. `entered` has a row of the frame for each.
+    A row is a vertex. So is each end of each frame, numbered from `next_vertex` on. Those take no time, and `entered`
+    has a row of the frame for each.
     """
 
     def __init__(self, db: Engine, rows: Executions, compiled: pa.Table, next_vertex: int) -> None:
@@ -80,11 +81,11 @@ class ProgramEdges:
         for src, dst in zip(*ends, strict=True):
             self._feeds[dst].append((src, src))
 
-        # For each row: its device in its step; and the same with the run of its program, where the profile tells that.
+        # For each row, a key for its device in its step, and a finer one that adds the run of its program, if known.
         row = numbers(compiled["row"])
-        self._device, self._lane = np.zeros((2, len(rows.node_id)), np.int64)
+        self._device, self._program_run = np.zeros((2, len(rows.node_id)), np.int64)
         self._device[row] = group_ids(rows.step[row], rows.device.codes[row], numbers(compiled["device_ordinal"]))
-        self._lane[row] = group_ids(self._device[row], numbers(compiled["program_run_id"]))
+        self._program_run[row] = group_ids(self._device[row], numbers(compiled["program_run_id"]))
 
         instruction = rows_of(ids, numbers(compiled["instruction_id"]))
         ops = Pieces(instruction, row, rows.start[row], rows.end[row], row, row)
@@ -95,7 +96,7 @@ class ProgramEdges:
         self._join_programs(frames)
 
     def _depths(self, instruction: Vector) -> Vector:
-        """How many loops, branches and calls lie around each."""
+        """Return how many loops, branches and calls lie around each instruction."""
         depth, outer = np.zeros(len(instruction), np.int64), self._caller[instruction]
         while (is_inside := outer >= 0).any():
             depth[is_inside] += 1
@@ -103,8 +104,8 @@ class ProgramEdges:
         return depth
 
     def _frames(self, pieces: Pieces) -> Pieces:
-        """Gathers pieces into frames, and joins those of a frame by their operands."""
-        alike = group_ids(self._lane[pieces.row], self._computation[pieces.instruction])
+        """Gather the pieces into frames, join those of each frame by their operands, and return the frames."""
+        alike = group_ids(self._program_run[pieces.row], self._computation[pieces.instruction])
         order = np.lexsort((pieces.start, alike))
         pieces, alike = pieces.take(order), alike[order]
         heads = _cut_at_repeats(alike, pieces.instruction)
@@ -128,15 +129,18 @@ class ProgramEdges:
         return Pieces(self._caller[pieces.instruction[heads]], row, pieces.start[heads], end, begins, ends)
 
     def _with_callers(self, ops: Pieces, frames: Pieces, outer_ops: Pieces) -> Pieces:
-        """`ops`, and a piece for each execution of the loops, branches and calls beside them, which ran `frames`.
+        """Return `ops`, and a piece for each execution of the loops, branches and calls that ran `frames`.
 
         On a CPU such an execution has an op of its own. Elsewhere it lasts until the device does something outside it.
         """
-        frames = frames.take(np.lexsort((frames.start, self._lane[frames.row])))
-        lane, count = self._lane[frames.row], len(self._caller)
-        of_ops, of_frames = self._lane[ops.row] * count + ops.instruction, lane * count + frames.instruction
+        frames = frames.take(np.lexsort((frames.start, self._program_run[frames.row])))
+        program_run, count = self._program_run[frames.row], len(self._caller)
+        of_ops, of_frames = (
+            self._program_run[ops.row] * count + ops.instruction,
+            program_run * count + frames.instruction,
+        )
         own_op = _latest(of_ops, ops.start, of_frames, frames.start)
-        op_before = _latest(self._lane[outer_ops.row], outer_ops.start, lane, frames.start)
+        op_before = _latest(self._program_run[outer_ops.row], outer_ops.start, program_run, frames.start)
         stretch = np.cumsum((np.diff(of_frames, prepend=-1) != 0) | (np.diff(op_before, prepend=-1) != 0))
         execution = np.where(own_op >= 0, own_op, len(ops.row) + stretch)
 
@@ -154,7 +158,10 @@ class ProgramEdges:
         return ops.take(np.setdiff1d(np.arange(len(ops.row)), own_op)).then(callers)
 
     def _join_programs(self, runs: Pieces) -> None:
-        """No program says where its arguments came from, but a device takes one program after another."""
+        """Make each run of a program wait for the one before it on its device.
+
+        No program says where its arguments came from, but a device takes one program after another.
+        """
         device = self._device[runs.row]
         before = _latest(device, runs.end, device, runs.start)
         follows = (before >= 0) & (runs.start[before] < runs.start)
@@ -171,7 +178,7 @@ class ProgramEdges:
 
 
 def _cut_at_repeats(group: Vector, value: Vector) -> Vector:
-    """The places at which a new stretch begins: where the sorted `group` changes, or a value comes again."""
+    """Return the positions at which a new frame begins: where the sorted `group` changes, or a value comes again."""
     comes_again = np.searchsorted(group, group, "right")
     order = np.lexsort((value, group))
     is_same = (np.diff(value[order]) == 0) & (np.diff(group[order]) == 0)
@@ -184,7 +191,7 @@ def _cut_at_repeats(group: Vector, value: Vector) -> Vector:
 
 
 def _latest(group: Vector, time: Vector, asked_group: Vector, asked_time: Vector) -> Vector:
-    """For each that is asked, the row of its group with the latest time that is not after its own, or -1."""
+    """Return, for each asked group and time, the row of that group with the latest time not after it, or -1."""
     rank = group_ids(np.append(group, asked_group), np.append(time, asked_time))
     order = np.argsort(rank[: len(group)], kind="stable")
     found = np.append(order, -1)[np.searchsorted(rank[order], rank[len(group) :], "right") - 1]

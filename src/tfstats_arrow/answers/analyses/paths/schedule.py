@@ -1,4 +1,4 @@
-"""The critical path of a step, the slack of its nodes, and the step replayed with some of them faster."""
+"""This module works out a step's critical path, the slack of its nodes, and its time if some were faster."""
 
 import re
 import warnings
@@ -28,7 +28,7 @@ _OF_NODE = ["node_id", "device", "name", "op", "kind"]
 
 
 class _Timing(NamedTuple):
-    """After its last input, each vertex waited for `wait` and then worked for `dur`."""
+    """The times of a graph's vertices. After its last input, each waited for `wait` and then worked for `dur`."""
 
     dag: Dag
     start: Vector
@@ -38,7 +38,7 @@ class _Timing(NamedTuple):
 
 
 class Schedule:
-    """What ran in some steps, and what it waited for."""
+    """The executions of some steps, and what each waited for."""
 
     def __init__(self, db: Engine, steps: pa.Table) -> None:
         self.rows = rows = Executions(db, steps)
@@ -132,7 +132,10 @@ class Schedule:
 
     @cached_property
     def _with_streams(self) -> _Timing:
-        """A kernel also waits for the one before it on its stream, and less so if that is faster."""
+        """Return the timing in which a kernel also waits for the one before it on its stream.
+
+        The kernel then starts sooner if that one is made faster.
+        """
         src, dst = (rows_of(self.row[self.is_real], ends) for ends in self.rows.stream_order)
         kept = (src >= 0) & (dst >= 0) & (src != dst)
         if not kept.any():
@@ -160,7 +163,10 @@ class Schedule:
 
 
 def schedules(db: Engine, run: str | None, step: int | None, step_id: int | None) -> Iterator[Schedule]:
-    """Raises Error if no step tells what feeds what, and warns if much is left out for that reason."""
+    """Yield a Schedule for each batch of the chosen steps.
+
+    Raises Error if no step tells what feeds what, and warns if much is left out for that reason.
+    """
     found = count = placed_ns = total_ns = 0
     for steps in choose_steps(db, run, step, step_id):
         schedule = Schedule(db, steps)

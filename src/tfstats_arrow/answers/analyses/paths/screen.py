@@ -1,4 +1,4 @@
-"""Critical paths, slack and what-ifs on a screen."""
+"""This module makes the tables that `tfstats critical-path` prints."""
 
 import warnings
 
@@ -24,7 +24,7 @@ _MEASURED = (
 
 
 def on_screen(db: Engine, show: str, answer: pa.Table, speedup: float) -> list[Block]:
-    """`answer` is the answer for every step. A screen has room for one of each run."""
+    """Return the blocks for each run's median step, or its last cost graph. `answer` has the rows of all of them."""
     if show == "costs":
         last = answer.group_by("run", use_threads=False).aggregate([("cost_graph_id", "max")])["cost_graph_id_max"]
         return [part for graph in last.to_pylist() for part in _costs(_rows(answer, "cost_graph_id", graph))]
@@ -33,7 +33,7 @@ def on_screen(db: Engine, show: str, answer: pa.Table, speedup: float) -> list[B
         where, rows = _place(step), _rows(answer, "step_id", step["step_id"])
         if show == "path":
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", InputWarning)  # the path has given them
+                warnings.simplefilter("ignore", InputWarning)  # finding the path gave the same warnings
                 faster = what_if(schedules(db, None, None, step["step_id"]), None, None, speedup).to_pylist()
             notes = span_notes(step)
             if not notes and 2 * sum(row["wait_ns"] for row in rows) > step["span_ns"]:

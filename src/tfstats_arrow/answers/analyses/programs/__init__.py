@@ -1,4 +1,4 @@
-"""XLA's programs, and the lines of the user's source that they were compiled from."""
+"""This analysis shows XLA's programs, and the lines of the user's source that they were compiled from."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -63,7 +63,7 @@ _ONLY_DUMPED = "FROM hlo_programs WHERE NOT EXISTS (FROM nodes)"
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """In brief, all runs are pooled. A report has the lines of each run."""
+    """Yield a summary's top lines, pooled over all runs, or the planned costs of programs that were only dumped."""
     if not db.has("FROM hlo_programs"):
         return
     if db.has("FROM compiled_ops"):

@@ -60,7 +60,8 @@ parts AS (
 summed AS (
     SELECT run, device, source_file, source_line, min(source_function) AS source_function, sum(calls)::BIGINT AS calls,
            sum(total_ns)::BIGINT AS total_ns, sum(own_ns)::BIGINT AS own_ns, coalesce(sum(backward_ns), 0)::BIGINT AS backward_ns,
-           shared_whole_total(flops) AS flops, shared_whole_total(accessed_bytes) AS accessed_bytes, shared_total(held_bytes) AS held_bytes
+           shared_whole_total(flops) AS flops, shared_whole_total(accessed_bytes) AS accessed_bytes,
+           shared_total(held_bytes) AS held_bytes
     FROM parts GROUP BY run, device, source_file, source_line
 )
 SELECT run, device, source_file, source_line, source_function, calls, total_ns, own_ns,

@@ -1,4 +1,4 @@
-"""How long steps take, and which are slow."""
+"""This analysis shows how long steps take, and finds slow steps, drift and stragglers."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _SLOW_STEPS = """
            unnest(arg_max({'id': step_id, 'step': step, 'ns': dur_ns, 'usual': typical_ns}, excess_ns))
     FROM step_times WHERE is_slow AND position > 1 AND step_id NOT IN (SELECT step_id FROM steps WHERE compiles)
     GROUP BY run"""
-# What a slow step has most of, beyond the median of its series.
+# For each slow step, the cause whose time is furthest above the median of its series.
 _CAUSES = """
     WITH timed AS (
         SELECT step_id, series, device, cause, b.dur_ns
@@ -36,7 +36,7 @@ _CULPRITS = """
     WHERE list_contains($steps, step_id) AND excess_share >= 0.2
         AND (step_id, name) NOT IN (SELECT (step_id, name) FROM nodes SEMI JOIN shared_pipeline_nodes USING (node_id))
     GROUP BY step_id"""
-_NOTABLE_EXCESS_SHARE = 0.2  # of a step's excess
+_LEAST_NAMED_SHARE = 0.2  # of a step's excess
 _DRIFT = """
     SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
     WHERE is_drifting AND growth_ns > 0"""
@@ -50,11 +50,14 @@ _STRAGGLERS = "SELECT run, worker, num_steps, work_ns, peers_ns FROM worker_time
 _OUTSIDE_SHARE = """
     SELECT sum(o.dur_ns) FILTER (c.step_id IS NULL) / nullif(sum(o.dur_ns), 0)
     FROM ops o LEFT JOIN shared_whole_steps c USING (step_id) WHERE is_outside IS NOT true"""
-_NOTABLE_SHARE = 0.05
+_LEAST_CAVEAT_SHARE = 0.05
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    """A view takes longer to plan than a small trace takes to read, so each rule runs only if it has its facts."""
+    """Yield the slow steps, drift and stragglers.
+
+    A view takes longer to plan than a small trace takes to read, so each rule runs only if it has its facts.
+    """
     most_steps = db.value("SELECT max(steps) FROM (SELECT count(*) AS steps FROM steps GROUP BY run)") or 0
     if most_steps >= 5:
         yield from _slow_steps(db, stakes)
@@ -73,7 +76,7 @@ def _slow_steps(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     culprits = {step_id: f"; {name} adds {duration(ns)}" for step_id, name, ns in db.rows(_CULPRITS, chosen)}
     for run, count, excess, step_id, number, ns, usual in slow:
         cause, added_ns = causes.get(step_id, ("unknown", 0))
-        if cause not in ("compute", "unknown") and added_ns >= _NOTABLE_EXCESS_SHARE * (ns - usual):
+        if cause not in ("compute", "unknown") and added_ns >= _LEAST_NAMED_SHARE * (ns - usual):
             blame = f"; {CAUSE_WORDS[cause]} adds {duration(added_ns)}"
             query = f"FROM step_breakdown WHERE step_id = {step_id} AND is_main ORDER BY dur_ns DESC"
         else:
@@ -117,7 +120,7 @@ def _caveats(db: Engine) -> Iterator[str]:
         how = advice.STEPS.how(db, unmarked[0][0] if len(unmarked) == 1 else None)
         yield f"A profile marks no steps, so it has no step times. {how}"
     share = db.value(_OUTSIDE_SHARE) or 0
-    if share >= _NOTABLE_SHARE:
+    if share >= _LEAST_CAVEAT_SHARE:
         yield f"{share:.1%} of the ops' time lies outside every step. It is in the totals, but in no step time."
     if share > 1 / 2:
         yield sentence(advice.WAITING.explained(db))

@@ -1,10 +1,10 @@
-"""How long each step of a run took."""
+"""This module draws how long each step of a run took."""
 
 from itertools import pairwise
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.notable import chosen_or_notable
+from tfstats_arrow.answers.blocks.key_runs import chosen_or_key_runs
 from tfstats_arrow.answers.blocks.queries import fill
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.engine import Engine
@@ -26,7 +26,7 @@ _BINS = 250
 
 
 def step_times(db: Engine, run: str | None) -> Figure:
-    condition, left_out = chosen_or_notable(db, run, len(fig.PALETTE))
+    condition, left_out = chosen_or_key_runs(db, run, len(fig.PALETTE))
     query = fill(_TIMES, where=condition, bins=_BINS, series=len(fig.PALETTE))
     if not (found := db.records(query)):
         raise NoDataError(advice.STEPS.explained(db, run))

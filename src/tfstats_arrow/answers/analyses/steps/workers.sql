@@ -16,17 +16,17 @@ WITH members AS MATERIALIZED (
     SELECT step_id, run, device, job, coalesce(worker, host) AS member, begin_ns, span_ns, has_kernels,
            -- Each host's profile has steps of its own, which share their numbers.
            if(worker IS NULL, step, step_id) AS together
-    FROM shared_lanes WHERE member IS NOT NULL AND NOT is_outside
+    FROM shared_device_steps WHERE member IS NOT NULL AND NOT is_outside
 ),
 worked AS (
-    SELECT step_id, member AS lane, start_ns, end_ns FROM shared_activities JOIN members USING (step_id, device)
+    SELECT step_id, member, start_ns, end_ns FROM shared_activities JOIN members USING (step_id, device)
     WHERE (is_kernel OR NOT has_kernels) AND activity IN ('compute', 'input')
 ),
 in_steps AS (
     SELECT *, begin_ns - min(begin_ns) OVER (PARTITION BY run, together) AS after_ns
     FROM (SELECT step_id, run, member, together, min(job) AS job, min(begin_ns) AS begin_ns, max(span_ns) AS span_ns
           FROM members GROUP BY ALL)
-    LEFT JOIN (SELECT step_id, lane AS member, sum(added_ns)::BIGINT AS work_ns FROM shared_swept(worked, start_ns) GROUP BY ALL)
+    LEFT JOIN (SELECT step_id, member, sum(added_ns)::BIGINT AS work_ns FROM shared_swept(worked, member, start_ns) GROUP BY ALL)
         USING (step_id, member)
 ),
 usual AS (

@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""This analysis shows where the time goes: by device, op, node, layer, kernel and host event."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -78,7 +78,7 @@ _KERNELS = """
     JOIN (SELECT run, kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
           WHERE {runs} AND kind = 'kernel' GROUP BY run, kernel) USING (run, kernel)
     WHERE {runs} ORDER BY total_ns DESC, run, device, short_name"""
-# The input pipeline's ops are not the model's.
+# Each run's node that takes a large share of its device's time, leaving out the input pipeline's ops.
 _HOT_NODES = """
     WITH summed AS (
         SELECT run, device, name, op, count(*) OVER place AS nodes,
@@ -90,8 +90,8 @@ _HOT_NODES = """
     FROM (SELECT *, ns / nullif(sum(ns) OVER (PARTITION BY run, device), 0) AS share FROM summed)
     WHERE share >= greatest(0.3, 3 / nodes) AND shared_activity(coalesce(op, name)) = 'compute'
     QUALIFY row_number() OVER (PARTITION BY run ORDER BY ns DESC, device, name) = 1"""
-# Only the time in which nothing else works could be saved: all the work's, less that of the work without the node.
-# An op of the host is hidden behind the kernels of any device too.
+# The time in which only the hot node works, which is all that could be saved: the busy time with it, less that without
+# it. An op of the host is also hidden behind the kernels of any device.
 _EXPOSED = """
     WITH worked AS MATERIALIZED (
         SELECT w.run, step_id, start_ns, end_ns,
@@ -100,18 +100,18 @@ _EXPOSED = """
         ANTI JOIN shared_pipeline_nodes USING (node_id)
         WHERE if(h.device LIKE '%CPU:%', w.device = h.device OR is_kernel,
                  w.device IS NOT DISTINCT FROM h.device AND (is_kernel OR is_launch))),
-    with_it AS (SELECT run AS lane, step_id, start_ns, end_ns FROM worked),
-    without_it AS (SELECT run AS lane, step_id, start_ns, end_ns FROM worked WHERE NOT is_hot)
-    SELECT lane, sum(ns) FROM (SELECT lane, added_ns AS ns FROM shared_swept(with_it, start_ns)
-                               UNION ALL SELECT lane, -added_ns FROM shared_swept(without_it, start_ns))
-    GROUP BY lane"""
+    with_it AS (SELECT run, step_id, start_ns, end_ns FROM worked),
+    without_it AS (SELECT run, step_id, start_ns, end_ns FROM worked WHERE NOT is_hot)
+    SELECT run, sum(ns) FROM (SELECT run, added_ns AS ns FROM shared_swept(with_it, run, start_ns)
+                               UNION ALL SELECT run, -added_ns FROM shared_swept(without_it, run, start_ns))
+    GROUP BY run"""
 # Nobody expects timings of a checkpoint, and a trace that has none says so in `problems`.
 _TIMINGS_EXPECTED = """
     FROM sources ANTI JOIN checkpoints USING (source_id) WHERE NOT EXISTS (FROM problems WHERE kind = 'no_timings')"""
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """In brief, all runs are pooled. A report has the same lists for each run."""
+    """Yield the devices, and for a summary the top lists pooled over all runs. A report has those for each run."""
     if not db.has("FROM nodes"):
         if full:
             yield Lack(advice.TIMINGS.explained(db))
@@ -121,7 +121,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         pooled = partial(top, db, template=_TOP, adds_up="calls total_ns", full=False, nodes="node_totals")
         yield pooled("Top ops", limit=8, keys="device, coalesce(op, '(unknown)') AS op", groups="device, op")
         yield pooled("Top nodes", limit=5, keys="device, name", groups="device, name")
-        yield from _beside_ops(db, "true", limit=5, full=False)
+        yield from _kernels_and_host_events(db, "true", limit=5, full=False)
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
@@ -132,7 +132,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
         db, "Top nodes", _TOP, adds_up="calls total_ns", limit=8, full=True, nodes=nodes, keys=keys, groups=keys
     )
     yield replace(listed, note=" ".join(notes))
-    yield from _beside_ops(db, condition, limit=8, full=True)
+    yield from _kernels_and_host_events(db, condition, limit=8, full=True)
     if db.has("FROM node_totals WHERE run = ? AND scope IS NOT NULL AND work_ns > 0", [run]):
         adds_up = "forward_ns backward_ns total_ns time_share"
         layers = top(db, "Top layers", _TOP_LAYERS, adds_up=adds_up, limit=8, full=True, where=condition)
@@ -140,7 +140,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
         yield drawn(charts.scopes, db, run, None)
 
 
-def _beside_ops(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[Block]:
+def _kernels_and_host_events(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[Block]:
     listed = partial(top, db, limit=limit, full=full, where=condition)
     if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'"):
         kernels = listed("Top kernels", _TOP_KERNELS, adds_up="calls total_ns kernel_share")

@@ -1,11 +1,11 @@
-"""Where the time goes: the top ops as bars, and name scopes as an icicle."""
+"""This module draws where the time goes: the top ops as bars, and name scopes as an icicle."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.queries import checked, equals, extent, fill, where
+from tfstats_arrow.answers.blocks.queries import checked_limit, equals, extent, fill, where
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
@@ -23,10 +23,24 @@ _FOLDED = """(
                                  FROM time_by_device WHERE {where}) USING (run, device)
         WHERE {where} GROUP BY alike, devices, name, op)"""
 _NOUNS = {"op": "op types", "name": "nodes"}
+_BUSIEST = """
+    SELECT device, sum(work_ns)::BIGINT AS total_ns FROM node_totals WHERE {where} AND work_ns > 0
+    GROUP BY device ORDER BY count(device_ns) = 0, sum(work_ns) DESC, device"""
+_SCOPES = """
+    WITH named AS (
+        SELECT if(scope IS NULL, [name], string_split(name, '/')) AS parts, sum(work_ns) AS ns
+        FROM node_totals WHERE {where} AND work_ns > 0 GROUP BY name, scope)
+    SELECT parts[:depth] AS path, sum(ns)::BIGINT AS total_ns
+    FROM (SELECT *, unnest(range(1, least(len(parts), 16) + 1)) AS depth FROM named)
+    GROUP BY path HAVING total_ns >= {least} ORDER BY total_ns DESC, path"""
+_LEAST_SHARE = 0.003
+_LEVELS = 5
+_HEIGHT, _LINE = 480, 11  # pixels
+_Tree = dict[tuple[str, ...], list[tuple[tuple[str, ...], int]]]  # a scope's parts, to those inside and their time
 
 
 def folded_nodes(db: Engine, condition: str) -> tuple[str, list[str]]:
-    """SQL for these rows of `node_totals`, with devices that work alike as one, and a note if any do."""
+    """Return SQL for these rows of `node_totals` with devices that work alike as one, and a note if any do."""
     if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'") and db.has(
         f"FROM time_by_device WHERE {condition} AND alike <> device"
     ):
@@ -41,7 +55,7 @@ def top_ops(db: Engine, by: str, run: str | None, device: str | None, limit: int
         raise Error(f"by must be 'op' or 'name', not {by!r}")
     condition = where(db, "nodes", run=run, device=device)
     nodes, folded = folded_nodes(db, condition) if fold else (f"(FROM node_totals WHERE {condition})", [])
-    query = fill(_TOP, by=by, nodes=nodes, limit=checked(limit))
+    query = fill(_TOP, by=by, nodes=nodes, limit=checked_limit(limit))
     if not (found := db.records(query)):
         raise NoDataError(advice.TIMINGS.explained(db, run))
     divisor, unit = fig.unit("ns", found[0]["total_ns"])
@@ -62,22 +76,6 @@ def top_ops(db: Engine, by: str, run: str | None, device: str | None, limit: int
         notes.append(f"The top {len(found)} of {found[0]['rows']:,}. The rest take {duration(max(rest, 0))}.")
     notes += folded + advice.untraced_kernels(db, condition)
     return Figure(f"Top {_NOUNS[by]}", notes, rows, view, query)
-
-
-_BUSIEST = """
-    SELECT device, sum(work_ns)::BIGINT AS total_ns FROM node_totals WHERE {where} AND work_ns > 0
-    GROUP BY device ORDER BY count(device_ns) = 0, sum(work_ns) DESC, device"""
-_SCOPES = """
-    WITH named AS (
-        SELECT if(scope IS NULL, [name], string_split(name, '/')) AS parts, sum(work_ns) AS ns
-        FROM node_totals WHERE {where} AND work_ns > 0 GROUP BY name, scope)
-    SELECT parts[:depth] AS path, sum(ns)::BIGINT AS total_ns
-    FROM (SELECT *, unnest(range(1, least(len(parts), 16) + 1)) AS depth FROM named)
-    GROUP BY path HAVING total_ns >= {least} ORDER BY total_ns DESC, path"""
-_LEAST_SHARE = 0.003
-_LEVELS = 5
-_HEIGHT, _LINE = 480, 11  # pixels
-_Tree = dict[tuple[str, ...], list[tuple[tuple[str, ...], int]]]  # a scope's parts, to those inside and their time
 
 
 def scopes(db: Engine, run: str | None, device: str | None) -> Figure:
@@ -130,7 +128,10 @@ def scopes(db: Engine, run: str | None, device: str | None) -> Figure:
 
 
 def _cells(tree: _Tree, parent: tuple[str, ...], at: int, total: int, level: int, legible: float) -> Iterator[Record]:
-    """Each scope before those inside it. A scope that holds little but one other shares its cell."""
+    """Yield the icicle's cells, each scope before those inside it.
+
+    A scope that is nearly all one child shares its cell.
+    """
     end = at + total
     for path, ns in tree[parent]:
         while tree[path] and tree[path][0][1] >= 0.97 * ns:

@@ -1,4 +1,4 @@
-"""How the training went: its scalars and hyperparameters, and where a NaN began."""
+"""This analysis shows how the training went: its scalars and hyperparameters, and where a NaN began."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,7 +61,7 @@ def _main_scalars(db: Engine, limit: int) -> ShownTable:
 
 
 def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
-    """Runs that have the same ones, such as a folder and Keras's two below it, share a row."""
+    """Return the table of hyperparameters. Runs with the same ones, such as a Keras folder and its two, share a row."""
     names = varying(by_run.values())
     title = "Hyperparameters that differ" if names else "Hyperparameters"
     alike: dict[str, list[str]] = {}

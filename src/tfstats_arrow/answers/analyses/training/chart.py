@@ -1,4 +1,4 @@
-"""A scalar over the steps of each run."""
+"""This module draws a scalar over the steps of each run."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _MAIN_TAGS = """
 _CURVES = """
     SELECT run, tag, count(*) AS num_values, bool_or(NOT isfinite(value)) AS has_gaps, max(wall_time_ns) AS ended_ns
     FROM scalars WHERE {where} GROUP BY run, tag ORDER BY has_gaps DESC, ended_ns DESC, run, tag"""
-# Of each stretch of steps, the lowest and highest finite values, and the first that is not finite.
+# For each bin of steps, the lowest and highest finite values, and the first that is not finite.
 _POINTS = """
     WITH placed AS (
         SELECT run, tag, step, value, row_number() OVER (curve ORDER BY step, scalar_id) AS place,
@@ -71,7 +71,7 @@ def scalars(db: Engine, tag: str | None, run: str | None) -> Figure:
 
 
 def _tags_like(db: Engine, pattern: str, of_run: str) -> list[str]:
-    """A tag's own name wins, as it can have brackets. Raises Error, with the tags that there are, if none matches."""
+    """Return the tags that match a glob. An exact name wins, as a tag can have brackets. Raises Error if none does."""
     query = (
         f"SELECT DISTINCT tag FROM scalars WHERE {of_run} AND (tag = {literal(pattern)} OR tag GLOB {literal(pattern)})"
     )
@@ -83,7 +83,10 @@ def _tags_like(db: Engine, pattern: str, of_run: str) -> list[str]:
 
 
 def _legend(curves: list[_Curve], *, has_several_tags: bool) -> tuple[dict[str, str], dict[_Curve, str]]:
-    """The colour of each label, and the label of each curve. Where colours run out, the last curves share one."""
+    """Return the colour of each label, and the label of each curve.
+
+    Where colours run out, the last curves share one.
+    """
     named = curves if len(curves) <= len(fig.PALETTE) else curves[: len(fig.PALETTE) - 1]
     named = sorted(named, key=lambda curve: natural_order("/".join(curve)))
     texts = fig.distinct((f"{run}: {tag}" if has_several_tags else run for run, tag in named), 60)

@@ -1,4 +1,4 @@
-"""The story of a NaN: the first scalar that shows it, and the first checkpoint that holds it."""
+"""This module tells the story of a NaN: the first scalar that shows it, and the first checkpoint that holds it."""
 
 import math
 import re
@@ -54,7 +54,7 @@ class Story(NamedTuple):
 
 
 def of_scalars(db: Engine) -> Iterator[Story]:
-    """For each run, one for the scalars that show harm, and one for the others."""
+    """Yield a story for each run with scalars that are not finite. It is of the harmful ones, if there are any."""
     suspects = db.rows("SELECT DISTINCT run, tag FROM scalars WHERE NOT isfinite(value)")
     if not suspects:
         return
@@ -74,7 +74,10 @@ def of_scalars(db: Engine) -> Iterator[Story]:
 
 
 def _shows_harm(scalar: Record) -> bool:
-    """Other scalars are often not finite for a while: a precision before the first hit, or a scaled gradient's norm."""
+    """Return True if a loss is NaN or becomes infinite for good, or another scalar has a NaN and never recovers.
+
+    Other scalars are often not finite for a while: a precision before the first hit, or a scaled gradient's norm.
+    """
     broke_for_good = scalar["lasts"] and scalar["before"] is not None
     if scalar["is_loss"]:
         return scalar["nan_step"] is not None or broke_for_good
@@ -82,7 +85,10 @@ def _shows_harm(scalar: Record) -> bool:
 
 
 def _scalar_story(scalars: Sequence[Record]) -> Story:
-    """They are in order of time, since each tag has its own steps. Of those that break in one step, a loss leads."""
+    """Return the story of the scalar that broke first. Among those that broke in one step, a loss leads.
+
+    `scalars` are in order of time, since each tag has its own steps.
+    """
     together = [row for row in scalars if row["begin"]["step"] == scalars[0]["begin"]["step"]]
     first = next((row for row in together if row["is_loss"]), scalars[0])
     begin, before, last = first["begin"], first["before"], first["last"]
@@ -114,7 +120,7 @@ def _spelt(value: float) -> str:
 
 
 def of_checkpoints(db: Engine) -> Iterator[Story]:
-    """One for each series of checkpoints. It reads every value."""
+    """Yield a story for each series of checkpoints that holds a NaN. This reads every value."""
     if not db.has("FROM tensor_stats WHERE nan_count > 0"):
         return
     series: dict[tuple[str, str], list[Record]] = {}
@@ -127,7 +133,10 @@ def of_checkpoints(db: Engine) -> Iterator[Story]:
 
 
 def _series_name(checkpoint: Record) -> str:
-    """A name without its numbers, among which Keras can put a loss. Without a step, a checkpoint stands alone."""
+    """Return a checkpoint's name without its numbers, among which Keras can put a loss.
+
+    A checkpoint without a step is a series of its own, so it gets its path.
+    """
     if checkpoint["step"] is None:
         return str(checkpoint["path"])
     return re.sub(r"-?(\d[\d.]*|nan|inf)\.?", "", checkpoint["name"])
@@ -154,7 +163,10 @@ def _checkpoint_story(db: Engine, checkpoints: Sequence[Record]) -> Story:
 
 
 def _where_in(tensors: Sequence[Record], all_weights: int) -> str:
-    """An optimiser's slots only echo the weights, unless those are still sound."""
+    """Return a phrase that names the tensors with NaNs.
+
+    An optimiser's slots only echo the weights, so they are named only if the weights are still sound.
+    """
     weights = [tensor for tensor in tensors if tensor["role"] == "weight"]
     if len(shown := weights or tensors) == 1:
         (only,) = shown

@@ -1,4 +1,4 @@
-"""How a model's step time moves from run to run."""
+"""This analysis shows how a model's step time moves from run to run."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 
 _TREND = "FROM shared_run_trend"
 _MOST_SETTINGS = 4
-_NOTABLE_NOISE = 0.1
+_HIGH_NOISE = 0.1
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -29,18 +29,21 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def on_screen(db: Engine, trend: list[Record]) -> list[Block]:
-    """Runs without steps, such as a Keras run's validation and checkpoints, are left out where there are others."""
+    """Return what `tfstats trend` prints, for the rows of `Database.trend`.
+
+    Runs without steps, such as a Keras run's validation and checkpoints, are left out where there are others.
+    """
     every_run = _with_hparams(db, trend)
     runs = [run for run in every_run if run["num_steps"]] or every_run
-    notes = [text for _, _, _, text in _described(runs)] + list(_tally(runs))
+    notes = [text for _, _, _, text in _changes_in_words(runs)] + list(_tally(runs))
     if len(runs) < len(every_run):
         notes.append(f"Not listed: {counted(len(every_run) - len(runs), 'run')} without steps.")
     return [_listing("Runs, in order of time", runs, len(runs)), Notes("In short", notes, len(notes))]
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    """A slowdown that has been undone since is no finding, and nor is an outlier."""
-    for run, after_ns, holds, text in _described(_with_hparams(db, db.records(_TREND))):
+    """Yield each slowdown between runs that still holds. An outlier is no finding."""
+    for run, after_ns, holds, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
         if run["change_ns"] > 0 and holds:
             both = f"{literal(run['previous_run'])}, {literal(run['run'])}"
             if run["name"]:
@@ -52,7 +55,7 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 
 def _with_hparams(db: Engine, runs: list[Record]) -> list[Record]:
-    """Each with the hyperparameters that are not the same in all."""
+    """Return the runs, each with those of its hyperparameters that are not the same in all."""
     known = hparams_by_run(db) if len(runs) > 1 else {}
     hparams = {run["run"]: known[run["run"]] for run in runs if run["num_steps"] and run["run"] in known}
     names = varying(hparams.values())
@@ -76,8 +79,8 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
     return table_of(title, records, "db.trend()", limit=limit, figures=["change"])
 
 
-def _described(runs: Sequence[Record]) -> Iterator[tuple[Record, int, bool, str]]:
-    """Each lasting change, and a latest run that strays: its step time, whether it still holds, and its story."""
+def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, int, bool, str]]:
+    """Yield each lasting change and any latest run that strays, with its step time, whether it holds, and its text."""
     settings = {run["run"]: run["hparams"] | run["labels"] for run in runs}
     for place, run in enumerate(runs):
         if run["verdict"] == "outlier" or not (run["change_ns"] and run["previous_run"]):
@@ -120,7 +123,7 @@ def _tally(runs: Sequence[Record]) -> Iterator[str]:
         among = counted(len(judged), "run") + (f" of {series} separate series" if series > 1 else "")
         yield f"{counted(changes, 'lasting change')} and {counted(outliers, 'outlier')} in {among}."
         noisiest = max(judged, key=lambda run: run["noise_share"])
-        if noisiest["noise_share"] >= _NOTABLE_NOISE:
+        if noisiest["noise_share"] >= _HIGH_NOISE:
             which = f"The runs like {noisiest['series']}" if series > 1 else "The runs"
             yield (
                 f"{which} vary by {noisiest['noise_share']:.0%}, so even a large change can pass as the same."

@@ -1,4 +1,4 @@
-"""The median step of each run of a history, with its levels, changes and outliers."""
+"""This module draws the median step of each run of a history, with its levels, changes and outliers."""
 
 from collections import Counter
 from datetime import UTC, datetime

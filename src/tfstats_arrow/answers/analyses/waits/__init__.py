@@ -1,4 +1,4 @@
-"""Where the wall clock goes: when devices are idle, and what they wait for."""
+"""This analysis shows where the wall clock goes: when devices are idle, and what they wait for."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.waits import chart
+from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS, chosen_or_key_runs
 from tfstats_arrow.answers.blocks.model import Block, Finding, drawn, table
-from tfstats_arrow.answers.blocks.notable import WORDING, chosen_or_notable
 from tfstats_arrow.answers.blocks.queries import equals, fill, has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
@@ -16,19 +16,20 @@ from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.waiting import Wait, can_wait, has_several_accelerators, waits
 
-# The kind of finding, the least share that is worth one, and what the device waits for.
+# For each cause: the kind of finding, the least share that is worth one, and what the device waits for.
 _CAUSES = {
     "host": ("host", 0.2, "Python or the framework"),
     "launch": ("launch", 0.2, "the host to launch ops"),
     "transfer": ("transfers", 0.1, "transfers that overlap no computation"),
     "collective": ("collectives", 0.1, "collectives that overlap no computation"),
 }
-_TELLS_OF_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
+_TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
 _FILLERS = """
     WITH stretches AS (FROM shared_stretches SEMI JOIN wanted USING (run, device, cause)
                        SEMI JOIN (FROM step_breakdown WHERE is_steady) USING (step_id))
     FROM _fillers(stretches)"""
-# The user's own function is seldom the innermost. Python's tracer starts each name with `$`.
+# The nearest Python calls around an event, as the user's own function is seldom the innermost. Python's tracer starts
+# each name with `$`.
 _CALLERS = """
     WITH RECURSIVE above AS (
         SELECT parent_id, name, 1 AS height FROM nodes WHERE node_id = ?
@@ -44,7 +45,7 @@ _DISPATCH = re.compile(
     r"Eager(Local|Kernel)?Execute|KernelAndDeviceFunc|FunctionRun|SessionRun|TFE_Py_|ExecutorState|PjitFunction"
 )
 _BLOCKED = re.compile(r"(block_until_ready|try_to_block|BlockHostUntilReady|BlockUntilReady)$")
-_NOTABLE_SHARE = 0.2  # of a wait, for an event to be named
+_LEAST_NAMED_SHARE = 0.2  # of a wait, for an event to be named
 _MANY_DISPATCHES = 50  # in a step. One that is compiled whole makes a few.
 _SHARES = """
     SELECT {keys}, sum(dur_ns)::BIGINT AS wall_clock_ns,
@@ -58,20 +59,20 @@ _FAR_APART = """
     SELECT step_id, run, is_outside, max(span_ns) AS span_ns,
            list({'device': device, 'span_ns': own_end_ns - own_start_ns,
                  'after_ns': greatest(own_start_ns - begin_ns, 0)} ORDER BY own_start_ns) AS devices
-    FROM shared_lanes_apart GROUP BY step_id, run, is_outside ORDER BY span_ns DESC, step_id"""
+    FROM shared_devices_apart GROUP BY step_id, run, is_outside ORDER BY span_ns DESC, step_id"""
 _MOST_DEVICES = 4
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     if not can_wait(db):
         return
-    telling = {run for (run,) in db.rows(_TELLS_OF_THE_HOST)}
+    traces_the_host = {run for (run,) in db.rows(_TRACES_THE_HOST)}
     long = [
         wait
         for wait in waits(db)
         if wait.cause in _CAUSES
         and wait.share >= _CAUSES[wait.cause][1]
-        and (wait.cause != "host" or wait.run in telling)
+        and (wait.cause != "host" or wait.run in traces_the_host)
     ]
     if not long:
         return
@@ -83,18 +84,20 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         event = fillers.get((wait.run, wait.cause))
         if event and event["name"] is None:
             kind = "idle"
-            text = f"{wait.told('other devices')}: in {event['share']:.0%} of that, another one works. They take turns."
+            text = f"{wait.in_words('other devices')}: in {event['share']:.0%} of that, another one works."
+            text += " They take turns."
         else:
-            text = f"{wait.told(what)}. {_explained(db, wait, event)}".rstrip()
+            text = f"{wait.in_words(what)}. {_explained(db, wait, event)}".rstrip()
         condition = f"{equals('run', wait.run)} AND {equals('cause', wait.cause)} AND is_main"
         query = f"FROM step_breakdown WHERE {condition} ORDER BY dur_ns DESC"
         yield from stakes.finding(wait.run, kind, wait.ns, text, query)
 
 
 def _explained(db: Engine, wait: Wait, event: Record | None) -> str:
+    """Return sentences on what fills a wait and what to do about it. `event` is its row of `_fillers`, if any."""
     if wait.cause == "host" and (calls := _op_by_op_calls(db, wait)):
         return f"A step runs op by op, in {calls:,} calls of the framework. {advice.OP_BY_OP.how(db, wait.run)}"
-    if event and event["share"] >= _NOTABLE_SHARE:
+    if event and event["share"] >= _LEAST_NAMED_SHARE:
         name = _readable(event["name"])
         if wait.cause == "launch":
             name = f"the launch of {name}"
@@ -122,13 +125,16 @@ def _explained(db: Engine, wait: Wait, event: Record | None) -> str:
 
 
 def _op_by_op_calls(db: Engine, wait: Wait) -> int:
-    """How many calls a step makes, if they are many, and long enough to be the wait. Otherwise 0."""
+    """Return how many calls of the framework a step makes, if they are many and fill half the wait.
+
+    Otherwise return 0.
+    """
     ((calls, ns),) = db.rows(_DISPATCHES, {"run": wait.run})
     return calls if ns and ns >= wait.ns / 2 and calls >= _MANY_DISPATCHES else 0
 
 
 def _readable(name: str) -> str:
-    """Python's tracer writes `$train.py:12 save`, or `$time sleep` for a built-in function."""
+    """Return a name of Python's tracer, such as `$train.py:12 save` or `$time sleep`, as `save (train.py:12)`."""
     if not name.startswith("$"):
         return name
     place, _, function = name[1:].rpartition(" ")
@@ -138,7 +144,7 @@ def _readable(name: str) -> str:
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if not db.has("FROM nodes"):
         return
-    runs, left_out = chosen_or_notable(db, None, _MOST_RUNS)
+    runs, left_out = chosen_or_key_runs(db, None, _MOST_RUNS)
     # Where no kernel was traced, no device is the main one.
     where = "(is_main OR cause = 'unknown')" if _has_untraced_run(db) else "is_main"
     title, keys = "Where the wall clock went", "device"
@@ -146,7 +152,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         title, keys = f"{title} in the steady steps", "run, device"
         where += " AND is_steady"
     if left_out:
-        title += f" (of the runs, {WORDING})"
+        title += f" (of the runs, {KEY_RUNS_IN_WORDS})"
         where += f" AND {runs}"
     ((causes, is_all_steady),) = db.rows(fill(_PRESENT, where=where))
     if not causes:

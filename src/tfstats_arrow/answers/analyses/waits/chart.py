@@ -1,11 +1,11 @@
-"""The wall clock by cause: step by step, and device by device."""
+"""This module draws the wall clock by cause: step by step, and device by device."""
 
 from itertools import groupby, pairwise
 from statistics import median
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.notable import chosen_or_notable
+from tfstats_arrow.answers.blocks.key_runs import chosen_or_key_runs
 from tfstats_arrow.answers.blocks.queries import equals, extent, fill, where
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
@@ -22,7 +22,7 @@ COLOURS = {
     "host": fig.PALE,
     "unknown": fig.GREY,
 }
-# Of the text on a bar. Only INK and PALE change with a report's theme, so only they go together.
+# The colour of the text on a bar. Only INK and PALE change with a report's theme, so only they go together.
 _TEXT_ON = {fig.BLUE: "white", fig.GREEN: "white", fig.PALE: fig.INK}
 _HOST_IS = '"host" is Python, callbacks and scheduling.'
 
@@ -111,7 +111,7 @@ def step_breakdown(db: Engine, run: str | None, device: str | None) -> Figure:
 
 
 def utilisation(db: Engine, run: str | None) -> Figure:
-    condition, left_out = chosen_or_notable(db, run, _MOST_RUNS)
+    condition, left_out = chosen_or_key_runs(db, run, _MOST_RUNS)
     query = fill(_BY_DEVICE, where=condition)
     if not (found := db.records(query)):
         raise _lack(db, condition, run)

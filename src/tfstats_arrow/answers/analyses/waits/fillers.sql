@@ -19,9 +19,9 @@ SELECT e.run, e.step_id, e.source_id, e.name, e.parent_id, e.start_ns, e.end_ns
 FROM (FROM hosted SEMI JOIN threads USING (source_id, thread_id)) e LEFT JOIN hosted around ON around.node_id = e.parent_id
 WHERE NOT e.is_marker AND around.name IS DISTINCT FROM e.name;
 
--- For some rows of `shared_stretches`, of one device for each run and cause: the name of the events that explain them best.
--- Calls nest, so that is the innermost which fills half of their time, or failing that the one which fills most.
--- The name is NULL if other devices work through half of the time that seems to be the host's.
+-- For each run and cause, the name of the events that best explain some rows of `shared_stretches`, which must be of
+-- one device. Calls nest, so it is the innermost that fills half of their time, or failing that the one that fills
+-- most. The name is NULL if other devices work through half of the time that seems to be the host's.
 CREATE MACRO _fillers(some_stretches) AS TABLE
 WITH gaps AS MATERIALIZED (
     -- A trace's steps can come from different clocks, so each is searched alone.
@@ -41,7 +41,7 @@ suspects AS (
     WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
     UNION ALL
     SELECT run, step_id, activity, ran_on, coalesce(op, name), NULL, start_ns, end_ns
-    FROM shared_work JOIN shared_waiting_sorts ON sort = coalesce(op, name) WHERE activity <> 'input'
+    FROM shared_work JOIN shared_waiting_ops ON op_or_kernel = coalesce(op, name) WHERE activity <> 'input'
 ),
 placed AS (
     SELECT s.run, s.cause, t.source_id, clock, name, parent_id, s.start_ns, s.end_ns
@@ -53,7 +53,8 @@ placed AS (
 -- Events of one name can overlap, and each counts from where those before it ended.
 apart AS (
     SELECT * REPLACE (greatest(start_ns, max(end_ns) OVER earlier) AS start_ns) FROM placed
-    WINDOW earlier AS (PARTITION BY run, cause, source_id, clock, name ORDER BY start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    WINDOW earlier AS (PARTITION BY run, cause, source_id, clock, name ORDER BY start_ns
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ),
 -- An event fills the gaps' time before its end, less that before its start.
 filled AS (
@@ -74,4 +75,5 @@ SELECT run, cause, name, parent_id, ns, ns / total_ns AS share,
 FROM named JOIN (SELECT run, cause, sum(end_ns - start_ns) AS total_ns FROM gaps GROUP BY ALL) USING (run, cause)
 WHERE name IS NOT NULL OR (cause = 'host' AND share >= 0.5)
 QUALIFY row_number() OVER (
-    PARTITION BY run, cause ORDER BY name IS NOT NULL, if(cause = 'host' AND share >= 0.5, ns, NULL) NULLS LAST, ns DESC, dur_ns, name) = 1;
+    PARTITION BY run, cause
+        ORDER BY name IS NOT NULL, if(cause = 'host' AND share >= 0.5, ns, NULL) NULLS LAST, ns DESC, dur_ns, name) = 1;

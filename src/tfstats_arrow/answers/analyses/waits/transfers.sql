@@ -13,8 +13,8 @@ named AS (
 )
 SELECT step_id, device AS dst_device, recv_name, start_ns FROM labelled JOIN named USING (label);
 
--- The edges between devices in each step: those of its partition graphs, or else those that a table like
--- `_receivers` gives away.
+-- The edges between devices in each step. They come from its partition graphs, or else are inferred from a table like
+-- `_receivers`.
 CREATE MACRO _crossings(receivers) AS TABLE
 WITH drawn AS MATERIALIZED (
     SELECT DISTINCT step_id, tensor_name AS name, s.name AS send_name, r.name AS recv_name, src_name, src_slot,
@@ -40,12 +40,14 @@ FROM (SELECT *, unnest([src_name, recv_name]) AS name FROM guessed) g
 JOIN nodes n ON n.step_id = g.step_id AND n.name = g.name AND kind IN ('op', 'launch') AND NOT is_duplicate
 GROUP BY g.step_id, recv_name, src_name, dst_device HAVING NOT bool_or(device = dst_device OR n.name = recv_name);
 
--- `transfers` without its steps. `device` is where a measured one is filed, and `launch_id` the op that made it.
+-- `transfers` without the columns of `steps`. `device` is the one that recorded a measured transfer, and `launch_id`
+-- the op that made it.
 CREATE VIEW shared_transfers AS
 WITH consumers AS MATERIALIZED (FROM _receivers),
 edges AS MATERIALIZED (FROM _crossings(consumers)),
 places AS MATERIALIZED (
-    SELECT step_id, device, worker, min(device) FILTER (type = 'CPU') OVER (PARTITION BY step_id, worker) AS cpu FROM shared_lanes
+    SELECT step_id, device, worker, min(device) FILTER (type = 'CPU') OVER (PARTITION BY step_id, worker) AS cpu
+    FROM shared_device_steps
 ),
 recorded AS MATERIALIZED (
     SELECT node_id, launch_id, step_id, device, if(kind = 'copy', 'copy', 'network') AS kind, name, start_ns, dur_ns,
@@ -86,10 +88,11 @@ sent AS MATERIALIZED (
     LEFT JOIN nodes n ON n.step_id = u.step_id AND n.name = src_name AND device = src_device
         AND kind IN ('op', 'launch') AND NOT is_duplicate
 ),
--- A view has the size of the buffer beneath it, so the shape comes first.
+-- A tensor that is a view reports the size of the buffer beneath it, so a size from its shape comes first.
 sizes AS (
     SELECT node_id, slot, count(*) OVER (PARTITION BY node_id) AS slots,
-           coalesce(try_cast(shared_elements(shared_known(shape)) * shared_element_bytes(dtype) AS BIGINT), requested_bytes) AS size_bytes
+           coalesce(try_cast(shared_elements(shared_known(shape)) * shared_element_bytes(dtype) AS BIGINT), requested_bytes)
+           AS size_bytes
     FROM outputs SEMI JOIN sent USING (node_id)
 )
 FROM measured

@@ -1,4 +1,4 @@
-"""What checkpoints hold."""
+"""This analysis shows what checkpoints hold."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ _LATEST = """
     SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints
     ORDER BY step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
 
-# At the first depth where the weights part ways.
+# The scopes at the first depth that has more than one.
 _SCOPES = """
     WITH scopes AS (FROM tensor_scopes WHERE checkpoint_id = {checkpoint_id} AND depth > 0 AND parameters > 0)
     SELECT scope, parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes
@@ -78,7 +78,7 @@ def _all_finite(db: Engine) -> str:
 
 
 def _flaws(db: Engine) -> Iterator[Flaw]:
-    """An infinity is only a note, as masks hold them. The analysis of training tells of NaNs."""
+    """Yield a note for each tensor with infinities, which masks hold on purpose. The training analysis reports NaNs."""
     query = """
         SELECT path, label, inf_count
         FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE inf_count > 0 AND nan_count = 0

@@ -1,4 +1,4 @@
-"""A checkpoint's values, and how they move from one checkpoint to the next."""
+"""This module draws a checkpoint's values, and how they move from one checkpoint to the next."""
 
 import math
 
@@ -15,7 +15,7 @@ _RANGES = """
     SELECT label, shape, min, mean, std, max, nan_count + inf_count AS not_finite, count(*) OVER () AS tensors
     FROM tensor_stats WHERE {where} AND nan_count IS NOT NULL AND num_elements > 0
     ORDER BY not_finite = 0, num_elements DESC, label LIMIT 20"""
-_COURSES = """
+_OVER_CHECKPOINTS = """
     WITH placed AS (
         SELECT checkpoint_id, parse_filename(path) AS checkpoint,
                row_number() OVER (ORDER BY step, path, checkpoint_id) AS position,
@@ -48,7 +48,7 @@ def tensors(db: Engine, names: str | None, stat: str, run: str | None) -> Figure
     elif db.has(f"FROM tensors WHERE {condition} AND role = 'weight'"):
         condition += " AND (role = 'weight' OR nan_count + inf_count > 0)"
     stride = math.ceil(count / _MAX_CHECKPOINTS)
-    template = _RANGES if count == 1 else _COURSES
+    template = _RANGES if count == 1 else _OVER_CHECKPOINTS
     query = fill(template, where=condition, run=literal(chosen), stat=stat, stride=stride, tensors=len(fig.PALETTE))
     if not (found := db.records(query)):
         which = "no tensor" if names is None else f"no tensor that matches {names!r}"
@@ -57,7 +57,7 @@ def tensors(db: Engine, names: str | None, stat: str, run: str | None) -> Figure
     notes = [f"{source}, one of {len(runs):,} runs." if len(runs) > 1 else f"{source}."]
     if stride > 1:
         notes.append(f"One in {stride} is drawn.")
-    return _ranges(found, notes, query) if count == 1 else _courses(found, notes, query, stat)
+    return _ranges(found, notes, query) if count == 1 else _over_checkpoints(found, notes, query, stat)
 
 
 def _rounded(value: float | None) -> str:
@@ -102,7 +102,7 @@ def _ranges(found: list[Record], notes: list[str], query: str) -> Figure:
     return Figure("Tensor values", notes, rows, view, query)
 
 
-def _courses(found: list[Record], notes: list[str], query: str, stat: str) -> Figure:
+def _over_checkpoints(found: list[Record], notes: list[str], query: str, stat: str) -> Figure:
     names = list(dict.fromkeys(row["label"] for row in found))
     labels = dict(zip(names, fig.distinct(names, 60), strict=True))
     rows = [

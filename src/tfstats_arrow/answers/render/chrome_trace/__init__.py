@@ -1,4 +1,4 @@
-"""Steps as a Chrome trace, for Perfetto."""
+"""This package writes steps as a Chrome trace, for Perfetto."""
 
 import gzip
 import os
@@ -15,7 +15,7 @@ _LINES_AT_ONCE = 10_000
 
 
 def write_chrome_trace(selection: Selection, destination: str | os.PathLike[str], *, flows: bool = True) -> None:
-    """A name that ends in .gz is compressed."""
+    """Write the selected steps to a file, which is compressed if its name ends in .gz."""
     lines = events(selection, flows=flows)
     with (
         replacing(destination, "tfstats timeline did not write", _is_replaceable) as staged,
@@ -31,7 +31,7 @@ def write_chrome_trace(selection: Selection, destination: str | os.PathLike[str]
 
 
 def _is_replaceable(path: Path) -> bool:
-    """No input is, as what we write is of no kind that we read."""
+    """Return True if the file is a trace that we wrote. No input is one, so no input is ever replaced."""
     with path.open("rb") as file:
         head = file.read(4096)
     try:

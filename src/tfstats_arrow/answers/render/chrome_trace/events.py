@@ -1,4 +1,4 @@
-"""The events of a Chrome trace, each as a line of JSON: a process for each device, and a thread for each lane."""
+"""This module makes a Chrome trace's events as lines of JSON: a process for each device, and a thread for each lane."""
 
 import heapq
 import json
@@ -23,7 +23,7 @@ _text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def lanes(bars: Iterable[tuple[int, int, int, int]]) -> Iterator[int]:
-    """The lowest lane that each bar fits, from 0.
+    """Yield the lowest lane that each bar fits, counting from 0.
 
     A bar is its id, the id of a bar to draw it inside if it fits there, its start and its end. They come in order of
     start, the longer first. Two bars side by side never start together, as an arrow finds its bar by that time.
@@ -46,7 +46,7 @@ def lanes(bars: Iterable[tuple[int, int, int, int]]) -> Iterator[int]:
 
 
 def edges(db: Engine, steps: pa.Table) -> Iterator[tuple[Vector, Vector]]:
-    """The `node_id`s of producers and of their consumers, as the critical path sees them, in batches."""
+    """Yield, in batches, the `node_id`s of producers and of their consumers, as the critical path sees them."""
     for batch in timed_batches(steps):
         rows = Executions(db, batch)
         found = find_edges(db, rows)
@@ -83,7 +83,7 @@ class _Drawing:
         self._many_runs = len(selection.steps["run"].unique()) > 1
 
     def steps(self) -> Iterator[str]:
-        """As pairs of events, so that whoever adds up the complete ones gets only the rows."""
+        """Yield a begin and an end event for each step, so that a sum of the complete events counts only the nodes."""
         ticks = self._selection.clock.ticks
         marked = [step for step in self._selection.steps.to_pylist() if step["dur_ns"] and not step["is_outside"]]
         marked.sort(key=lambda step: (step["run"], step["start_ns"]))
@@ -132,7 +132,10 @@ class _Drawing:
                 yield f'{{{common},"ts":{self._micros(time)},"args":{{"bytes":{held}}}}}'
 
     def _arrows(self, sources: Vector, targets: Vector) -> pa.Table:
-        """Perfetto ties each end to the bar that began last on its lane, and cannot go back in time."""
+        """Return the lane and the time of both ends of each arrow that can be drawn.
+
+        Perfetto ties each end to the bar that began last on its lane, and cannot go back in time.
+        """
         src, dst = rows_of(self._node_id, sources), rows_of(self._node_id, targets)
         left, start = self._start[src], self._start[dst]
         kept = (src >= 0) & (dst >= 0) & ((left <= start) | (left < self._end[dst]))
@@ -140,7 +143,7 @@ class _Drawing:
         return pa.table([column[kept] for column in ends], ["src", "left", "dst", "reached"])
 
     def _lay_out(self, run: str, device: str | None, name: str, bars: list[tuple[int, int, int, int]]) -> list[int]:
-        """For each bar, its index in `_places`."""
+        """Add as many lanes as these bars need, and return each bar's index in `_places`."""
         pid, first, found = self._pid(run, device), len(self._places), list(lanes(bars))
         for _ in range(max(found) + 1):
             self._places.append(place := f'"pid":{pid},"tid":{next(self._ids)}')
@@ -162,7 +165,10 @@ def _lane_name(row: dict[str, Any]) -> str:
 
 
 def _described(kind: str, name: str, op: str | None, kernel: str | None, label: str | None, size: int | None) -> str:
-    """A bar's category, name and args, with the args left open. Names and args are those of timeline.py."""
+    """Return JSON for a bar's category, name and args, with the args left open.
+
+    They are as in TensorFlow's timeline.py.
+    """
     args = {"name": name, "op": op, "kernel": kernel, "bytes": size}
     if label and (call := f" = {executor_op(label)}(") in label:
         listed = label.partition(call)[2].removesuffix(")")

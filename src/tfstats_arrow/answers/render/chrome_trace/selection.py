@@ -1,4 +1,4 @@
-"""What goes on a timeline, and the clock that it is drawn by."""
+"""This module selects what goes on a timeline, and the clock that it is drawn by."""
 
 import math
 import warnings
@@ -54,7 +54,10 @@ _MEMORY = f"""
 
 
 class Clock(NamedTuple):
-    """A Chrome trace counts microseconds in doubles, which cannot hold the nanoseconds since 1970."""
+    """The origin and resolution of a trace's times.
+
+    Its microseconds are doubles, too coarse for nanoseconds since 1970.
+    """
 
     origin_ns: int
     tick_ns: int
@@ -67,7 +70,10 @@ class Clock(NamedTuple):
 
 
 class Selection:
-    """Raises Error if it is empty. `window_ms` counts from the start of the first chosen step."""
+    """The steps and rows that go on a timeline. Raises Error if there are none.
+
+    `window_ms` counts from the start of the first chosen step.
+    """
 
     def __init__(self, db: Engine, *, step: Any, step_id: Any, window_ms: Any) -> None:
         self.db = db
@@ -101,7 +107,7 @@ class Selection:
         return self.db.arrow(query, bars=self.bars.select(["step_id", "run"]), chosen=self.steps)
 
     def memory(self) -> pa.Table:
-        """The run, device, allocator, time and bytes held, after each change."""
+        """Return the run, device, allocator, time and bytes held, after each allocation and free."""
         return self.db.arrow(_MEMORY, self._params)
 
     def _why_none(self) -> str:
@@ -113,7 +119,7 @@ class Selection:
 
 
 def _range(name: str, given: Any) -> Range | None:
-    """From a number, or from a pair with None for an open end."""
+    """Return the range that an argument means: a number, or a pair with None for an open end."""
     if given is None:
         return None
     ends = given if isinstance(given, tuple | list) else (given, given)

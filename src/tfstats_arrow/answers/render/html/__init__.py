@@ -1,4 +1,4 @@
-"""HTML that works offline."""
+"""This package renders blocks as HTML that works offline."""
 
 import base64
 import hashlib
@@ -21,7 +21,7 @@ _SCRIPTS = [f"scripts/{name}.js" for name in ("shared", "page", "tables", "searc
 
 
 def report_page(vega: str, **contents: Any) -> str:
-    """`vega` is the script that defines vegaEmbed."""
+    """Return a report's HTML, with its style and scripts inside. `vega` is the script that defines vegaEmbed."""
     style, *ours = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", *_SCRIPTS))
     scripts = {base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script for script in (vega, *ours)}
     return rendered("report.html", start=START, style=style, scripts=scripts, version=__version__, **contents)
