@@ -1,4 +1,4 @@
-"""What goes wrong, and how it is told."""
+"""The errors, warnings and problems that tfstats reports."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Literal
 
 
 def printable(text: str) -> str:
-    """Escape whatever could steer a terminal."""
+    """Escape every character that could steer a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -19,7 +19,7 @@ def without_traceback(message: str) -> str:
 
 
 class Error(Exception):
-    """The job could not be done. `path` and `offset` (in bytes) say where, if they are known."""
+    """An operation failed. `path` and `offset` (in bytes) say where, if they are known."""
 
     def __init__(self, cause: str, path: str | None = None, offset: int | None = None) -> None:
         super().__init__(cause, path, offset)
@@ -35,7 +35,7 @@ class InputWarning(UserWarning):
 
 
 class MalformedError(Exception):
-    """Bytes that break their format. Whoever knows the file turns this into a Problem."""
+    """Some bytes break their format. The caller that knows the file turns this into a Problem."""
 
     def __init__(self, cause: str, offset: int | None = None) -> None:
         super().__init__(cause, offset)

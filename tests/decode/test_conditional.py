@@ -296,5 +296,5 @@ def test_arrows_client_outlasts_more_than_three_busy_answers(store):
 
 @pytest.mark.slow
 def test_the_libraries_are_not_loaded_until_a_bucket_is_asked():
-    code = "import sys, tfstats_arrow.decode.files.conditional; assert not {'botocore', 'google.auth'} & sys.modules.keys()"
+    code = f"import sys, {conditional.__name__}; assert not {{'botocore', 'google.auth'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

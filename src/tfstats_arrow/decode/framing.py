@@ -1,4 +1,4 @@
-"""Finds where many things end at once: TFRecords, and the fields of a long message.
+"""Finds the boundaries of many TFRecords at once, and of the fields of a long message.
 
 A record is a length, its checksum, a message, and its checksum.
 """
@@ -22,18 +22,20 @@ _LAST_FIELD = 62
 
 
 def masked_crc(data: bytes | memoryview) -> int:
+    """Return the checksum that TensorFlow stores for `data`."""
     return masked(google_crc32c.value(data))
 
 
 def masked(crc: int) -> int:
+    """Mask a CRC32C, as TensorFlow does before it stores one."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def sound_records(data: memoryview, stop: int, max_length: int) -> tuple[Vector, Vector]:
-    """Where each record ends, and a number whose bit n tells that its message has a delimited field n.
+    """Return where each record ends, and for each a bit mask in which bit n marks a delimited field n.
 
-    Stops at the first record that is damaged or cut off, holds over `max_length` bytes, or begins at `stop` or later.
-    A message that is malformed, or has a group, gets FIELDS_UNKNOWN.
+    The search stops at the first record that is damaged or cut off, holds over `max_length` bytes, or begins at `stop`
+    or later. A message that is malformed, or has a group, gets the mask FIELDS_UNKNOWN.
     """
     search = core.sound_records if (core := decode.compiled_core()) else search_in_python
     pairs = np.frombuffer(search(data, stop, max_length), np.int64)
@@ -41,7 +43,7 @@ def sound_records(data: memoryview, stop: int, max_length: int) -> tuple[Vector,
 
 
 def message_spans(records: memoryview) -> Iterator[tuple[int, int]]:
-    """The start and end of each message, in records that have been verified."""
+    """Yield the start and end of each message, in records that have been verified."""
     at = 0
     while at < len(records):
         end = at + HEADER.size + HEADER.unpack_from(records, at)[0]
@@ -50,7 +52,7 @@ def message_spans(records: memoryview) -> Iterator[tuple[int, int]]:
 
 
 def search_in_python(data: memoryview, stop: int, max_length: int) -> bytes:
-    """The twin of `sound_records` in core/framing.hpp."""
+    """Do what `sound_records` in core/framing.hpp does, without the C++ module."""
     at, found = 0, list[int]()
     while at < stop and at + HEADER.size <= len(data):
         length, checksum = HEADER.unpack_from(data, at)
@@ -79,7 +81,10 @@ def _delimited_fields(message: memoryview) -> int:
 
 
 def whole_fields(message: memoryview, size: int) -> int:
-    """The length of the fields that begin within the first `size` bytes; or of all, if one of those is malformed."""
+    """Return the total length of the fields that begin within the first `size` bytes.
+
+    If one of those fields is malformed, return the length of the whole message.
+    """
     return (core.whole_fields if (core := decode.compiled_core()) else whole_fields_in_python)(message, size)
 
 

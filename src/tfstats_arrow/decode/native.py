@@ -11,7 +11,7 @@ from tfstats_arrow.errors import MalformedError
 
 class NativeDecoder:
     name = "native"
-    may_expect = True  # tests turn this off, to hold a schema's own loop against the general one
+    may_expect = True  # tests turn this off, to compare a schema's specialised loop with the general one
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -40,8 +40,8 @@ class NativeDecoder:
         for slot, (rows, values, counts, offsets, text) in zip(self._plan, drained, strict=True):
             dictionary = None
             if offsets is not None and slot.type in CODED:
-                kind = pa.string() if slot.type is Type.STRING else pa.binary()
-                dictionary = pa.Array.from_buffers(kind, offsets.size // 4 - 1, [None, offsets, text])
+                arrow_type = pa.string() if slot.type is Type.STRING else pa.binary()
+                dictionary = pa.Array.from_buffers(arrow_type, offsets.size // 4 - 1, [None, offsets, text])
             parent_rows = drained[slot.parent][0]
             slots[slot.path] = Decoded(vector(values, slot.dtype, rows), vector(counts, "i4", parent_rows), dictionary)
         return Rows(slots)

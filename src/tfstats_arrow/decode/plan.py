@@ -1,4 +1,4 @@
-"""Which column each field of a message goes to, worked out from its descriptor."""
+"""Works out from a message's descriptor which column each of its fields goes to."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tfstats_arrow.decode.pool import Descriptor, is_repeated
 
 
 class Type(IntEnum):
-    """How a field is stored. The same order as in core/slot.hpp."""
+    """The ways in which a field is stored, in the same order as in core/slot.hpp."""
 
     INT64 = 0
     INT32 = 1
@@ -20,7 +20,7 @@ class Type(IntEnum):
     FLOAT = 5
     STRING = 6
     BYTES = 7
-    FRESH = 8  # bytes that seldom repeat, so that no time goes on looking for them: equal ones can differ in code
+    FRESH = 8  # bytes that seldom repeat, and so are not deduplicated: equal values can have different codes
     OPAQUE = 9  # a message that stays bytes
     MESSAGE = 10
     SKIPPED = 11  # a message that is not wanted
@@ -65,10 +65,10 @@ Plan = tuple[Slot, ...]
 def plan_for(
     message: Descriptor, *, opaque: Collection[str] = (), skipped: Collection[str] = (), only: Collection[str] = ()
 ) -> Plan:
-    """Lay out `message`. Slot 0 is the message itself, and a parent comes before its fields.
+    """Return a slot for each field of `message`. Slot 0 is the message itself, and a parent comes before its fields.
 
-    `opaque` and `skipped` name message types. One that contains itself or has a message in a oneof
-    must be in either. If `only` lists the paths of some fields, all others are treated as unknown.
+    `opaque` and `skipped` name message types. A type that contains itself or has a message in a oneof must be in
+    either. If `only` lists the paths of some fields, all others are treated as unknown.
     """
     slots = [Slot("", 0, 0, Type.MESSAGE, repeated=True)]
 
@@ -93,4 +93,5 @@ def plan_for(
 
 
 def fields_of(plan: Plan, parent: int) -> Iterator[tuple[int, Slot]]:
+    """Yield the index and the slot of each field of the message in slot `parent`."""
     return ((index, slot) for index, slot in enumerate(plan) if index and slot.parent == parent)

@@ -1,4 +1,4 @@
-"""The shipped descriptors, in a pool of their own: the default one may hold TensorFlow's own, of the same names."""
+"""Loads the shipped descriptors into a private pool. The default pool may hold TensorFlow's, of the same names."""
 
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ _FILES = [POOL.AddSerializedFile(file.SerializeToString()) for file in _SHIPPED.
 
 @cache
 def public_names() -> dict[str, Any]:
+    """Return the message classes, enums and enum values of TensorFlow and XLA, by their short names."""
     names: dict[str, Any] = {}
     for file in _FILES:
         if file.package.startswith(("tensorflow", "xla")):
@@ -37,6 +38,7 @@ def descriptor_of(name: str) -> Descriptor:
 
 
 def parse(name: str, data: bytes | memoryview) -> Any:
+    """Parse the message with this short name. Raise MalformedError if the bytes are damaged."""
     try:
         return public_names()[name].FromString(bytes(data))
     except DecodeError:
@@ -51,7 +53,7 @@ def is_repeated(field: Descriptor) -> bool:
 
 
 class _AnyPool:
-    """Resolves the type in an `Any`. One that is not declared here becomes a message without fields."""
+    """Resolves the type in an `Any`. A type that is not declared here becomes a message without fields."""
 
     def FindMessageTypeByName(self, name: str) -> Descriptor:
         try:

@@ -1,7 +1,7 @@
-"""How well bytes fit a message type.
+"""Measures how well some bytes fit a message type.
 
-Bare messages have no magic number, and most parse as several types. So this samples the fields, and
-weighs those that look right against those that cannot be.
+Bare messages have no magic number, and most parse as several types. So this samples the fields, and weighs those that
+look right against those that are impossible.
 """
 
 import math
@@ -40,6 +40,8 @@ _LOOKS_NESTED = re.compile(r"[\x08\x0a\x10\x12\x1a]")
 
 @dataclass
 class Fit:
+    """Counts the sampled fields that suit a type, that are a sign of that very type, and that cannot belong to it."""
+
     fits: int = 0
     signs: int = 0
     misfits: int = 0
@@ -52,18 +54,22 @@ class Fit:
 
     @property
     def plausible(self) -> bool:
-        """Some damage is forgiven where there are signs, so that it is reported as damage."""
+        """Return True if the bytes could be of this type.
+
+        Some misfits are forgiven where there are signs, so that a damaged file is reported as damaged.
+        """
         return self.score > 0 if self.signs else self.fits >= 2 and not self.misfits
 
 
 def fit(message: Descriptor, head: memoryview) -> Fit:
+    """Sample the first bytes of a file as a `message`, and return how well they fit."""
     found = Fit()
     _sample(message, head, found, partial=True, depth=0)
     return found
 
 
 def clearly_fits(message: Descriptor, head: memoryview) -> bool:
-    """Whether two signs come before the first misfit."""
+    """Return True if sampling the bytes as a `message` finds two signs of it before the first misfit."""
     found = Fit(enough_signs=2, enough_misfits=1)
     _sample(message, head, found, partial=True, depth=0)
     return found.signs >= found.enough_signs

@@ -1,4 +1,4 @@
-"""The same decoder on the protobuf runtime: the oracle in tests, and the fallback without a compiler."""
+"""The Python decoder, on the protobuf runtime. It is the oracle in tests, and the fallback without a compiler."""
 
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ from tfstats_arrow.errors import MalformedError
 
 @cache
 def _class_for(plan: Plan) -> type[Message]:
-    """A message class with the plan's view of the data, so that opaque parts are left unparsed."""
+    """Build a message class with just the plan's fields, so that opaque parts are left unparsed."""
     file = descriptor_pb2.FileDescriptorProto(name="plan.proto", syntax="proto3")
     for index, owner in enumerate(plan):
         if owner.type is not Type.MESSAGE:

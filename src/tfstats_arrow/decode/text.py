@@ -1,4 +1,4 @@
-"""Protobuf text and JSON to binary."""
+"""Converts protobuf text and JSON to binary."""
 
 import codecs
 import json
@@ -27,7 +27,7 @@ _TOO_DEEP = "it nests more than 100 levels deep"
 
 
 def parse_quickly(text: str, message: Any) -> bool:
-    """Fill an empty message as `text_format.Parse` would. After False, that is still to be done."""
+    """Fill an empty message in C++, as `text_format.Parse` would. Return False if that parser is needed after all."""
     try:
         from tfstats_arrow.decode._text import to_wire
     except ImportError:  # built without a compiler
@@ -44,7 +44,7 @@ def parse_quickly(text: str, message: Any) -> bool:
 
 @cache
 def grammar(root: Descriptor) -> tuple[list[_Fields], list[dict[str, int]]]:
-    """The messages and enums that `root` can hold, with their members by name. `root` is the first message."""
+    """Return the messages and enums that `root` can hold, with their members by name. `root` is the first message."""
     messages, enums = [root], list[Descriptor]()
 
     def describe(field: Descriptor) -> tuple[int, int, int, int]:
@@ -61,13 +61,13 @@ def grammar(root: Descriptor) -> tuple[list[_Fields], list[dict[str, int]]]:
 
 def as_text(data: bytes | memoryview, errors: str = "strict") -> str:
     """Decode UTF-8, or the UTF-16 that a PowerShell redirect writes. Any line end ends a comment."""
-    wide = bytes(data[:2]) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = str(data, "utf-16" if wide else "utf-8-sig", errors)
+    is_utf16 = bytes(data[:2]) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = str(data, "utf-16" if is_utf16 else "utf-8-sig", errors)
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def to_binary(data: bytes | memoryview, message_name: str, encoding: str) -> tuple[bytes, Problem | None]:
-    """Parse `text` or `json`. The problem, if any, is that fields unknown to us were dropped."""
+    """Parse `text` or `json`, and return the binary message, with a problem if unknown fields were dropped."""
     parse = _parse_json if encoding == "json" else _parse_text
     message = public_names()[message_name]()
     problem = None

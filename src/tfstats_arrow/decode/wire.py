@@ -11,7 +11,7 @@ DAMAGED_OR_DEEP = "is damaged, or nests more than 100 levels deep"
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The unsigned value at `at`, and the position after it."""
+    """Return the unsigned value at `at`, and the position after it."""
     if at < len(data) and data[at] < 0x80:
         return data[at], at + 1
     value = 0
@@ -69,7 +69,7 @@ def fields(data: memoryview, *, partial: bool = False) -> Iterator[tuple[int, in
 
 
 def delimited(data: memoryview) -> dict[int, list[memoryview]]:
-    """The strings and messages in a message, by field number. Any other field is listed under 0."""
+    """Return the strings and messages in a message, by field number. Any other field is listed under 0."""
     parts = defaultdict(list)
     for number, wire, start, end in fields(data):
         parts[number if wire == DELIMITED else 0].append(data[start:end])
@@ -77,10 +77,10 @@ def delimited(data: memoryview) -> dict[int, list[memoryview]]:
 
 
 def merged(pieces: Sequence[memoryview]) -> memoryview:
-    """A message that is written in pieces is the pieces joined."""
+    """Join the pieces in which a message was written, which is how protobuf merges them."""
     return pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
 
 
 def enclosed(number: int, data: memoryview) -> memoryview:
-    """A message that has `data` in this field."""
+    """Return a message that has `data` in the field with this number."""
     return memoryview(b"".join([varint(number << 3 | DELIMITED), varint(len(data)), data]))

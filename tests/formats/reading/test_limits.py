@@ -173,7 +173,7 @@ def test_a_large_gzip_is_measured_and_then_read(monkeypatch):
 def small_limit(monkeypatch):
     """Let a gzip expand freely to 1 MiB in place of 1 GiB."""
     monkeypatch.setattr(window, "_FREE_EXPANSION_BYTES", 1 << 20)
-    monkeypatch.setattr(window, "_STRETCH_BYTES", 1 << 18)
+    monkeypatch.setattr(window, "_SEGMENT_BYTES", 1 << 18)
 
 
 def unpacked(packed):

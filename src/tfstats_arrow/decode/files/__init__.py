@@ -1,1 +1,1 @@
-"""Files on a disk or in a bucket: listing, reading and replacing them."""
+"""Lists, reads and replaces files, on a disk or in a bucket."""

@@ -1,4 +1,4 @@
-"""This module replaces an object in a bucket only if nobody else has, which `pyarrow.fs` cannot do.
+"""Replaces an object in a bucket only if nobody else has, which `pyarrow.fs` cannot do.
 
 The requests go through Amazon's and Google's own libraries, since those find the same credentials as Arrow does.
 """
@@ -95,7 +95,7 @@ def _ask(file: Remote, request: Callable[["_S3 | _Gcs", str], _Answer]) -> _Answ
 
 
 class _S3:
-    """This client makes one attempt at each request to a bucket of S3."""
+    """A client that makes one attempt at each request to a bucket of S3."""
 
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:
         from botocore import UNSIGNED
@@ -167,7 +167,7 @@ class _S3:
 
 
 class _Gcs:
-    """This client makes one attempt at each request to a bucket of GCS, through the JSON API as Arrow does."""
+    """A client that makes one attempt at each request to a bucket of GCS, through the JSON API as Arrow does."""
 
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:
         emulator = os.environ.get("CLOUD_STORAGE_EMULATOR_ENDPOINT")

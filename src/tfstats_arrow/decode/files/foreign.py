@@ -33,7 +33,11 @@ class _Signature(NamedTuple):
 
 
 _OUR_TIMELINE = _Signature("a Chrome trace that `tfstats timeline` wrote", rb'\s*\{.{0,200}"tfstats timeline"')
-_DEBUGGER = _Signature("from TensorFlow's debugger; open it with TensorBoard", DEBUGGER_START, DEBUGGER_NAME)
+_DEBUGGER = _Signature(
+    "from TensorFlow's debugger (tf.debugging.experimental.enable_dump_debug_info); open it with TensorBoard",
+    DEBUGGER_START,
+    DEBUGGER_NAME,
+)
 # The first signature that fits describes the file.
 _MODELS_AND_TRACES = (
     _DEBUGGER,

@@ -1,4 +1,4 @@
-"""The files that a name, a pattern or a folder stands for."""
+"""Lists the files that a name, a pattern or a folder stands for."""
 
 import glob
 import os
@@ -11,11 +11,11 @@ from tfstats_arrow.decode.files.remote import Place, Remote, remote_of
 from tfstats_arrow.errors import Error
 
 DATASET_MARKER = "_tfstats.json"
-DATASET_RECORD = re.compile(r"_(?:ledger|spare)-[0-9a-f]{12}\.json")  # these tell a dataset that has lost its marker
+DATASET_RECORD = re.compile(r"_(?:ledger|spare)-[0-9a-f]{12}\.json")  # identifies a dataset that has lost its marker
 
 
 def path_text(path: str | Place) -> str:
-    """Always valid Unicode."""
+    """Return a path as valid Unicode, with any undecodable bytes escaped."""
     return os.fsencode(str(path)).decode(errors="backslashreplace")
 
 
@@ -53,12 +53,12 @@ def expand(name: str, file_named: Callable[[Place], Place | None]) -> Iterator[t
 
 
 def walk(root: Place) -> Iterator[Place]:
-    """The files under `root`. Hidden folders and datasets tend to repeat them, so those are left out."""
+    """Yield the files under `root`. Hidden folders and datasets tend to repeat them, so those are left out."""
     return _walk_local(root) if isinstance(root, Path) else _walk_remote(root)
 
 
 def natural_order(name: str) -> list[str | int]:
-    """Sorts step_2 before step_10."""
+    """Return a sort key that puts step_2 before step_10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
@@ -89,7 +89,10 @@ def _walk_remote(root: Remote) -> Iterator[Remote]:
 
 
 def _walk_local(root: Path) -> Iterator[Path]:
-    """Links to folders come last, so that `latest` does not give its name to the run that it points to."""
+    """Yield the files under a local folder.
+
+    Links to folders come last, so that `latest` does not give its name to the run that it points to.
+    """
     seen, pending, links = set(), [root], list[Path]()
     while pending or links:
         folder = pending.pop() if pending else links.pop(0)

@@ -1,10 +1,10 @@
 """Reads ranges of files, keeping a few of them open."""
 
 import io
-import os
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tfstats_arrow.decode.files.listing import path_text
 from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.errors import MalformedError
 
@@ -13,7 +13,9 @@ _MAX_OPEN = 16
 
 @dataclass(frozen=True, eq=False)
 class File:
-    path: str  # for people
+    """A file that is read in ranges, or its bytes in memory."""
+
+    path: str  # for messages
     content: Place | bytes
 
     def size(self) -> int:
@@ -23,19 +25,19 @@ class File:
             raise _unreadable(error) from None
 
     def beside(self, name: str) -> "File":
-        """Another file of the same folder. Bytes in memory have none."""
+        """Return another file of the same folder. Raise MalformedError for bytes in memory, which have no folder."""
         if isinstance(self.content, bytes):
             raise MalformedError("an index holds no values; give its path, so that its data is found")
         path = self.content.with_name(name)
-        return File(os.fsencode(str(path)).decode(errors="backslashreplace"), path)
+        return File(path_text(path), path)
 
 
 class RangeReader:
-    """For one thread. Every failure is a MalformedError."""
+    """Reads ranges of files, for one thread. Every failure is a MalformedError."""
 
     def __init__(self) -> None:
         self._open: dict[File, Any] = {}
-        self.last_block: tuple[object, dict[bytes, memoryview]] | None = None  # for TableFile
+        self.last_block: tuple[object, dict[bytes, memoryview]] | None = None  # a cache for TableFile.read
 
     def __enter__(self) -> Self:
         return self
@@ -45,13 +47,14 @@ class RangeReader:
             self._open.popitem()[1].close()
 
     def read(self, file: File, offset: int, size: int) -> bytes:
-        """`size` bytes, or all that are left."""
+        """Return `size` bytes from `offset`, or all that are left."""
         try:
             return bytes(self._at(file, offset).read(size))
         except OSError as error:
             raise _unreadable(error) from None
 
     def fill(self, buffer: memoryview, file: File, offset: int) -> memoryview:
+        """Fill `buffer` from `offset`, and return it. Raise MalformedError if the file ends first."""
         try:
             count = self._at(file, offset).readinto(buffer)
         except OSError as error:

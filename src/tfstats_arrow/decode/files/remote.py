@@ -1,4 +1,4 @@
-"""A file or folder in object storage, with the methods of Path that we use."""
+"""Files and folders in S3 and GCS, and the means to treat them like local paths."""
 
 import io
 import os
@@ -29,7 +29,10 @@ class Stat(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote:
-    """Its text leaves out the credentials and options of the URL, since that text is shown and stored."""
+    """A file or folder in object storage, with the methods of Path that we use.
+
+    Its text leaves out the credentials and options of the URL, since that text is shown and stored.
+    """
 
     scheme: str
     key: PurePosixPath  # begins with the bucket
@@ -66,21 +69,21 @@ class Remote:
         return f"{self.scheme}://{quote(self.odd_key or str(self.key))}"
 
     def exists(self) -> bool:
-        return self._look() is not None
+        return self._status() is not None
 
     def is_file(self) -> bool:
-        return isinstance(self._look(), Stat)
+        return isinstance(self._status(), Stat)
 
     def is_dir(self) -> bool:
-        return self._look() == "folder"
+        return self._status() == "folder"
 
     def stat(self) -> Stat:
-        if not isinstance(found := self._look(), Stat):
+        if not isinstance(found := self._status(), Stat):
             raise FileNotFoundError(2, "No such object", str(self))
         return found
 
     def iterdir(self, *, recursive: bool = False) -> Iterator["Remote"]:
-        """A recursive listing may lack the folders."""
+        """Yield the children of this folder, or everything below it. A recursive listing may lack the folders."""
         if recursive or self.scheme != "gs":
             yield from self._listing(recursive=recursive)
             return
@@ -94,7 +97,7 @@ class Remote:
                 yield child
 
     def files(self) -> Iterator["Remote"]:
-        """Those directly in this folder. On GCS that is far quicker than to list its children."""
+        """Yield the files directly in this folder. On GCS that is far quicker than to list its children."""
         return (found for found in self._listing(recursive=False) if found.is_file())
 
     def open(self, mode: str = "rb", buffering: int = -1) -> Any:
@@ -117,15 +120,16 @@ class Remote:
 
         for info in self.filesystem.get_file_info(FileSelector(str(self.key), True, recursive)):
             odd_key = info.path if info.is_file and _ODD_PART.search(info.path) else None
-            yield Remote(self.scheme, PurePosixPath(info.path), self.access, _described(info), odd_key)
+            yield Remote(self.scheme, PurePosixPath(info.path), self.access, _status_of(info), odd_key)
 
     def _at(self, key: PurePosixPath) -> "Remote":
         return Remote(self.scheme, key, self.access)
 
-    def _look(self) -> Stat | str | None:
+    def _status(self) -> Stat | str | None:
+        """Return a file's Stat, "folder" for a folder, or None if there is nothing here."""
         if self.key.parts[0] == "/":  # a local path was joined on
             return None
-        return self.listed or _described(self.filesystem.get_file_info(str(self.key)))
+        return self.listed or _status_of(self.filesystem.get_file_info(str(self.key)))
 
 
 Place: TypeAlias = Path | Remote
@@ -137,7 +141,7 @@ def children(folder: Place) -> list[Place]:
 
 
 def remote_of(name: str) -> Remote | None:
-    """None if `name` is a local path."""
+    """Return the place that a URL names, or None if `name` is a local path."""
     if not (scheme := re.match(r"\w\w+://", name)):
         return None
     if not (match := _URL.fullmatch(name)):
@@ -151,7 +155,11 @@ def remote_of(name: str) -> Remote | None:
 
 
 def _s3_defaults(given: dict[str, str]) -> dict[str, str]:
-    """AWS_REGION says where this machine is. A bucket of Amazon's can be elsewhere, so pyarrow is left to ask."""
+    """Return the endpoint and the region that the environment sets, if the bucket is not one of Amazon's.
+
+    AWS_REGION says where this machine is. A bucket of Amazon's can be elsewhere, so pyarrow is left to ask for its
+    region.
+    """
     endpoint = given.get("endpoint_override") or _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     found = {"endpoint_override": endpoint, "region": _own_region()} if endpoint else {}
     return {option: value for option, value in found.items() if value}
@@ -166,13 +174,13 @@ def _variable(*names: str) -> str | None:
 
 
 class Locator:
-    """Turns stored URIs into places. No options or credentials are stored, so it borrows those of `reached`."""
+    """Turns stored URIs into places. URIs have no options or credentials, so it borrows those of `reached`."""
 
     def __init__(self, reached: Iterable[Place | bytes]) -> None:
         self._buckets = {place.parts[:2]: place for place in reached if isinstance(place, Remote)}
 
     def place_of(self, uri: str) -> Place | None:
-        """Return None for a message that was in memory."""
+        """Return the place that a stored URI names, or None for a message that was in memory."""
         scheme, _, rest = uri.partition("://")
         if not rest:
             return None
@@ -223,14 +231,14 @@ def _connect(access: str) -> Any:
         return FileSystem.from_uri(f"{address}?{urlencode(options | {'region': region})}")[0]
 
 
-def _described(info: Any) -> Stat | str | None:
+def _status_of(info: Any) -> Stat | str | None:
     if info.is_file:
         return Stat(info.size, info.mtime_ns or 0)
     return "folder" if info.type.name == "Directory" else None
 
 
 class _ReadAhead(io.RawIOBase):
-    """Each read of the store is a request, so fetch more at a time for as long as the reads follow each other."""
+    """A remote file that fetches ever more at a time while the reads are sequential, since each fetch is a request."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._size = file, file.size()

@@ -11,7 +11,10 @@ from tfstats_arrow.errors import Error
 
 @contextmanager
 def replacing(destination: str | os.PathLike[str], what: str, is_alike: Callable[[Path], bool]) -> Iterator[Path]:
-    """Yields a new file, which then takes the destination's place. An empty destination, as from mktemp, is fine."""
+    """Yield a temporary file, which then takes the destination's place.
+
+    An existing destination has to pass `is_alike`, or be empty, as from mktemp. `what` says in the error how it fails.
+    """
     path = Path(os.path.realpath(os.path.expanduser(destination)))  # noqa: PTH111 (Path's raises on "~name")
     staged = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:

@@ -1,4 +1,4 @@
-"""TFRecord framing: length, its checksum, payload, its checksum."""
+"""Reads TFRecords, and skips damaged ones. A record is a length, its checksum, a payload, and its checksum."""
 
 import math
 import re
@@ -36,7 +36,7 @@ class Records(NamedTuple):
 
 
 def payload_length(header: memoryview) -> int | None:
-    """The length that a header gives, if its checksum holds."""
+    """Return the length in a record's header, or None if the header is cut off or fails its checksum."""
     if len(header) < HEADER.size:
         return None
     length, checksum = HEADER.unpack_from(header)
@@ -44,6 +44,7 @@ def payload_length(header: memoryview) -> int | None:
 
 
 def first_header(data: memoryview) -> int | None:
+    """Return the offset of the first valid header in `data`, or None."""
     if not np.frombuffer(data, np.uint8).any():  # the pattern is slow on zeros, which damage leaves by the gigabyte
         return None
     starts = (match.start() for match in _POSSIBLE_HEADER.finditer(data))
@@ -95,7 +96,7 @@ def records(window: Window, stop: float = math.inf) -> Iterator[Records | Proble
 
 
 def _damaged_bytes(record: memoryview) -> int:
-    """How many bytes of a bad record to skip.
+    """Return how many bytes of a bad record to skip.
 
     Headers inside it may be data in its payload, or records that were written after it was cut short. Only the second
     sort can form a chain that reaches its last byte. Then reading goes on at the first of them.

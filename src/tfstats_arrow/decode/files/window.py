@@ -20,7 +20,7 @@ _UNPACKED_ON_TRUST = 1 << 27
 # Real logs, profiles and graphs expand up to 26 times, a short record that repeats 300 times, and zeros 1,000 times.
 _MAX_EXPANSION = 200
 _FREE_EXPANSION_BYTES = 1 << 30  # room for a model or a graph that is mostly zeros
-_STRETCH_BYTES = 1 << 24
+_SEGMENT_BYTES = 1 << 24
 EXPANSION_LIMIT = f"the limit of {_FREE_EXPANSION_BYTES >> 30} GiB and {_MAX_EXPANSION} times its stored size"
 PAST_LIMIT = f"the gzip stream expands past {EXPANSION_LIMIT} (if you trust it, gunzip it first)"
 
@@ -31,14 +31,14 @@ def expands_too_far(stored: int, unpacked: int) -> bool:
 
 
 class UnreadableError(Exception):
-    """An OSError of a source, as opposed to one from wherever its rows go."""
+    """Wraps an OSError from reading a source, to tell it from one that comes from writing its rows."""
 
     def __str__(self) -> str:
         return f"cannot be read: {self.args[0].strerror or self.args[0]}"
 
 
 class Window:
-    """Reads forwards. What `peek` returns is valid until the next `peek`."""
+    """Reads a file forwards. What `peek` returns is valid until the next `peek`."""
 
     def __init__(self, content: Place | bytes, stored: io.BufferedReader) -> None:
         self._content, self._stored = content, stored
@@ -47,7 +47,7 @@ class Window:
         self._buffer = memoryview(b"")
         self._start = self._end = 0
         self._exhausted = False
-        self._stretch_start, self._stretch_left = 0, _STRETCH_BYTES  # in stored bytes, and in unpacked ones
+        self._segment_start, self._segment_left = 0, _SEGMENT_BYTES  # in stored bytes, and in unpacked ones
         self.offset = 0  # in the uncompressed bytes
         self.failure: str | None = None  # why the bytes ended before the file did
 
@@ -56,13 +56,13 @@ class Window:
         return self._stored.tell()
 
     def peek(self, size: int) -> memoryview:
-        """The next `size` bytes, or all that are left."""
+        """Return the next `size` bytes, or all that are left, without moving past them."""
         while self._end - self._start < size and not self._exhausted:
             self._fill(size)
         return self._buffer[self._start : min(self._start + size, self._end)]
 
     def advance(self, size: int) -> None:
-        """Pass bytes that were peeked at."""
+        """Move past bytes that were peeked at."""
         self._start += size
         self.offset += size
 
@@ -84,7 +84,7 @@ class Window:
         return size
 
     def stored_bytes(self, start: int, size: int) -> bytes:
-        """Some bytes as they are stored, from anywhere. The window stays where it is."""
+        """Return bytes from anywhere in the file, without gunzipping them. The window stays where it is."""
         try:
             here = self._stored.tell()
             self._stored.seek(start)
@@ -95,12 +95,12 @@ class Window:
         return data
 
     def locate(self, view: memoryview) -> int | None:
-        """Where in the file a part of the last `peek` is. None for other bytes, or if the file is gzipped."""
+        """Return the file offset of a part of the last `peek`, or None for other bytes or a gzipped file."""
         within: int = pa.py_buffer(view).address - pa.py_buffer(self._buffer).address
         return None if self.gzipped or not 0 <= within < self._end else self.offset + within - self._start
 
     def rest(self) -> memoryview:
-        """All that is left, as one message."""
+        """Return all the bytes that are left. Raise MalformedError if they are damaged or too many for a message."""
         size = self._size_left()
         if len(self._buffer) - self._start < size <= MAX_MESSAGE_BYTES:  # one buffer of the right size
             # Not from Arrow's pool, which would keep that much memory for a second after `release`.
@@ -112,16 +112,19 @@ class Window:
         return data
 
     def release(self) -> None:
-        """Lets go of what has been read, which can be a whole large file. Nothing more can be peeked at."""
+        """Free the buffer, which can hold a whole large file. Nothing more can be peeked at."""
         self._buffer, self._start, self._end, self._exhausted = memoryview(b""), 0, 0, True
 
     def _size_left(self) -> int:
-        """Or any size over the limit of a message. A large gzip is unpacked once for this alone, keeping nothing."""
+        """Return the number of bytes left, or any larger number than a message's limit if they exceed it.
+
+        A large gzip is unpacked once for this alone, keeping nothing.
+        """
         if not self.gzipped:
             return self.stored_size() - self.offset
         if (size := len(self.peek(_UNPACKED_ON_TRUST))) < _UNPACKED_ON_TRUST:
             return size
-        size, block = -self.offset, _new_buffer(_READ_AHEAD * 4)
+        size, block = -self.offset, new_buffer(_READ_AHEAD * 4)
         # Arrow's gzip is twice as fast as Python's. Damage ends the count, and is reported when it is reached again.
         with suppress(OSError), pa.CompressedInputStream(_open(self._content), "gzip") as stream:
             while size <= MAX_MESSAGE_BYTES and (count := stream.readinto(block)):
@@ -138,7 +141,7 @@ class Window:
         if self._end == len(self._buffer) or self._start > held:
             # Grow only as bytes arrive: a damaged length must not claim memory.
             is_full = 2 * held >= len(self._buffer)
-            self._move_to(_new_buffer(min(4 * held, 2 * size) + 2 * _READ_AHEAD) if is_full else self._buffer)
+            self._move_to(new_buffer(min(4 * held, 2 * size) + 2 * _READ_AHEAD) if is_full else self._buffer)
         try:
             room = self._buffer[self._end : self._start + size + _READ_AHEAD]
             count = self._unpack_into(room) if self.gzipped else self._stream.readinto1(room)
@@ -152,18 +155,18 @@ class Window:
         self._exhausted = not count
 
     def _unpack_into(self, room: memoryview) -> int:
-        """Unpack some bytes and return their number. A gzip that is past the limit ends after its first dense stretch.
+        """Unpack some bytes and return their number. A gzip that is past the limit ends after its first dense segment.
 
         To go on up to the limit itself could take minutes and gigabytes, since those bytes would become rows.
         """
-        if not self._stretch_left:
-            is_dense = _MAX_EXPANSION * (self.stored_offset - self._stretch_start) < _STRETCH_BYTES
+        if not self._segment_left:
+            is_dense = _MAX_EXPANSION * (self.stored_offset - self._segment_start) < _SEGMENT_BYTES
             if is_dense and self._is_past_limit:
                 self.failure = PAST_LIMIT
                 return 0
-            self._stretch_start, self._stretch_left = self.stored_offset, _STRETCH_BYTES
-        count = self._stream.readinto1(room[: self._stretch_left])
-        self._stretch_left -= count
+            self._segment_start, self._segment_left = self.stored_offset, _SEGMENT_BYTES
+        count = self._stream.readinto1(room[: self._segment_left])
+        self._segment_left -= count
         return count
 
     @cached_property
@@ -180,7 +183,8 @@ class Window:
         return False
 
 
-def _new_buffer(size: int) -> memoryview:
+def new_buffer(size: int) -> memoryview:
+    """Allocate from Arrow's pool, which reuses its pages. Having the system map new ones takes longer than a read."""
     return memoryview(pa.allocate_buffer(size)).cast("B")
 
 
