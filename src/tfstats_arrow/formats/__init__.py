@@ -1,4 +1,4 @@
-"""The formats that are read. None imports another: nested content is handed on by its kind."""
+"""The formats that tfstats reads. None imports another: nested content is handed on by its kind."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a format declares: its kinds of file, its tables and its reader."""
+"""The interface of a format: its kinds of file, its tables and its reader."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ State = dict[str, list[str] | dict[str, int]]
 
 
 class Head(NamedTuple):
-    """What a file's kind is told by."""
+    """The start and the name of a file, from which its kind is detected."""
 
     data: memoryview  # its first bytes, gunzipped
     name: str
@@ -47,15 +47,17 @@ class Kind:
     is_probably: Callable[[Head], bool] | None = None  # asked if nothing fits, as when the file is damaged
     name_hint: str = ""  # a file name that matches this pattern breaks a tie between fits
     tie_rank: int = 0  # of kinds that still tie, the lowest rank wins, and then the first in FORMATS
-    telling_keys: str = ""  # its text or JSON has one of these, where its first key could be anyone's
+    telling_keys: str = ""  # its text or JSON must have one of these keys, if its first key is too common to tell
     reserved_name: str = ""  # a file with this in its name that cannot be recognised is damaged
     grows: bool = False  # whether it is a series of TFRecords, which can be read on from any of them
-    convert: Callable[[memoryview], tuple[bytes, Problem | None]] | None = None  # to its message, from other JSON
+    convert: Callable[[memoryview], tuple[bytes, Problem | None]] | None = None  # converts a JSON format to its message
     unpack: Callable[[Window], Iterator[Embedded | Problem]] | None = None  # its messages, if it holds several
 
 
 @dataclass
 class OpenFile:
+    """A file whose kind is known, open for its format's reader."""
+
     kind: Kind
     encoding: str
     content: Place | bytes
@@ -66,7 +68,7 @@ class OpenFile:
     show_progress: Callable[[], None] = lambda: None
 
     def message(self) -> tuple[memoryview, Problem | None]:
-        """All of the file as one binary message, and what was dropped from its text."""
+        """Return the whole file as one binary message, with a problem if anything was dropped from its text."""
         data = self.window.rest()
         if self.kind.convert:
             binary, dropped = self.kind.convert(data)
@@ -79,7 +81,7 @@ class OpenFile:
 
 @dataclass(frozen=True)
 class Context:
-    """What every reader is given."""
+    """The output and the services that every reader is given."""
 
     out: Output
     # Passes nested content to the format that takes its kind, and tells whether it was read. Damage is reported.
@@ -97,7 +99,7 @@ class Reader:
         self.context, self.out = context, context.out
 
     def read(self, file: OpenFile, origin: Origin) -> bool:
-        """Tells whether the file gave anything. Unless this is overridden, all of the file goes to `add`."""
+        """Read a file, and return True if any of it was readable. By default, the whole file goes to `add`."""
         try:
             data, dropped = file.message()
             if dropped:
@@ -111,21 +113,27 @@ class Reader:
         return True
 
     def add(self, kind: str, data: memoryview, origin: Origin) -> None:
-        """Takes a file's content, or what another format has handed on. Raises MalformedError if it is of no use."""
+        """Add rows for a file's content, or for what another format has handed on.
+
+        Raise MalformedError if none of it can be used.
+        """
         raise NotImplementedError
 
     def flush(self) -> None:
-        """Adds the rows that were held back to fill a batch."""
+        """Add the rows that were held back to fill a batch."""
 
     def state(self, source_id: int) -> State:
+        """Return what this reader must remember to go on with the source once it has grown."""
         return {}
 
     def resume(self, source_id: int, state: State) -> None:
-        """Called before a kind that grows is read, with what `state` gave where its last reading ended."""
+        """Prepare to read a file that grows, given the `state` with which its last reading ended."""
 
 
 @dataclass(frozen=True)
 class Format:
+    """The declaration of a format. `FORMATS` lists them all."""
+
     name: str
     revision: int  # raise it whenever the same file would give other rows, so that `--refresh` reads it again
     kinds: tuple[Kind, ...]
@@ -134,14 +142,14 @@ class Format:
     payloads: tuple[str, ...] = ()  # the further kinds that it takes, which are only ever nested in others
     hands_on: tuple[str, ...] = ()  # the kinds that it passes to other formats
     usual_names: str = ""  # a file in a folder whose name matches this pattern is never passed over in silence
-    records_times: bool = False  # if so, no two runs write the same bytes, and an export knows a moved file by them
+    records_times: bool = False  # if so, no two runs write the same bytes, so the bytes identify a moved file
     neighbour_names: str = ""  # files with such names give other rows once their run has one more of them
     leading_names: str = ""  # a file with such a name can have further data in shards beside it
     leader_name: Callable[[str], str | None] | None = None  # from a shard's name, that of the file which leads it
     step_in_name: Callable[[str], int | None] | None = None  # for a format that takes its step from the file's name
-    # For content in several files. The files to read on account of this one, given whether it was named outright.
+    # For content in several files: returns the files to read for this one, given whether it was named outright.
     files_for: Callable[[Place, bool], list[Place]] | None = None
-    # Whether a file of this format, by its name, only repeats the one of the second name in its folder. If a dataset
-    # gets both, it keeps the second. `files_for` sees to it that both are not read at once.
+    # Given two names in one folder, tells whether the first file, of this format, only repeats the second. A dataset
+    # that gets both keeps the second. `files_for` ensures that both are not read at once.
     repeats: Callable[[str, str], bool] | None = None
     file_named: Callable[[Place], Place | None] | None = None  # the file that is meant by a path that does not exist

@@ -1,19 +1,18 @@
-"""V1 and V2 checkpoints."""
+"""TensorFlow's V1 and V2 checkpoints."""
 
 from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.checkpoints import v1, v2
 from tfstats_arrow.formats.checkpoints.files import (
+    files_for,
     is_leader,
     leader_name,
     leader_of,
     prefix_of,
     shard_names,
-    sources_of,
     step_in,
 )
 from tfstats_arrow.formats.checkpoints.table_file import TableFile
-from tfstats_arrow.formats.checkpoints.v1 import list_message
 from tfstats_arrow.formats.format import Format, Kind, OpenFile, Reader
 from tfstats_arrow.formats.rows.output import Origin
 from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault, check_coverage
@@ -27,7 +26,7 @@ _NUM_SHARDS_TAG = b"\x08"  # opens a BundleHeaderProto; a SavedTensorSlices open
 
 
 def list_checkpoint(leader: File) -> Checkpoint:
-    """Reads no values. Raises MalformedError if not even the tensors can be listed."""
+    """List a checkpoint's tensors without reading their values. Raise MalformedError if none can be listed."""
     name = "" if isinstance(leader.content, bytes) else leader.content.name
     files = [leader if shard == name else leader.beside(shard) for shard in shard_names(name)]
     checkpoint = Checkpoint(prefix_of(leader.path), "v1", len(files))
@@ -69,7 +68,7 @@ class CheckpointReader(Reader):
         return bool(checkpoint.tensors or not checkpoint.faults)
 
     def add(self, kind: str, data: memoryview, origin: Origin) -> None:
-        self._add(list_message(File(origin.path, b""), bytes(data)), origin)
+        self._add(v1.list_message(File(origin.path, b""), bytes(data)), origin)
 
     def _add(self, checkpoint: Checkpoint, origin: Origin) -> None:
         opened = OpenCheckpoint(checkpoint, meanings(checkpoint), self.context.strict)
@@ -96,6 +95,6 @@ FORMAT = Format(
     leading_names=r"\.index$|-00000-of-[0-9]{5}$",
     leader_name=leader_name,
     step_in_name=step_in,
-    files_for=sources_of,
+    files_for=files_for,
     file_named=leader_of,
 )

@@ -1,4 +1,4 @@
-"""A checkpoint is several files, and has many names. One file leads it: the index, or the first V1 shard."""
+"""Finds the files of a checkpoint from any of its names. One file leads it: the index, or the first V1 shard."""
 
 import re
 from contextlib import suppress
@@ -18,10 +18,10 @@ _STEP = re.compile(r"-([0-9]{1,18})(\.ckpt)?$")
 _MAX_STATE_BYTES = 1 << 24
 
 
-def sources_of(file: Place, named: bool) -> list[Place]:
-    """The files to read on account of this one. For most, that is the file itself.
+def files_for(file: Place, named: bool) -> list[Place]:
+    """Return the files to read for this one. For most, that is the file itself, and for a shard it is its leader.
 
-    The state file stands for the latest checkpoint, and a SavedModel brings its variables, but only if named.
+    If they are named outright, the state file stands for the latest checkpoint, and a SavedModel brings its variables.
     """
     if match := _DATA_SHARD.fullmatch(file.name):
         return [file.with_name(f"{match[1]}.index")]
@@ -35,6 +35,7 @@ def sources_of(file: Place, named: bool) -> list[Place]:
 
 
 def leader_name(shard: str) -> str | None:
+    """Return the name of the file that leads this shard, or None if the name is not that of a further shard."""
     if match := _DATA_SHARD.fullmatch(shard):
         return f"{match[1]}.index"
     match = _V1_SHARD.fullmatch(shard)
@@ -48,7 +49,7 @@ def step_in(name: str) -> int | None:
 
 
 def leader_of(prefix: Place) -> Place | None:
-    """The file that leads the checkpoint of this prefix, which need not be a file itself."""
+    """Return the file that leads the checkpoint with this prefix, or None. The prefix need not be a file itself."""
     with suppress(OSError, ValueError):
         stem = prefix_of(prefix.name)
         for name in (prefix.name, stem):  # a V2 prefix can end like a V1 shard
@@ -62,7 +63,7 @@ def leader_of(prefix: Place) -> Place | None:
 
 
 def is_leader(content: Place | bytes) -> bool:
-    """An index that is ruined beyond recognition is still known by the data beside it."""
+    """Return True if the file can lead a checkpoint. A ruined index is still known by the data beside it."""
     if is_table_file(content):
         return True
     if isinstance(content, bytes) or not content.name.endswith(".index"):
@@ -73,12 +74,12 @@ def is_leader(content: Place | bytes) -> bool:
 
 
 def prefix_of(name: str) -> str:
-    """The name that TensorFlow knows a checkpoint by, from that of its leading file."""
+    """Return the prefix by which TensorFlow knows a checkpoint, from the name of its leading file."""
     return _SUFFIX.sub("", name)
 
 
 def shard_names(name: str) -> list[str]:
-    """The names of all the V1 shards that go with this one."""
+    """Return the names of all the V1 shards that go with this one, or just this name if it is not a shard's."""
     match = _V1_SHARD.fullmatch(name)
     if not match or match[2] >= match[3]:
         return [name]
@@ -86,7 +87,7 @@ def shard_names(name: str) -> list[str]:
 
 
 def _latest(state: Place) -> Place | None:
-    """If this is a state file, the leader of the checkpoint that it names."""
+    """Return the leader of the checkpoint that a state file names, or None if this is not a state file."""
     file = File(str(state), state)
     try:
         with RangeReader() as reader:
@@ -108,6 +109,6 @@ def _latest(state: Place) -> Place | None:
     written, beside = state.parent / name, state.parent / re.split(r"[/\\]", name)[-1]
     for prefix in (beside, written) if name.startswith("/") else (written, beside):
         with suppress(OSError, ValueError):
-            if leader := sources_of(prefix, named=False)[0] if prefix.is_file() else leader_of(prefix):
+            if leader := files_for(prefix, named=False)[0] if prefix.is_file() else leader_of(prefix):
                 return leader
     raise Error(f"it names the checkpoint {name!r}, which is not there", file.path)

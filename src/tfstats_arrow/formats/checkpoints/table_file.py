@@ -1,4 +1,4 @@
-"""The sorted table of keys and values that is a V1 checkpoint, or the index of a V2 one."""
+"""Reads the sorted table of keys and values that is a V1 checkpoint, or the index of a V2 one."""
 
 import math
 import re
@@ -12,6 +12,7 @@ import pyarrow as pa
 from tfstats_arrow.decode.files import foreign
 from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.decode.files.window import new_buffer
 from tfstats_arrow.decode.framing import masked_crc
 from tfstats_arrow.decode.wire import read_varint
 from tfstats_arrow.errors import MalformedError
@@ -34,7 +35,7 @@ class TableBlock:
 
 
 def is_table_file(content: Place | bytes) -> bool:
-    """By its start or by its end, so that a file that is damaged at one of them is still recognised."""
+    """Return True if the file starts or ends like a table file, so that damage at one end does not hide it."""
     file = File("", content)
     with suppress(MalformedError), RangeReader() as reader:
         opens_like_one = _OPENING.match(reader.read(file, 0, _ENTRY_HEADER_BYTES))
@@ -43,7 +44,7 @@ def is_table_file(content: Place | bytes) -> bool:
 
 
 class TableFile:
-    """Knows where the blocks are. `damage` lists what was wrong with the file and could be worked around."""
+    """A table file, with the list of its blocks. `damage` has the errors that could be worked around."""
 
     def __init__(self, file: File, reader: RangeReader) -> None:
         self.file, self.size = file, file.size()
@@ -60,11 +61,12 @@ class TableFile:
             self.damage.append(error)
 
     def block_of(self, key: bytes) -> TableBlock | None:
+        """Return the block that would hold this key, or None if the key comes after them all."""
         index = bisect_left(self.blocks, key, key=lambda block: block.limit)
         return self.blocks[index] if index < len(self.blocks) else None
 
     def read(self, block: TableBlock, reader: RangeReader) -> dict[bytes, memoryview]:
-        """The entries of a block, once its checksum holds. Neighbours are read in turn, so the last is kept."""
+        """Return a block's entries, after verifying its checksum. Neighbours are read in turn, so it is cached."""
         if not reader.last_block or reader.last_block[0] is not block:
             reader.last_block = None  # two large ones need not be held at once
             reader.last_block = block, self._read(block, reader)
@@ -73,7 +75,7 @@ class TableFile:
     def _read(self, block: TableBlock, reader: RangeReader) -> dict[bytes, memoryview]:
         if block.offset + block.size + _TRAILER_BYTES > self.size:
             raise MalformedError("a block lies beyond the end of the file", block.offset)
-        stored = reader.fill(_allocate(block.size + _TRAILER_BYTES), self.file, block.offset)
+        stored = reader.fill(new_buffer(block.size + _TRAILER_BYTES), self.file, block.offset)
         if masked_crc(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
             raise MalformedError(f"a block of {block.size:,} bytes fails its checksum", block.offset)
         try:
@@ -82,7 +84,7 @@ class TableFile:
             raise MalformedError(f"a block is malformed: {error.cause}", block.offset) from None
 
     def header(self, reader: RangeReader) -> bytes:
-        """The value of the empty key. It shares its block, and so its checksum, with the entries that follow it.
+        """Return the value of the empty key. It shares its block, and so its checksum, with the entries after it.
 
         If that block is huge, the value is used unchecked. If it is damaged, the value is used and that is reported.
         """
@@ -100,7 +102,7 @@ class TableFile:
         raise self.damage[0] if self.damage else MalformedError("this table file is not a checkpoint")
 
     def _first_value(self, reader: RangeReader) -> bytes | None:
-        """None if the block is compressed, or ruined."""
+        """Return the file's first value without a checksum, or None if its block is compressed or ruined."""
         head = reader.read(self.file, 0, _ENTRY_HEADER_BYTES)
         if not _OPENING.match(head):
             return None
@@ -108,6 +110,7 @@ class TableFile:
         return reader.read(self.file, start, size) if start + size <= self.size else None
 
     def _indexed_blocks(self, reader: RangeReader) -> list[TableBlock]:
+        """Return the blocks that the file's own index lists. Raise MalformedError if it is lost or damaged."""
         start = max(0, self.size - _FOOTER_BYTES)
         footer = reader.read(self.file, start, _FOOTER_BYTES)
         if not footer.endswith(_MAGIC):
@@ -126,7 +129,10 @@ class TableFile:
         return blocks
 
     def _walked_blocks(self, reader: RangeReader) -> Iterator[TableBlock]:
-        """Step from entry to entry. A plain block's list of restarts opens with zeros, as no entry can."""
+        """Yield the blocks of a file that has lost its index, by stepping from entry to entry.
+
+        A plain block ends in its list of restarts, which opens with zeros, as no entry can.
+        """
         start = at = count = 0
         key = b""
         with suppress(MalformedError):
@@ -148,12 +154,8 @@ class TableFile:
                 at, count = at + used + unshared + size, count + 1
 
 
-def _allocate(size: int) -> memoryview:
-    """From Arrow's pool, which reuses its pages. Having the system map new ones takes longer than the read itself."""
-    return memoryview(pa.allocate_buffer(size)).cast("B")
-
-
 def _varints(data: bytes | memoryview, at: int, count: int) -> tuple[int, list[int]]:
+    """Return the position after `count` varints, and their values."""
     values = []
     for _ in range(count):
         value, at = read_varint(data, at)

@@ -1,4 +1,4 @@
-"""V1: every value of the table is a SavedTensorSlices. The first lists the tensors, and each other holds a slice."""
+"""Reads a V1 checkpoint: a table of SavedTensorSlices. The first lists the tensors, and each other holds a slice."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -36,7 +36,7 @@ _DTYPE_OF_FIELD = {
 
 
 def list_shard(checkpoint: Checkpoint, table: TableFile, header: bytes) -> None:
-    """Add a shard's slices. The table's index tells which block has each, so none is read."""
+    """Add a shard's slices to `checkpoint`. The table's index tells which block has each, so none is read."""
     record = parse("SavedTensorSlices", header)
     if not record.HasField("meta"):
         raise MalformedError("this table file is not a checkpoint")
@@ -51,13 +51,13 @@ def list_shard(checkpoint: Checkpoint, table: TableFile, header: bytes) -> None:
 
 
 def list_message(file: File, data: bytes) -> Checkpoint:
-    """A bare SavedTensorSlices is one record of a checkpoint, so it is no damage that values are elsewhere."""
+    """List a bare SavedTensorSlices. It is one record of a checkpoint, so values that it lacks are not damage."""
     record = parse("SavedTensorSlices", data)
     checkpoint = Checkpoint(file.path, "v1", 1, size=len(data))
-    held = slice_key(record.data.name, extents_of(record.data.slice)) if record.HasField("data") else None
+    own_key = slice_key(record.data.name, extents_of(record.data.slice)) if record.HasField("data") else None
     elsewhere = Fault("missing", "this message does not hold all its values", file.path, is_damage=False)
     for tensor, part, key in _declared_slices(checkpoint, record.meta, file):
-        if key == held:
+        if key == own_key:
             part.stream = partial(_from_message, record.data.data, tensor.dtype, part.shape)
         else:
             tensor.fail(elsewhere)
@@ -65,12 +65,13 @@ def list_message(file: File, data: bytes) -> Checkpoint:
         if sum(part.count for part in tensor.slices) < tensor.count:
             tensor.fail(elsewhere)
         check_coverage(tensor, file.path)
-    if held and record.data.name not in checkpoint.tensors:
+    if own_key and record.data.name not in checkpoint.tensors:
         _list_undeclared(checkpoint, record.data, file)
     return checkpoint
 
 
 def _declared_slices(checkpoint: Checkpoint, meta: Any, file: File) -> Iterator[tuple[Tensor, Slice, bytes]]:
+    """Add the tensors that `meta` declares, and yield each slice with its tensor and its key."""
     checkpoint.versions = meta.versions
     for entry in meta.tensor:
         tensor = checkpoint.tensors.get(entry.name) or checkpoint.add(entry.name, entry.type, entry.shape, file.path)
@@ -83,7 +84,7 @@ def _declared_slices(checkpoint: Checkpoint, meta: Any, file: File) -> Iterator[
 
 
 def _list_undeclared(checkpoint: Checkpoint, saved: Any, file: File) -> None:
-    """Without `meta`, a slice gives its values but not the shape of its tensor."""
+    """Add the tensor of a slice that comes without `meta`, which gives its values but not the full shape."""
     proto = saved.data
     told = next((name for field, name in _DTYPE_OF_FIELD.items() if getattr(proto, field)), "DT_INVALID")
     tensor = checkpoint.add(saved.name, proto.dtype or getattr(messages, told), proto.tensor_shape, file.path)
@@ -101,7 +102,7 @@ def _list_undeclared(checkpoint: Checkpoint, saved: Any, file: File) -> None:
 
 
 def _from_block(
-    table: TableFile, block: TableBlock, key: bytes, dtype: int, count: int, reader: RangeReader, step: int
+    table: TableFile, block: TableBlock, key: bytes, dtype: int, count: int, reader: RangeReader, per_block: int
 ) -> Iterator[Array]:
     record = table.read(block, reader).get(key)
     if record is None:
@@ -111,13 +112,13 @@ def _from_block(
     # TensorFlow writes one packed run, which is decoded where it lies. The protobuf runtime would copy it twice.
     packed = None if stored.hasobject else _sole_field(_sole_field(_sole_field(record, _SLICE), _TENSOR), number)
     if packed is None or field == "float8_val":
-        yield from _from_message(parse("SavedTensorSlices", record).data.data, dtype, (count,), reader, step)
+        yield from _from_message(parse("SavedTensorSlices", record).data.data, dtype, (count,), reader, per_block)
     elif field in _FIXED_WIDTH:
         _check_count(len(packed) / stored.itemsize, count)
-        yield from _pieces(np.frombuffer(packed, stored), step)
+        yield from _pieces(np.frombuffer(packed, stored), per_block)
     else:
         seen = 0
-        for numbers in _varints(packed):
+        for numbers in _packed_varints(packed):
             if (seen := seen + len(numbers)) > count:
                 raise MalformedError(f"a slice holds more than its {count:,} values")
             values = listed_values(numbers, dtype)
@@ -127,8 +128,8 @@ def _from_block(
         _check_count(seen, count)
 
 
-def _varints(packed: memoryview) -> Iterator[Array]:
-    """The runtime is the fastest decoder, so each piece is wrapped in a TensorProto, as its `int64_val`."""
+def _packed_varints(packed: memoryview) -> Iterator[Array]:
+    """Yield packed varints in blocks. Each is parsed as a TensorProto's `int64_val`, which is fastest."""
     while packed:
         size = len(packed)
         if size > _PIECE_BYTES:
@@ -137,15 +138,15 @@ def _varints(packed: memoryview) -> Iterator[Array]:
         packed = packed[size:]
 
 
-def _from_message(proto: Any, dtype: int, shape: tuple[int, ...], _: RangeReader, step: int) -> Iterator[Array]:
+def _from_message(proto: Any, dtype: int, shape: tuple[int, ...], _: RangeReader, per_block: int) -> Iterator[Array]:
     count = int(np.prod(shape, dtype=np.int64))
     values = stored_values(proto, dtype, count)
     _check_count(len(values), count)
-    yield from _pieces(values, step)
+    yield from _pieces(values, per_block)
 
 
 def _sole_field(message: memoryview | None, wanted: int) -> memoryview | None:
-    """The bytes of a field, if it is written in one piece among a few others."""
+    """Return the bytes of a field if it is written in one piece among a few others, and otherwise None."""
     if message is None:
         return None
     fields = list(islice(wire.fields(message), 8))
@@ -155,11 +156,11 @@ def _sole_field(message: memoryview | None, wanted: int) -> memoryview | None:
     return message[found[0][1] : found[0][2]]
 
 
-def _pieces(values: Array, step: int) -> Iterator[Array]:
-    return (values[at : at + step] for at in range(0, len(values), step))
+def _pieces(values: Array, per_block: int) -> Iterator[Array]:
+    return (values[at : at + per_block] for at in range(0, len(values), per_block))
 
 
-def _check_count(held: float, count: int) -> None:
-    """Unlike a constant's, a checkpoint's values are never filled in."""
-    if held != count:
-        raise MalformedError(f"a slice holds {held:,.15g} values where its shape needs {count:,}")
+def _check_count(found: float, count: int) -> None:
+    """Raise MalformedError unless a slice has all its values. Unlike a constant's, they are never filled in."""
+    if found != count:
+        raise MalformedError(f"a slice holds {found:,.15g} values where its shape needs {count:,}")

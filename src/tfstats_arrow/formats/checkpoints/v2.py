@@ -1,4 +1,4 @@
-"""V2, the bundle: an index of BundleEntryProto, which point into data files of plain bytes."""
+"""Reads a V2 checkpoint, or bundle: an index of BundleEntryProto, which point into data files of plain bytes."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -24,6 +24,7 @@ _MAX_POINTER_BYTES = 1024  # Git LFS's own limit
 
 
 def list_bundle(checkpoint: Checkpoint, index: TableFile, header: bytes, prefix: str, reader: RangeReader) -> None:
+    """Add the tensors that a V2 index lists to `checkpoint`."""
     bundle = parse("BundleHeaderProto", header)
     checkpoint.format, checkpoint.num_shards, checkpoint.versions = "v2", bundle.num_shards, bundle.version
     entries = dict(_entries(checkpoint, index, reader))
@@ -68,11 +69,16 @@ def _entries(checkpoint: Checkpoint, index: TableFile, reader: RangeReader) -> I
 
 
 def _locate(tensor: Tensor, part: Slice, entry: Any, file_size: int | Fault) -> None:
+    """Tell a slice where its values are and how to read them, or else give its tensor a fault."""
     part.offset, part.size, part.checksum = entry.offset, entry.size, entry.crc32c
     item, path = item_bytes(tensor.dtype), part.file.path
     fits = entry.size == part.count * item if item else entry.size >= part.count
     same = (entry.dtype, tuple(dim.size for dim in entry.shape.dim)) == (tensor.dtype, part.shape)
-    stream = _numbers if item else {messages.DT_STRING: _strings, messages.DT_VARIANT: _variants}.get(tensor.dtype)
+    stream = (
+        _read_numbers
+        if item
+        else {messages.DT_STRING: _read_strings, messages.DT_VARIANT: _read_variants}.get(tensor.dtype)
+    )
     if isinstance(file_size, Fault):
         tensor.fail(file_size)
     elif not stream:
@@ -87,22 +93,22 @@ def _locate(tensor: Tensor, part: Slice, entry: Any, file_size: int | Fault) -> 
         part.stream = partial(stream, part.file, entry, part.count)
 
 
-def _numbers(file: File, entry: Any, count: int, reader: RangeReader, step: int) -> Iterator[Array]:
-    buffer = np.empty(min(step, count), layout(entry.dtype)[0])
+def _read_numbers(file: File, entry: Any, count: int, reader: RangeReader, per_block: int) -> Iterator[Array]:
+    buffer = np.empty(min(per_block, count), layout(entry.dtype)[0])
     crc, offset = 0, entry.offset
-    for at in range(0, count, step):
+    for at in range(0, count, per_block):
         block = buffer[: count - at]
         crc = google_crc32c.extend(crc, reader.fill(block.view(np.uint8).data, file, offset + at * block.itemsize))
         yield block
     _verify(crc, entry.crc32c)
 
 
-def _strings(file: File, entry: Any, count: int, reader: RangeReader, step: int) -> Iterator[Array]:
-    """All the lengths, their checksum, then all the bytes."""
+def _read_strings(file: File, entry: Any, count: int, reader: RangeReader, per_block: int) -> Iterator[Array]:
+    """Yield blocks of strings. They are stored as all the lengths, their checksum, and then all the bytes."""
     at, end = entry.offset, entry.offset + entry.size
     lengths = np.empty(count, np.uint64)
-    for first in range(0, count, step):
-        some = lengths[first : first + step]
+    for first in range(0, count, per_block):
+        some = lengths[first : first + per_block]
         some[:], used = leading_varints(reader.read(file, at, min(10 * len(some), end - at)), len(some))
         at += used
     crc = 0
@@ -116,7 +122,7 @@ def _strings(file: File, entry: Any, count: int, reader: RangeReader, step: int)
         raise MalformedError("the lengths of its strings do not add up to its size")
     first = done = 0
     while first < count:
-        last = min(max(int(ends.searchsorted(np.uint64(done + _STRING_BYTES))), first + 1), first + step, count)
+        last = min(max(int(ends.searchsorted(np.uint64(done + _STRING_BYTES))), first + 1), first + per_block, count)
         data = reader.read(file, at + done, int(ends[last - 1]) - done)
         crc = google_crc32c.extend(crc, data)
         yield split_strings(data, lengths[first:last])
@@ -124,8 +130,8 @@ def _strings(file: File, entry: Any, count: int, reader: RangeReader, step: int)
     _verify(crc, entry.crc32c)
 
 
-def _variants(file: File, entry: Any, count: int, reader: RangeReader, _: int) -> Iterator[Array]:
-    """For each element a length, a serialised VariantTensorDataProto, and the checksum so far."""
+def _read_variants(file: File, entry: Any, count: int, reader: RangeReader, _: int) -> Iterator[Array]:
+    """Yield each variant. It is stored as a length, a VariantTensorDataProto, and the checksum so far."""
     crc, at = 0, entry.offset
     for _ in range(count):
         length, used = read_varint(reader.read(file, at, 10), 0)
@@ -139,6 +145,7 @@ def _variants(file: File, entry: Any, count: int, reader: RangeReader, _: int) -
 
 
 def _inner_checksum(crc: int, stored: bytes) -> int:
+    """Verify a checksum that is stored amid the values, and return `crc` extended by its bytes."""
     _verify(crc, int.from_bytes(stored, "little"))
     return int(google_crc32c.extend(crc, stored))
 

@@ -1,4 +1,4 @@
-"""The value columns of `graph_attrs`, worked out once for each distinct value."""
+"""Builds the value columns of `graph_attrs`, working each distinct value out once."""
 
 import math
 from contextlib import suppress
@@ -18,28 +18,30 @@ from tfstats_arrow.formats.tensors.values import item_bytes, to_numpy
 from tfstats_arrow.schema.table import NAME, TEXT
 
 Cells = dict[str, Any]
-TEXT_CHARS = 200
+_TEXT_CHARS = 200
 _INLINE_ELEMENTS, _INLINE_BYTES = 64, 4096
 _TYPE_NAMES = {"i": "int", "f": "float", "b": "bool", "s": "string"}
 _LIST_COLUMNS = {"i": "int_list", "u": "int_list", "f": "float_list", "c": "float_list", "b": "bool_list"}
-_TYPES = {name: kind for name, (kind, _) in GRAPH_ATTRS.columns.items() if name not in ("graph_node_id", "key")}
+_TYPES = {name: type_ for name, (type_, _) in GRAPH_ATTRS.columns.items() if name not in ("graph_node_id", "key")}
 _STRING_TAG, _LIST_TAG = 0x12, 0x0A
 _NEEDS_NO_ESCAPE = r"^[ !#-\[\]-~]*$"
 
 
-def attr_cells(attr: Any) -> Cells:
+def _attr_cells(attr: Any) -> Cells:
+    """Return the cells of `graph_attrs` for an AttrValue, by column."""
     member = attr.WhichOneof("value")
     if not member:
         return {}
     value = getattr(attr, member)
     cells = _list_cells(value) if member == "list" else _value_cells(member, value)
     text = cells["text"]
-    cells["text"] = text if len(text) <= TEXT_CHARS else text[: TEXT_CHARS - 3] + "..."
+    cells["text"] = text if len(text) <= _TEXT_CHARS else text[: _TEXT_CHARS - 3] + "..."
     return cells
 
 
 def attr_text(attr: Any) -> str | None:
-    return attr_cells(attr).get("text")
+    """Return an AttrValue as readable text, or None if it has no value."""
+    return _attr_cells(attr).get("text")
 
 
 def _value_cells(member: str, value: Any) -> Cells:
@@ -67,13 +69,13 @@ def _value_cells(member: str, value: Any) -> Cells:
     return cells | _tensor_cells(value)
 
 
-def _list_cells(lists: Any) -> Cells:
+def _list_cells(list_value: Any) -> Cells:
     cells: Cells = {}
     types, texts = [], []
-    for field, values in lists.ListFields():
+    for field, values in list_value.ListFields():
         # Numbers are made into cells only for their text, which is cut short, so the first few will do.
         numbers = field.name in ("i", "f", "b")
-        items = [_value_cells(field.name, value) for value in (values[:TEXT_CHARS] if numbers else values)]
+        items = [_value_cells(field.name, value) for value in (values[:_TEXT_CHARS] if numbers else values)]
         types.append(items[0]["type"])
         texts += [item["text"] for item in items]
         if numbers:
@@ -135,18 +137,18 @@ def _utf8(value: bytes) -> str | None:
 
 
 def _quoted(value: bytes) -> str:
-    escaped = value[: 4 * TEXT_CHARS].replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    escaped = value[: 4 * _TEXT_CHARS].replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return f'"{printable(escaped.decode(errors="backslashreplace"))}"'
 
 
 class AttrColumns:
-    """Raises MalformedError for a value that cannot be parsed."""
+    """The value columns for a graph's distinct attrs. Making it raises MalformedError if one cannot be parsed."""
 
     def __init__(self, distinct: pa.Array) -> None:
         # Most distinct values are a node's name, alone or in a list. Those skip the protobuf runtime.
         names, in_lists = _plain_strings(distinct, [_STRING_TAG]), _plain_strings(distinct, [_LIST_TAG, _STRING_TAG])
         others = np.setdiff1d(np.arange(len(distinct)), np.concatenate([names[0], in_lists[0]]), assume_unique=True)
-        cells = [attr_cells(parse("AttrValue", raw)) for raw in distinct.take(others).to_pylist()]
+        cells = [_attr_cells(parse("AttrValue", raw)) for raw in distinct.take(others).to_pylist()]
         self.tensor_codes = others[[row.get("type") == "tensor" for row in cells]]
         parts = [
             (len(others), {name: _column(cells, name) for name in set().union(*cells)}),
@@ -156,11 +158,12 @@ class AttrColumns:
         self._row_of = np.empty(len(distinct), np.int32)
         self._row_of[np.concatenate([others, names[0], in_lists[0]])] = np.arange(len(distinct))
         self._columns = {
-            name: pa.concat_arrays([part.get(name, nulls(count, _stored(name))) for count, part in parts])
+            name: pa.concat_arrays([part.get(name, nulls(count, _plain_type(name))) for count, part in parts])
             for name in _TYPES
         }
 
     def take(self, codes: Codes) -> dict[str, pa.Array]:
+        """Return the columns for the values with these codes, less those that no value of the graph uses."""
         rows = pa.array(self._row_of[codes])
         return {
             name: (column.dictionary_encode() if _TYPES[name] == NAME else column).take(rows)
@@ -169,16 +172,16 @@ class AttrColumns:
         }
 
 
-def _stored(name: str) -> pa.DataType:
+def _plain_type(name: str) -> pa.DataType:
     return TEXT if _TYPES[name] == NAME else _TYPES[name]
 
 
 def _column(cells: list[dict[str, object]], name: str) -> pa.Array:
-    return pa.array([row.get(name) for row in cells], _stored(name))
+    return pa.array([row.get(name) for row in cells], _plain_type(name))
 
 
 def _plain_strings(distinct: pa.Array, tags: list[int]) -> tuple[Codes, pa.Array]:
-    """The values that are one short printable string inside these nested tags: their codes, and the strings."""
+    """Return the codes and the strings of the values that are one short printable string inside these tags."""
     _, offsets, data = distinct.buffers()
     offsets, data = np.frombuffer(offsets, np.int32, len(distinct) + 1), np.frombuffer(data, np.uint8)
     sizes = np.diff(offsets)
@@ -192,11 +195,11 @@ def _plain_strings(distinct: pa.Array, tags: list[int]) -> tuple[Codes, pa.Array
 
 
 def _string_columns(
-    strings: pa.Array, kind: str = "string", around: tuple[str, str] = ('"', '"')
+    strings: pa.Array, attr_type: str = "string", around: tuple[str, str] = ('"', '"')
 ) -> dict[str, pa.Array]:
     text = strings.view(TEXT)
     return {
-        "type": spread([kind], np.zeros(len(strings), int), TEXT),
+        "type": spread([attr_type], np.zeros(len(strings), int), TEXT),
         "text": pc.binary_join_element_wise(around[0], text, around[1], ""),
         "bytes_value": strings,
         "string_value": text,
@@ -206,6 +209,6 @@ def _string_columns(
 def _list_columns(strings: pa.Array) -> dict[str, pa.Array]:
     columns = _string_columns(strings, "list(string)", ('["', '"]'))
     offsets, known = np.arange(len(strings) + 1), np.ones(len(strings), bool)
-    for kind in ("bytes", "string"):
-        columns[f"{kind}_list"] = lists(offsets, columns.pop(f"{kind}_value"), known)
+    for prefix in ("bytes", "string"):
+        columns[f"{prefix}_list"] = lists(offsets, columns.pop(f"{prefix}_value"), known)
     return columns

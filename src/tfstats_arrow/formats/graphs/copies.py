@@ -1,4 +1,4 @@
-"""A graph's rows apart from any source, and copies of them for each source that has the graph."""
+"""Keeps a graph's rows apart from any source, and copies them for each source that has the graph."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -20,6 +20,8 @@ _KEY_OF = {"src_id": "graph_node_id", "dst_id": "graph_node_id"}  # other column
 
 
 class Copy(NamedTuple):
+    """One use of a template: its source, its role, and where its ids begin."""
+
     origin: Origin
     role: str
     first_ids: dict[str, int]  # by key
@@ -39,10 +41,11 @@ class Template:
         return sum(len(rows) for _, rows in self._rows)
 
     def take_ids(self, out: Output) -> dict[str, int]:
-        """The first ids of one more copy."""
+        """Reserve the ids for one more copy, and return the first of each key."""
         return {key: out.new_id(key, count=self.out.new_id(key, count=0)) for key in _KEYS}
 
     def add(self, copies: Sequence[Copy], out: Output) -> None:
+        """Add the rows and the problems to `out` once for each copy, with that copy's ids and source."""
         for copy, problem in product(copies, self._problems):
             out.report(copy.origin, problem)
         for name, rows in self._rows:

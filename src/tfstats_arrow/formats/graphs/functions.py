@@ -1,4 +1,4 @@
-"""The rows of `functions` and `graph_signatures`, which are few enough for the protobuf runtime."""
+"""Builds the rows of `functions` and `graph_signatures`, which are few enough for the protobuf runtime."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from tfstats_arrow.formats.tensors.dtypes import dtype_name, shape_of
 
 
 def function_rows(graph: Rows) -> list[Cells]:
-    """Raises MalformedError."""
+    """Return a row for each function in a graph's library. Raise MalformedError if one cannot be parsed."""
     functions, gradients = graph.entries("library.function"), graph.entries("library.gradient")
     gradient_of = dict(zip(*(gradients.text(f).to_pylist() for f in ("function_name", "gradient_func")), strict=True))
     returns, control_returns, attrs = (_maps(functions.entries(field)) for field in ("ret", "control_ret", "attr"))
@@ -51,7 +51,7 @@ def function_rows(graph: Rows) -> list[Cells]:
 
 
 def _maps(entries: Rows) -> list[dict[str, Any]]:
-    """A map with string keys, for each row of its parent."""
+    """Return a map field with string keys as a dict for each row of its parent."""
     pairs = list(zip(entries.text("key").to_pylist(), entries.text("value").to_pylist(), strict=True))
     return [dict(pairs[start:end]) for start, end in zip(entries.offsets[:-1], entries.offsets[1:], strict=True)]
 

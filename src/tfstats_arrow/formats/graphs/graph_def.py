@@ -1,4 +1,4 @@
-"""One GraphDef to `graphs`, `functions`, `graph_nodes`, `graph_edges` and `graph_attrs`."""
+"""Flattens one GraphDef into `graphs`, `functions`, `graph_nodes`, `graph_edges` and `graph_attrs`."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ PLAN = plan_for(descriptor_of("GraphDef"), opaque=["AttrValue", "FullTypeDef", "
 def edge_columns(
     nodes: Rows, node_ids: Ids, arguments: Sequence[Sequence[str]] | None
 ) -> tuple[dict[str, Values], Indices, pa.Array]:
-    """The columns of `graph_edges`, the rows of the nodes that feed data to others, and the inputs that name nothing.
+    """Return the columns of `graph_edges`, the rows of the nodes that feed data to others, and unresolved inputs.
 
     `nodes` are the top level of one graph, or else the bodies of its functions, which have `arguments`.
     """
@@ -70,7 +70,7 @@ def edge_columns(
 
 
 def _split(written: pa.Array, pattern: str) -> tuple[pa.Array, pa.Array, Indices]:
-    """Each input's name, its named output or NULL, and its index or -1."""
+    """Return each input's name, its named output or NULL, and its index or -1."""
     marked = pc.or_(pc.starts_with(written, "^"), pc.match_substring(written, ":"))  # the rest need no regex
     name, output, index = pc.extract_regex(written.filter(marked), pattern).flatten()
     indices = np.full(len(written), -1)
@@ -82,7 +82,7 @@ def _split(written: pa.Array, pattern: str) -> tuple[pa.Array, pa.Array, Indices
 
 
 def _codes_in(names: pa.Array, dictionary: pa.Array) -> Codes:
-    """Where each name is in the dictionary, or -1."""
+    """Return each name's position in the dictionary, or -1."""
     codes: Codes = pc.index_in(names, value_set=dictionary).fill_null(-1).to_numpy()
     return codes
 
@@ -93,7 +93,10 @@ def _as_mask(array: pa.Array) -> Mask:
 
 
 class FlatGraph:
-    """Making one parses all that can fail, and raises MalformedError, so that a graph is added whole or not at all."""
+    """A decoded graph that is ready to be added to the tables.
+
+    The constructor parses all that can fail, and raises MalformedError, so a graph is added whole or not at all.
+    """
 
     def __init__(self, graph: Rows) -> None:
         self._graph = graph
@@ -103,11 +106,17 @@ class FlatGraph:
 
     @property
     def records_every_shape(self) -> bool:
-        """Known after `add`. Never so with functions, whose inputs name an output and not its slot."""
+        """Return True if every node that feeds another has `_output_shapes`. Call `add` first.
+
+        A graph with functions never counts, since their inputs name an output and not its slot.
+        """
         return not len(self._bodies.rows) and self._top.producers_have_shapes
 
     def add(self, out: Output, *, whole: bool) -> list[Constants]:
-        """To a template, which adds the source. Only in a `whole` graph is it a problem that an input names nothing."""
+        """Add the graph's rows to a template's output, and return its constants. The template adds the source.
+
+        An input that names no node is a problem only in a `whole` graph, and not in a lone NodeDef.
+        """
         graph_id = out.new_id("graph_id")
         graph, bodies = self._graph, self._bodies.rows
         producer = int(graph["versions.producer"][0] or graph["version"][0])
@@ -147,6 +156,8 @@ class FlatGraph:
 
 
 class _Nodes:
+    """The nodes at a graph's top level, or those of all its functions."""
+
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self._attrs = rows.entries("attr")
@@ -161,7 +172,7 @@ class _Nodes:
     def add(
         self, graph_id: int, out: Output, function: dict[str, Values], arguments: list[list[str]] | None
     ) -> tuple[Constants, pa.Array]:
-        """Returns the constants, and the inputs that name nothing."""
+        """Add the nodes with their edges and attrs. Return the constants, and the inputs that name no node."""
         nodes, attrs = self.rows, self._attrs
         node_ids = out.new_ids("graph_node_id", len(nodes))
 

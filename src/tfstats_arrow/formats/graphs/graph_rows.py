@@ -1,4 +1,4 @@
-"""Adds graphs to the tables. Traces that are saved one to a file each hold the same graph, which is flattened once."""
+"""Adds graphs to the tables. A graph that many files repeat, as traces do, is flattened only once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,6 +21,8 @@ _ROWS_PER_BATCH = 1 << 17
 
 
 class _Shapes:
+    """The rows of `inferred_shapes` for one graph, which are worked out when first needed."""
+
     def __init__(self, graph_def: Callable[[], memoryview]) -> None:
         self._graph_def = graph_def
 
@@ -46,6 +48,8 @@ class _Flattened:
 
 
 class GraphRows:
+    """Flattens graphs, remembers the latest ones, and adds their copies in batches."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._out = context, context.out
         self._decoder = decode.best_decoder()(PLAN)
@@ -55,7 +59,7 @@ class GraphRows:
     def add(
         self, data: memoryview, origin: Origin, role: str, *, whole: bool = True, content_key: str | None = None
     ) -> int:
-        """Gives its graph_id. Raises MalformedError, and then has added nothing."""
+        """Add a graph, and return its graph_id. Raise MalformedError, having added nothing, if it is damaged."""
         earlier = self._remembered.get(content_key) if content_key else None
         graph = earlier or self._flatten(data, whole=whole)
         copy = Copy(origin, role, graph.rows.take_ids(self._out))

@@ -1,8 +1,9 @@
-"""Graphs, from files of their own and from inside traces. Each distinct one is stored once for its source."""
+"""Reads graphs, from their own files and from inside traces. Each distinct graph is stored once for its source."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _LINKS_PER_BATCH = 1 << 14
 
 @dataclass(frozen=True)
 class _Link:
+    """A row of `graph_links`, less its graph_id."""
+
     origin: Origin
     bundle_id: int
     role: str
@@ -38,7 +41,7 @@ class _Link:
 
 
 class GraphReader(Reader):
-    """Where bytes can be kept, the graphs inside a trace or an event wait until a table needs them."""
+    """Reads graphs. If the context can keep bytes, those inside a trace or an event wait until a table is used."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -46,19 +49,26 @@ class GraphReader(Reader):
         self._rows = GraphRows(context)
         self._waiting: deque[Callable[[], None]] = deque()
         self._links: list[tuple[int, _Link]] = []
-        self._in_functions: tuple[Origin | None, set[int]] = None, set()
+        self._function_graphs: tuple[Origin | None, set[int]] = None, set()  # the ids in the latest trace
         self._known: dict[int, dict[str, int]] = defaultdict(dict)  # by source and content, the graph_id
 
     def add(self, kind: str, data: memoryview, origin: Origin) -> None:
-        adders = {
-            "graph_def": self._add_graph_def,
-            "node_def": self._add_node_def,
-            "function_def": self._add_function_def,
-            "meta_graph": self._add_meta_graph,
-            "saved_model": self._add_saved_model,
-            "traced_graphs": self._add_traced,
-        }
-        adders[kind](data, origin)
+        match kind:
+            case "traced_graphs":
+                self._add_traced(data, origin)
+            case "saved_model":
+                self._add_saved_model(data, origin)
+            case "node_def":
+                self._store(wire.enclosed(_NODE, data), self._new_link(origin, "written"), alone=True, whole=False)
+            case "function_def":
+                graph = wire.enclosed(_LIBRARY, wire.enclosed(_FUNCTION, data))
+                self._store(graph, self._new_link(origin, "written"), alone=True)
+            case _:
+                store = self._store_meta_graph if kind == "meta_graph" else self._store
+                if origin.offset is None:  # it is a file of its own, and not in an event
+                    store(data, self._new_link(origin, "written"), alone=True)
+                else:
+                    self._store_later(data, self._new_link(origin, "written"), store)
 
     def state(self, source_id: int) -> State:
         return {"graphs": self._known[source_id]}
@@ -67,40 +77,23 @@ class GraphReader(Reader):
         graphs = state.get("graphs")
         self._known[source_id] = dict(graphs) if isinstance(graphs, dict) else {}
 
-    def _add_graph_def(self, data: memoryview, origin: Origin) -> None:
-        if origin.offset is None:
-            self._store(data, self._link(origin, "written"), alone=True)
-        else:
-            self._later(data, self._link(origin, "written"), self._store)
-
-    def _add_node_def(self, data: memoryview, origin: Origin) -> None:
-        self._store(wire.enclosed(_NODE, data), self._link(origin, "written"), alone=True, whole=False)
-
-    def _add_function_def(self, data: memoryview, origin: Origin) -> None:
-        self._store(wire.enclosed(_LIBRARY, wire.enclosed(_FUNCTION, data)), self._link(origin, "written"), alone=True)
-
-    def _add_meta_graph(self, data: memoryview, origin: Origin) -> None:
-        if origin.offset is None:
-            self._store_meta_graph(data, self._link(origin, "written"), alone=True)
-        else:
-            self._later(data, self._link(origin, "written"), self._store_meta_graph)
-
     def _add_saved_model(self, data: memoryview, origin: Origin) -> None:
         meta_graphs = wire.delimited(data)[_META_GRAPHS]
         if not meta_graphs:
             raise MalformedError("it has no meta graph")
-        self._store_meta_graph(meta_graphs[0], self._link(origin, "written"), alone=len(meta_graphs) == 1)
+        self._store_meta_graph(meta_graphs[0], self._new_link(origin, "written"), alone=len(meta_graphs) == 1)
         for meta_graph in meta_graphs[1:]:
-            self._attempt(origin, lambda: self._store_meta_graph(meta_graph, self._link(origin, "written")))  # noqa: B023
+            link = self._new_link(origin, "written")
+            self._report_if_malformed(origin, partial(self._store_meta_graph, meta_graph, link))
 
     def _add_traced(self, data: memoryview, origin: Origin) -> None:
         parts = wire.delimited(data)
         for function in parts[_FUNCTIONS]:
-            self._later(function, self._link(origin, "partition"), self._store_stages)
+            self._store_later(function, self._new_link(origin, "partition"), self._store_stages)
         if partitions := parts[_PARTITIONS]:
-            link = self._link(origin, "partition")
+            link = self._new_link(origin, "partition")
             for partition in partitions:
-                self._later(partition, link, self._store_partition)
+                self._store_later(partition, link, self._store_partition)
 
     def flush(self) -> None:
         self._rows.flush()
@@ -111,16 +104,17 @@ class GraphReader(Reader):
             **origin_columns(GRAPH_LINKS, [link.origin for _, link in links], np.arange(len(links))),
         )
 
-    def _link(self, origin: Origin, role: str) -> _Link:
+    def _new_link(self, origin: Origin, role: str) -> _Link:
         return _Link(origin, self.out.new_id("bundle_id"), role)
 
-    def _later(self, data: memoryview, link: _Link, store: Callable[[memoryview, _Link], object]) -> None:
+    def _store_later(self, data: memoryview, link: _Link, store: Callable[[memoryview, _Link], object]) -> None:
+        """Put off `store` until a table needs it, or run it now if bytes cannot be kept."""
         if not self._keep:
-            return self._attempt(link.origin, lambda: store(data, link))
+            return self._report_if_malformed(link.origin, lambda: store(data, link))
         if not self._waiting:
             self.out.defer(_TABLES, self._catch_up)
         kept = self._keep(data)
-        return self._waiting.append(lambda: self._attempt(link.origin, lambda: store(kept(), link)))
+        return self._waiting.append(lambda: self._report_if_malformed(link.origin, lambda: store(kept(), link)))
 
     def _catch_up(self) -> None:
         while self._waiting:
@@ -128,22 +122,23 @@ class GraphReader(Reader):
             self._waiting.popleft()
         self.flush()
 
-    def _attempt(self, origin: Origin, job: Callable[[], object]) -> None:
+    def _report_if_malformed(self, origin: Origin, job: Callable[[], object]) -> None:
         try:
             job()
         except MalformedError as error:
             self.out.report(origin, Problem("malformed", f"a graph was skipped: {error.cause}"))
 
     def _store_stages(self, data: memoryview, link: _Link) -> None:
-        if self._in_functions[0] is not link.origin:
-            self._in_functions = link.origin, set()
+        """Store a function's graphs: its partitions, and its optimised and written forms."""
+        if self._function_graphs[0] is not link.origin:
+            self._function_graphs = link.origin, set()
         for role, graph in _stages(data):
-            self._in_functions[1].add(self._store(graph, _Link(link.origin, link.bundle_id, role)))
+            self._function_graphs[1].add(self._store(graph, _Link(link.origin, link.bundle_id, role)))
 
     def _store_partition(self, data: memoryview, link: _Link) -> None:
-        """A function's partitions are listed once more at the top level, and need no second link."""
+        """Store a partition graph, and link it unless it only repeats one of a function's partitions."""
         graph_id = self._graph_id(data, link)
-        if self._in_functions[0] is not link.origin or graph_id not in self._in_functions[1]:
+        if self._function_graphs[0] is not link.origin or graph_id not in self._function_graphs[1]:
             self._add_link(graph_id, link)
 
     def _store_meta_graph(self, data: memoryview, link: _Link, *, alone: bool = False) -> None:
@@ -160,6 +155,7 @@ class GraphReader(Reader):
             self.out.add_records(GRAPH_SIGNATURES, [{"graph_id": graph_id, **row} for row in signature_rows(meta)])
 
     def _store(self, data: memoryview, link: _Link, *, alone: bool = False, whole: bool = True) -> int:
+        """Store a graph and its link, and return its id. If it is `alone` in its source, skip the hashing."""
         graph_id = self._rows.add(data, link.origin, link.role, whole=whole) if alone else self._graph_id(data, link)
         self._add_link(graph_id, link)
         return graph_id
@@ -170,6 +166,7 @@ class GraphReader(Reader):
             self.flush()
 
     def _graph_id(self, data: memoryview, link: _Link) -> int:
+        """Return the id of a graph, adding its rows if its source does not have it yet."""
         # The same graph has other bytes in each step, since maps are written in any order.
         canonical = parse("GraphDef", data).SerializeToString(deterministic=True)
         known, key = self._known[link.origin.source_id], xxhash.xxh3_128_hexdigest(canonical)
@@ -179,6 +176,7 @@ class GraphReader(Reader):
 
 
 def _stages(function_graphs: memoryview) -> Iterator[tuple[str, memoryview]]:
+    """Yield the role and the bytes of each graph in a FunctionGraphs."""
     parts = wire.delimited(function_graphs)
     for number, role in _STAGES.items():
         if role == "partition":

@@ -1,1 +1,1 @@
-"""Finds the sources, tells their kind, and hands each to its format."""
+"""Finds the sources, detects their kinds, and hands each to its format."""

@@ -1,4 +1,4 @@
-"""A place in a file that grows."""
+"""Records how far a growing file has been read."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +7,7 @@ from tfstats_arrow.formats.format import State
 
 @dataclass(frozen=True)
 class Cursor:
-    """With all that the readers have to know to go on from it."""
+    """An offset in a file that grows, with the state that the readers need to go on from there."""
 
     kind: str
     source_id: int
@@ -15,12 +15,15 @@ class Cursor:
     state: State = field(default_factory=dict)
 
     def continued_by(self, later: "Cursor") -> "Cursor":
-        """`later` may have been reached without knowing all the content that was stored before this place."""
+        """Return `later`, with this cursor's state merged into it.
+
+        A worker may have reached `later` without knowing all the content that was stored before this cursor.
+        """
         stored = {name: self._stored(name) | ids for name, ids in later.state.items() if isinstance(ids, dict)}
         return replace(later, state=self.state | later.state | stored)
 
     def bears_out(self, guess: "Cursor", end: "Cursor") -> bool:
-        """Whether reading from `guess` to `end` gave the rows that it would have given with this cursor's state."""
+        """Return True if reading from `guess` to `end` gave the same rows as this cursor's state would have."""
         for name, known in self.state.items():
             if isinstance(known, list) and known != guess.state.get(name, []):
                 return False
@@ -29,5 +32,6 @@ class Cursor:
         return guess.source_id == self.source_id
 
     def _stored(self, name: str) -> dict[str, int]:
+        """Return the ids of the content that is stored once, from the state of this name."""
         ids = self.state.get(name)
         return ids if isinstance(ids, dict) else {}

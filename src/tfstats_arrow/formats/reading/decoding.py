@@ -1,4 +1,4 @@
-"""The messages of one file as protobuf objects, for `tfstats decode`."""
+"""Parses the messages of one file into protobuf objects, for `tfstats decode`."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ from tfstats_arrow.formats.rows.output import Origin
 
 
 def messages_of(path: str, *, kind: str | None, strict: bool) -> Iterator[tuple[Message, Embedded | None]]:
-    """The file's message; or each trace and graph of an event file, with the event that held it."""
+    """Yield the file's message, or each trace and graph of an event file with the event that held it."""
     sources = find(path).sources
     models = [source for source in sources if source.path.endswith(("saved_model.pb", "saved_model.pbtxt"))]
     sources = models if len(models) == 1 else sources  # a SavedModel comes with its variables

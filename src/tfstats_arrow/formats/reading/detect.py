@@ -1,4 +1,4 @@
-"""Tells a file's kind and encoding from its first bytes. Its name only breaks ties."""
+"""Detects a file's kind and encoding from its first bytes. Its name only breaks ties."""
 
 import re
 from pathlib import PurePath
@@ -33,7 +33,10 @@ class Detected(NamedTuple):
 
 
 def detect(head: Head, kind: Kind | None = None) -> Detected | None:
-    """`head` has the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find."""
+    """Return a file's kind and encoding, or None if it is of no known kind.
+
+    `head` has the first HEAD_BYTES of the file. With `kind`, only the encoding is left to find.
+    """
     found = None
     if (head.data or kind) and not foreign.line_ends_changed(head.data):
         found = Detected(kind, _encoding(head.data, kind)) if kind else _recognised(head) or _best_fit(head)
@@ -50,6 +53,7 @@ def detect_source(window: Window, source: Source, kind: str | None) -> tuple[Hea
 
 
 def _encoding(data: memoryview, kind: Kind) -> str:
+    """Return the encoding of a file whose kind was given."""
     if kind not in BARE_MESSAGES:
         return kind.encoding or "binary"
     encoding, keys = _text_keys(data)
@@ -60,19 +64,20 @@ def _encoding(data: memoryview, kind: Kind) -> str:
 
 
 def _recognised(head: Head) -> Detected | None:
-    """By a kind's own test, or by the field names of text or JSON."""
+    """Return the kind whose own test accepts the file, or whose field names its text or JSON has, or None."""
     for kind in KINDS.values():
         if kind.is_surely and kind.is_surely(head):
             return Detected(kind, kind.encoding or "binary")
     encoding, keys = _text_keys(head.data)
     for kind, message in BARE_MESSAGES.items():
         telling = kind.telling_keys.split()
-        if keys and _opens(message, keys) and (not telling or set(telling) & set(keys)):
+        if keys and _begins_with_own_keys(message, keys) and (not telling or set(telling) & set(keys)):
             return Detected(kind, encoding)
     return None
 
 
 def _best_fit(head: Head) -> Detected | None:
+    """Return the kind of binary message that the bytes fit best, or None if none is plausible."""
     fits = {kind: fit(message, head.data) for kind, message in BARE_MESSAGES.items()}
 
     def merit(kind: Kind) -> tuple[int, bool]:
@@ -84,8 +89,11 @@ def _best_fit(head: Head) -> Detected | None:
     return Detected(best, "binary")
 
 
-def _opens(message: Descriptor, keys: list[str]) -> bool:
-    """Whether the keys are this message's, up to the first that nests. Anyone's JSON can begin with a `version`."""
+def _begins_with_own_keys(message: Descriptor, keys: list[str]) -> bool:
+    """Return True if the keys, up to the first that nests, are fields of this message.
+
+    The first key alone would not do, since anyone's JSON can begin with a `version`.
+    """
     for key in keys:
         field = message.fields_by_name.get(key)
         if not field or field.message_type:
@@ -94,7 +102,7 @@ def _opens(message: Descriptor, keys: list[str]) -> bool:
 
 
 def _text_keys(head: memoryview) -> tuple[str, list[str]]:
-    """The encoding, and the field names in the order written, if the head opens like text or JSON."""
+    """Return the encoding, and for text or JSON the field names in the order written."""
     text = as_text(head, "replace")
     if _JSON_START.match(text):
         keys = dict.fromkeys(_JSON_KEY.findall(text))

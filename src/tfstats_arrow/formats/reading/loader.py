@@ -30,13 +30,17 @@ NOTHING_READ = "found no file of a kind that tfstats reads"
 
 
 class DeferredBytes:
-    """Copies the first few megabytes. Of the rest it notes only the place, where a file can be read again."""
+    """Keeps the bytes for work that is put off.
+
+    It copies up to HELD_BYTES. Beyond that it notes only their offset, if the file can be read again.
+    """
 
     def __init__(self) -> None:
         self.reading: tuple[Place | bytes, Window] | None = None
         self._held = 0
 
     def keep(self, data: memoryview) -> Callable[[], memoryview]:
+        """Return a function that gives `data` again later."""
         if self.reading and self._held + len(data) > HELD_BYTES:
             content, window = self.reading
             if not isinstance(content, bytes) and (offset := window.locate(data)) is not None:
@@ -59,6 +63,8 @@ def _read_again(path: Place, offset: int, size: int, checksum: int) -> memoryvie
 
 
 class Readers:
+    """A reader for each format. It sends each file, and any content nested in it, to the right one."""
+
     def __init__(
         self, out: Output, keep: Callable[[memoryview], Callable[[], memoryview]] | None, *, strict: bool
     ) -> None:
@@ -93,6 +99,11 @@ class Readers:
 
 
 class Loader:
+    """Reads sources into rows for `sink`.
+
+    A `lazy` loader puts work off and holds on to values, so its memory grows with the input.
+    """
+
     def __init__(
         self,
         sink: Callable[[str, pa.Table], None],
@@ -103,10 +114,9 @@ class Loader:
         first_id: int = 0,
         lazy: bool = False,
     ) -> None:
-        """A `lazy` loader puts work off and holds on to values, so its memory grows with the input."""
         self.problems = Problems(strict=strict)
         self.out = Output(sink, self.problems.add, first_id)
-        self.readable: set[int] = set()  # the sources that gave anything
+        self.readable: set[int] = set()  # the ids of the sources that were read, at least in part
         self._kind = kind and kind_named(kind).name
         self._progress = progress or (lambda done, total: None)
         self._done = self._total = 0
@@ -119,7 +129,10 @@ class Loader:
         return {origin.source_id: source for source, origin, _ in self._sources}
 
     def load(self, sources: Sequence[Source], *, must_read: str | None) -> None:
-        """`must_read` names the inputs for the error if nothing is readable; None allows that."""
+        """Read all the sources, and finish.
+
+        If none is readable, raise an Error that names the inputs as `must_read`, unless that is None.
+        """
         self._total = sum(source.size for source in sources)
         for source in sources:
             try:
@@ -134,7 +147,7 @@ class Loader:
         self.finish()
 
     def add(self, source: Source, window: Window, stop: float = math.inf) -> Cursor | None:
-        """Read a source. One that grows is read up to `stop`, unless it is gzipped, and returns a cursor."""
+        """Read a source. If it grows, read it up to `stop` unless it is gzipped, and return a cursor."""
         self._deferred.reading = source.content, window
         head, detected = detect_source(window, source, self._kind)
         if not detected:
@@ -151,7 +164,7 @@ class Loader:
         return self._read_on(file, origin, Cursor(detected.kind.name, origin.source_id))
 
     def resume(self, source: Source, window: Window, start: Cursor, stop: float) -> Cursor:
-        """Go on with a file that grows."""
+        """Read a growing file from `start` up to `stop`, and return the new cursor."""
         origin, kind = Origin(start.source_id, source.path, source.run), KINDS[start.kind]
         detected = Detected(kind, kind.encoding or "binary")
         self._sources.append((source, origin, detected))
@@ -160,13 +173,14 @@ class Loader:
         return self._read_on(file, origin, start)
 
     def refuse(self, source: Source, problem: Problem) -> None:
-        """A file that was named outright has to be of a kind that we read."""
+        """Report a file that cannot be read, or raise an Error if the user named it outright."""
         if source.named:
             raise Error(problem.message, source.path)
         known = self._sources and self._sources[-1][0] is source
         self.out.report(self._sources[-1][1] if known else self._register(source, None), problem)
 
     def finish(self) -> None:
+        """Add the rows that are still held back, with those of `sources` and `problems`."""
         self._deferred.reading = None
         self.readers.flush()
         self._flush_sources()

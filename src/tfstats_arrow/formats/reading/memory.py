@@ -1,4 +1,4 @@
-"""Rows that are read into memory."""
+"""Keeps the rows of a read in memory."""
 
 import threading
 import weakref
@@ -13,7 +13,7 @@ from tfstats_arrow.schema.table import Table
 
 
 class MemoryStore:
-    """Holds what its loader reads. The options are the loader's."""
+    """Holds the rows that its loader reads. `options` are passed to the loader."""
 
     def __init__(self, first_id: int = 0, **options: Any) -> None:
         self.first_id = first_id
@@ -33,6 +33,7 @@ class MemoryStore:
         return iter(self._rows[table.name].copy())
 
     def catch_up(self, table: Table | None = None) -> None:
+        """Do the work that was put off for `table`, or all of it, and warn of any damage that this finds."""
         with self._lock:
             self.loader.catch_up(table)
             self.loader.problems.warn(stacklevel=1)

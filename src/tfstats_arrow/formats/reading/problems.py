@@ -1,4 +1,4 @@
-"""Keeps the problems of a read, and turns them into warnings or an error."""
+"""Collects the problems of a read, and turns them into rows, warnings or an error."""
 
 import warnings
 
@@ -10,6 +10,8 @@ _MAX_WARNINGS = 10
 
 
 class Problems:
+    """The problems of one read. If it is strict, the first damage raises an Error."""
+
     def __init__(self, *, strict: bool) -> None:
         self._strict = strict
         self._rows: list[tuple[Origin, Problem]] = []
@@ -29,13 +31,14 @@ class Problems:
         self._rows.append((origin, problem))
 
     def first(self) -> Error | None:
-        """The best reason why nothing could be read."""
+        """Return the error that best explains why nothing could be read, or None if there was no problem."""
         if not self._damage:
             return next((Error(problem.message, origin.path) for origin, problem in self._rows), None)
         error, more = self._damage[0], len(self._damage) - 1
         return Error(f"{error.cause} (and {more} more problems)", error.path, error.offset) if more else error
 
     def flush(self, out: Output) -> None:
+        """Add the problems that have been collected to the table `problems`."""
         rows = sorted(self._rows, key=lambda row: (row[0].source_id, row[1].offset or 0))
         out.add(
             PROBLEMS,

@@ -1,4 +1,4 @@
-"""From what the user named to a list of sources, each with its run."""
+"""Turns the inputs that the user named into a list of sources, each with its run."""
 
 import io
 import os
@@ -32,7 +32,7 @@ Inputs: TypeAlias = Input | Iterable["Inputs"]
 class Source:
     """A file, or a message in memory."""
 
-    path: str  # for people: always valid Unicode
+    path: str  # for messages: always valid Unicode
     uri: str
     size: int
     content: Place | bytes
@@ -42,13 +42,13 @@ class Source:
     named: bool = True  # as opposed to found in a folder or by a glob
     kind: str | None = None  # known without a look at the content
     shards: list["Source"] = field(default_factory=list)  # the further files of its content; see `find_shards`
-    # These are for a file that is read beside a dataset, which has its records up to there and the labels of its run.
+    # For a file that is read together with a dataset: where the dataset's copy ends, and the labels of its run.
     first_byte: int = 0
     labels: dict[str, str] | None = None
 
     @property
     def stamp(self) -> list[int | None]:
-        """List the size and the time of the file, and of each shard."""
+        """Return the size and the modification time of the file, and of each shard."""
         return [number for each in (self, *self.shards) for number in (each.size, each.mtime_ns)]
 
     def restated(self) -> "Source":
@@ -61,13 +61,17 @@ class Source:
 
 @dataclass
 class FoundDataset:
+    """A dataset among the inputs."""
+
     folder: Place
-    is_whole: bool = False  # whether it was named itself
-    paths: list[str] = field(default_factory=list)  # into it, each for a run or a folder of runs
+    is_whole: bool = False  # whether the dataset itself was named
+    paths: list[str] = field(default_factory=list)  # paths inside it, each naming a run or a folder of runs
 
 
 @dataclass(frozen=True)
 class Found:
+    """The sources and the datasets that the inputs stand for."""
+
     sources: list[Source]
     datasets: list[FoundDataset]
     described: str  # the inputs, for a message
@@ -75,14 +79,14 @@ class Found:
 
 
 class ReadCall(NamedTuple):
-    """The arguments with which `read` gives a database again."""
+    """The arguments with which `read` would give the same database again."""
 
     paths: list[str]
     options: dict[str, str | list[str]]
 
 
 def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
-    """List each file once, however many inputs reach it."""
+    """Return the sources and datasets of the inputs. Each file is listed once, however many inputs reach it."""
     items = list(_flattened(inputs))
     if not (items or may_be_empty):
         raise Error("no input was given")
@@ -110,7 +114,7 @@ def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
 
 
 def find_shards(sources: Iterable[Source]) -> None:
-    """Give each source that leads several files, as a checkpoint's index does, the others."""
+    """Fill in `shards` for each source that leads several files, as a checkpoint's index does."""
 
     @cache
     def shards_in(folder: Place) -> dict[str, list[Place]]:
@@ -129,6 +133,7 @@ def find_shards(sources: Iterable[Source]) -> None:
 
 
 def uri_of(place: Place) -> str:
+    """Return the URI of a file or folder, with its links resolved."""
     return (Path(os.path.realpath(place)) if isinstance(place, Path) else place).as_uri()
 
 
@@ -167,7 +172,10 @@ class _Search:
 
 
 def _path_into_dataset(name: str) -> tuple[Place, str] | None:
-    """The dataset, and the rest of the path. A real file wins, but not a table's folder: a run can have its name."""
+    """Split a path that leads into a dataset into the dataset's folder and the rest, or return None.
+
+    A path that really exists is not split, unless it is a table's folder, since a run can have a table's name.
+    """
     place: Place = remote_of(name) or Path(os.path.expanduser(name)).absolute()  # noqa: PTH111
     with suppress(OSError, ValueError):  # `expand` tells what is wrong with it
         if place.exists() and place.name not in TABLES:
@@ -206,18 +214,19 @@ def _flattened(inputs: object) -> Iterator[object]:
 def _in_memory(item: object, number: int) -> Source:
     kind = None
     if isinstance(item, bytes | bytearray | memoryview):
-        label, data = "bytes", bytes(item)
+        type_name, data = "bytes", bytes(item)
     elif hasattr(item, "SerializeToString") and hasattr(item, "DESCRIPTOR"):
-        label, data = item.DESCRIPTOR.name, item.SerializeToString()
-        kind = kind_named(label).name
+        type_name, data = item.DESCRIPTOR.name, item.SerializeToString()
+        kind = kind_named(type_name).name
         if KINDS[kind].grows:
-            raise Error(f"cannot read a lone {label}: pass the path of its {label.lower()} file")
+            raise Error(f"cannot read a lone {type_name}: pass the path of its {type_name.lower()} file")
     else:
         raise Error(f"cannot read a {type(item).__name__}: pass a path, bytes or a protobuf message")
-    return Source(f"<{label} {number}>", uuid.uuid4().urn, len(data), data, kind=kind)
+    return Source(f"<{type_name} {number}>", uuid.uuid4().urn, len(data), data, kind=kind)
 
 
 def stored_source(file: Place, named: bool, uri_of_folder: Callable[[Place], str] = uri_of) -> Source:
+    """Return the source for a file, with its size and time. A pipe is read into memory at once."""
     try:
         plain = file.lstat() if isinstance(file, Path) else None
         if plain and stat.S_ISREG(plain.st_mode):  # the usual case, without resolving every part of every path
@@ -238,6 +247,7 @@ def folder_uri(path: str, uri: str) -> str | None:
 
 
 def run_folder(file: Place) -> Place:
+    """Return the folder of a file's run, which lies above a profile's `plugins/profile` and a model's `variables`."""
     folder = file.parent
     if folder.parts[-3:-1] == ("plugins", "profile"):
         return folder.parent.parent.parent

@@ -1,4 +1,4 @@
-"""A tensor's values in row-major order, a block at a time, however it is cut into slices."""
+"""Reads a tensor's values in row-major order, a block at a time, however it is cut into slices."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,9 +19,9 @@ _MIN_ELEMENTS = 1 << 10
 
 
 def blocks(tensor: Tensor, reader: RangeReader) -> Iterator[Array]:
-    """The elements as stored. A block is valid until the next.
+    """Yield a tensor's elements as stored. A block is valid until the next.
 
-    Raises FaultError, as late as after the last block: a checksum covers a whole slice.
+    FaultError can be raised as late as after the last block, since a checksum covers a whole slice.
     """
     if tensor.fault:
         raise FaultError(with_tensor_name(tensor, tensor.fault))
@@ -34,7 +34,7 @@ def blocks(tensor: Tensor, reader: RangeReader) -> Iterator[Array]:
 
 
 def read_array(tensor: Tensor, reader: RangeReader) -> Array:
-    """The tensor as an array of its own."""
+    """Read a whole tensor into a new array."""
     stream = ElementStream(blocks(tensor, reader))
     try:
         values = stream.take(tensor.count) if tensor.count else np.empty(0, _stored_dtype(tensor))
@@ -45,23 +45,24 @@ def read_array(tensor: Tensor, reader: RangeReader) -> Array:
 
 
 def as_numpy(block: Array, tensor: Tensor) -> Array:
-    """Stored elements as NumPy knows them."""
+    """Convert a block of a tensor's stored elements to the NumPy type that users get."""
     return block if block.dtype.hasobject else widened(block, tensor.dtype)
 
 
 def with_tensor_name(tensor: Tensor, fault: Fault) -> Fault:
+    """Return the fault with the tensor's name in its cause."""
     return replace(fault, cause=f"the tensor {tensor.name!r} cannot be read: {fault.cause}")
 
 
 class ElementStream:
-    """Cuts a stream of blocks at other places."""
+    """Recuts a stream of blocks into pieces of any length."""
 
     def __init__(self, stream: Iterator[Array]) -> None:
         self._stream = stream
         self._left: Array = np.empty(0)
 
     def take(self, count: int) -> Array:
-        """A copy of the next `count` elements, of which there is at least one."""
+        """Return a copy of the next `count` elements. `count` must be at least 1."""
         taken, at = None, 0
         while taken is None or at < count:
             while not len(self._left):
@@ -73,7 +74,7 @@ class ElementStream:
         return taken
 
     def finish(self) -> None:
-        """Let the stream verify its checksum."""
+        """Read to the end, so that the stream verifies its checksum."""
         for _ in self._stream:
             pass
 
@@ -85,18 +86,21 @@ def _stored_dtype(tensor: Tensor) -> np.dtype[Any]:
         raise Error(f"the tensor {tensor.name!r} cannot be read: {error.cause}") from None
 
 
-def _stream(tensor: Tensor, part: Slice, reader: RangeReader, step: int) -> Iterator[Array]:
+def _stream(tensor: Tensor, part: Slice, reader: RangeReader, per_block: int) -> Iterator[Array]:
     assert part.stream, "only a tensor with a fault has a slice without values"
     try:
-        yield from part.stream(reader, step)
+        yield from part.stream(reader, per_block)
     except MalformedError as error:
         raise FaultError(with_tensor_name(tensor, Fault("corrupt", error.cause, part.file.path, part.offset))) from None
 
 
 def _interleaved(tensor: Tensor, parts: Sequence[Slice], reader: RangeReader) -> Iterator[Array]:
-    """Builds the tensor band by band. A slice's share of one band follows its share of the last, so it is read once."""
-    step = max(BLOCK_ELEMENTS // len(parts), _MIN_ELEMENTS)
-    streams = [ElementStream(_stream(tensor, part, reader, step)) for part in parts]
+    """Yield, band by band, a tensor whose slices lie side by side.
+
+    A slice's share of one band follows its share of the last, so each slice is read once.
+    """
+    per_block = max(BLOCK_ELEMENTS // len(parts), _MIN_ELEMENTS)
+    streams = [ElementStream(_stream(tensor, part, reader, per_block)) for part in parts]
     starts = np.array([part.start for part in parts])
     ends = starts + np.array([part.shape for part in parts])
     for low, high in bands(tensor.shape):
@@ -117,7 +121,7 @@ def bands(shape: Sequence[int], elements: int = BLOCK_ELEMENTS) -> Iterator[tupl
     """Yield the corners of boxes that follow each other in row-major order, none with more than `elements`."""
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= elements)
     inner = shape[axis + 1 :]
-    step = elements // math.prod(inner)
-    for *outer, at in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
-        high = [*(index + 1 for index in outer), min(at + step, shape[axis]), *inner]
+    stride = elements // math.prod(inner)
+    for *outer, at in product(*map(range, shape[:axis]), range(0, shape[axis], stride)):
+        high = [*(index + 1 for index in outer), min(at + stride, shape[axis]), *inner]
         yield np.array([*outer, at, *[0] * len(inner)]), np.array(high)

@@ -1,4 +1,4 @@
-"""What a checkpoint holds, whichever its format."""
+"""A checkpoint of any format: its tensors, their slices, and what is wrong with them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +14,13 @@ from tfstats_arrow.formats.tensors.values import Array, element_count, item_byte
 
 _READER_VERSION = 1  # of both formats
 
-# Yields a slice's stored elements in order, about that many at a time. Each block is valid until the next.
+# Yields a slice's stored elements in order, in blocks of about the given length. Each is valid until the next.
 Stream = Callable[[RangeReader, int], Iterator[Array]]
 
 
 @dataclass(frozen=True)
 class Fault:
-    """What is wrong, in which file. `kind` is as in `problems`."""
+    """Something that is wrong with a checkpoint or a tensor, and the file that it is in. `kind` is as in `problems`."""
 
     kind: str
     cause: str
@@ -75,7 +75,7 @@ class Tensor:
         return None if self.fault or None in sizes else sum(filter(None, sizes))
 
     def fail(self, fault: Fault) -> None:
-        """The first fault is the cause of any others."""
+        """Record a fault, unless there is one already: the first is the cause of any others."""
         self.fault = self.fault or fault
 
 
@@ -87,11 +87,11 @@ class Checkpoint:
     versions: Any = field(default_factory=messages.VersionDef)  # None in a Keras file
     size: int = 0
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)  # of no one tensor
+    faults: list[Fault] = field(default_factory=list)  # those that belong to no single tensor
     verify: Callable[[RangeReader], Fault | None] | None = None  # for a checksum that covers all tensors at once
 
     def add(self, name: str, dtype: int, shape: Any, path: str) -> Tensor:
-        """List a tensor. `shape` is a TensorShapeProto."""
+        """Add a tensor, and return it. `shape` is a TensorShapeProto."""
         tensor = self.tensors[name] = Tensor(name, dtype, tuple(dim.size for dim in shape.dim))
         try:
             if shape.unknown_rank:
@@ -105,12 +105,12 @@ class Checkpoint:
 
 
 def extents_of(proto: Any) -> list[tuple[int, int]]:
-    """The starts and lengths of a TensorSliceProto, with -1 for a whole dimension."""
+    """Return the starts and lengths of a TensorSliceProto, with -1 for a whole dimension."""
     return [(extent.start, extent.length if extent.HasField("length") else -1) for extent in proto.extent]
 
 
 def add_slice(tensor: Tensor, extents: Sequence[tuple[int, int]], file: File) -> Slice | None:
-    """Add a slice to its tensor, unless it does not lie inside."""
+    """Add a slice to its tensor, and return it. If it lies outside, record a fault and return None."""
     start = tuple(begin for begin, _ in extents)
     shape = tuple(size if length == -1 else length for (_, length), size in zip(extents, tensor.shape, strict=False))
     if len(extents) != len(tensor.shape) or not all(
@@ -123,7 +123,7 @@ def add_slice(tensor: Tensor, extents: Sequence[tuple[int, int]], file: File) ->
 
 
 def slice_key(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
-    """The key that a slice is stored under, in an encoding that keeps numbers in order."""
+    """Return the key that a slice is stored under, in an encoding that keeps numbers in order."""
     escaped = b"\0\xff".join(name.encode().split(b"\0"))  # UTF-8 has no ff, the other byte that is escaped
     key = b"\0" + escaped + b"\0\x01" + (bytes([1, len(extents)]) if extents else b"\0")
     for number in (number for extent in extents for number in extent):
@@ -133,7 +133,7 @@ def slice_key(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
 
 
 def check_coverage(tensor: Tensor, path: str) -> None:
-    """Every element has to be in exactly one slice."""
+    """Sort a tensor's slices, and record a fault unless every element is in exactly one of them."""
     tensor.slices.sort(key=lambda part: part.start)
     parts = [part for part in tensor.slices if part.count]
     covered = sum(part.count for part in parts)

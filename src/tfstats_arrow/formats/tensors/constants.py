@@ -1,4 +1,4 @@
-"""The values of a graph's constants."""
+"""Looks up the values of a graph's constants."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Constants:
 
 
 def constant(held: Sequence[Constants], node: str | int, run: str | None, max_bytes: int) -> Array | None:
-    """The tensor of the node with this name or graph_node_id. None if there is none."""
+    """Return the tensor of the node with this name or graph_node_id, or None if there is none."""
     found: dict[bytes, tuple[str, int]] = {}
     for part in (part for part in held if run in (None, part.origin.run)):
         if isinstance(node, str):

@@ -1,4 +1,4 @@
-"""The dtype and shape of a tensor, as columns."""
+"""Names tensors' dtypes, and turns dtypes and shapes into columns."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _REF_OFFSET = 100
 
 
 def is_ref(number: Any) -> Any:
-    """Whether a DataType is a `_REF` one. It also takes a column of them, and then gives a mask."""
+    """Return True if a DataType is a `_REF` one. Given a column of them, return a mask."""
     return (number > _REF_OFFSET) & (number <= 2 * _REF_OFFSET)
 
 
@@ -25,7 +25,10 @@ def shape_of(proto: Any) -> list[int] | None:
 
 
 def dtype_name(number: int) -> str | None:
-    """As in TensorFlow's Python, with a `_REF` type as its base. A type newer than us is `dtype_<number>`."""
+    """Return a DataType's name as in TensorFlow's Python, or None for DT_INVALID.
+
+    A `_REF` type has the name of its base, and a type that is newer than tfstats is `dtype_<number>`.
+    """
     if is_ref(number):
         number -= _REF_OFFSET
     value = messages.DataType.DESCRIPTOR.values_by_number.get(number)
@@ -34,7 +37,7 @@ def dtype_name(number: int) -> str | None:
 
 
 def tensor_columns(rows: Rows, prefix: str = "") -> dict[str, Values]:
-    """From the fields `dtype` and `shape` under `prefix`."""
+    """Return the columns for a tensor's dtype and shape, from the fields `dtype` and `shape` under `prefix`."""
     dtypes = rows[f"{prefix}dtype"]
     dims = rows.entries(f"{prefix}shape.dim")
     ranked = rows[f"{prefix}shape"] & ~rows[f"{prefix}shape.unknown_rank"]

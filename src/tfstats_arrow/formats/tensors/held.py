@@ -1,4 +1,4 @@
-"""The values that a database can still give, beyond its tables."""
+"""The checkpoints and constants from which a database can return the values of tensors."""
 
 from dataclasses import dataclass, field
 

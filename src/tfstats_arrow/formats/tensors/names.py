@@ -1,4 +1,4 @@
-"""What each tensor is called in plain words, and what it is for. Checkpoints record neither, so names decide."""
+"""Works out each tensor's readable label, scope and role from its name, since checkpoints record none of them."""
 
 import re
 from collections import Counter, defaultdict
@@ -22,13 +22,15 @@ _BOOKKEEPING = re.compile(r"(^|/)(beta[12]_power(_[0-9]+)?|keras_api/metrics/.*|
 
 
 class Meaning(NamedTuple):
+    """A tensor's `label`, `scope` and `role`, as in the table `tensors`."""
+
     label: str
     scope: str | None
     role: str  # weight, slot, copy or other
 
 
 def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
-    """By the name of each tensor."""
+    """Return the label, scope and role of each tensor of a checkpoint, by the tensor's name."""
     tensors, full_names = checkpoint.tensors, _full_names(checkpoint)
     copies = _exported_copies(tensors, full_names)
     # A variable's own name serves if it has a scope and tells it from the others.
@@ -66,13 +68,13 @@ def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
 
 
 def with_unique_labels(found: dict[str, Meaning]) -> dict[str, Meaning]:
-    """Tensors that would share a label go by their names."""
+    """Replace any label that several tensors share with each tensor's name."""
     uses = Counter(one.label for one in found.values())
     return {name: one if uses[one.label] == 1 else one._replace(label=name) for name, one in found.items()}
 
 
 def _full_names(checkpoint: Checkpoint) -> dict[str, str]:
-    """The names that TF2's variables had, by their tensors' names."""
+    """Return the names that TF2's variables had in the program, by their tensors' names."""
     graph = checkpoint.tensors.get(_OBJECT_GRAPH)
     if graph and (graph.dtype, graph.shape) == (messages.DT_STRING, ()):
         with suppress(Error, MalformedError), RangeReader() as reader:  # its damage is reported like any tensor's
@@ -82,7 +84,7 @@ def _full_names(checkpoint: Checkpoint) -> dict[str, str]:
 
 
 def _exported_copies(tensors: dict[str, Tensor], full_names: dict[str, str]) -> set[str]:
-    """Some releases of Keras export each variable again, under `_all_variables`.
+    """Return the names of the variables that some releases of Keras export again, under `_all_variables`.
 
     A copy has its original's name, type, shape and checksum. No tensor is the original of two.
     """
@@ -98,7 +100,7 @@ def _exported_copies(tensors: dict[str, Tensor], full_names: dict[str, str]) -> 
 
 
 def object_path(name: str) -> str:
-    """An object path without its markers and escapes."""
+    """Return the object path in a TF2 tensor's name, without its markers and escapes."""
     if _ATTRIBUTE not in name:
         return name
     path = name.removesuffix(_VALUE).replace(_ATTRIBUTE, "/")
@@ -110,7 +112,10 @@ def scope_of(label: str) -> str | None:
 
 
 def _weight_of(tensor: Tensor, tensors: dict[str, Tensor]) -> str | None:
-    """TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`."""
+    """Return the name of the weight whose TF1 slot this tensor is, or None if it is no slot.
+
+    TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`.
+    """
     *parts, last = tensor.name.split("/")
     if _SLOT_NAME.fullmatch(last) or _IN_OPTIMISER.search(tensor.name):
         return next((name for at in range(len(parts)) if (name := "/".join(parts[at:])) in tensors), None)
@@ -118,6 +123,9 @@ def _weight_of(tensor: Tensor, tensors: dict[str, Tensor]) -> str | None:
 
 
 def _could_be_weight(tensor: Tensor) -> bool:
-    """Integers are weights when quantised, but a lone one is a counter."""
+    """Return True if a weight can have this type and shape.
+
+    Integers are weights when they are quantised, but a lone one is a counter.
+    """
     name = dtype_name(tensor.dtype) or ""
     return "float" in name or "complex" in name or ("int" in name and bool(tensor.shape))

@@ -24,7 +24,10 @@ _MAX_PADDING_BYTES = 1 << 24
 
 
 def undamaged(tensors: Iterable[Tensor], *, strict: bool) -> Iterator[Tensor]:
-    """Those that can be read; each other gives a warning. They are tried first, since a zip cannot drop a member."""
+    """Yield the tensors that can be read, and warn of each other one, or raise if `strict`.
+
+    They are tried before any is written, since a zip cannot drop a member.
+    """
     with RangeReader() as reader:
         for tensor in tensors:
             try:
@@ -37,7 +40,7 @@ def undamaged(tensors: Iterable[Tensor], *, strict: bool) -> Iterator[Tensor]:
 
 
 def write_npz(tensors: Sequence[Tensor], destination: str | os.PathLike[str]) -> list[str]:
-    """Write it whole or not at all, and replace only another .npz. Returns the keys."""
+    """Write the tensors whole or not at all, and return their keys. Only another .npz is replaced."""
     keys: dict[str, None] = {}
     with (
         replacing(destination, "is not an .npz", _is_npz) as staged,
@@ -54,7 +57,7 @@ def write_npz(tensors: Sequence[Tensor], destination: str | os.PathLike[str]) ->
 
 
 def _is_npz(path: Path) -> bool:
-    """A Keras model and a PyTorch checkpoint are zips too."""
+    """Return True if the file is a zip of .npy files alone. Keras models and PyTorch checkpoints are zips too."""
     try:
         with zipfile.ZipFile(path) as archive:
             return all(name.endswith(".npy") for name in archive.namelist())
@@ -63,6 +66,7 @@ def _is_npz(path: Path) -> bool:
 
 
 def _members(tensor: Tensor, reader: RangeReader) -> Iterator[tuple[str, tuple[int, ...], Iterable[Array]]]:
+    """Yield the key, the shape and the blocks of values of each array that a tensor is saved as."""
     key = tensor.name
     if _UNSAFE.search(key) or not key.isprintable():
         key = quote(key, safe="").replace(".", "%2E")

@@ -1,4 +1,4 @@
-"""A checkpoint that a database has open, and how a caller picks one and its tensors."""
+"""Picks a checkpoint among those that a database has open, and returns the values of its tensors."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _MAX_LISTED = 5
 
 @dataclass(frozen=True)
 class OpenCheckpoint:
+    """A checkpoint whose tensors can be asked for by name or by label."""
+
     checkpoint: Checkpoint
     meanings: dict[str, Meaning]
     strict: bool
@@ -32,7 +34,10 @@ class OpenCheckpoint:
             return read_array(self._by_any_name.get(name) or self._refuse(name), reader)
 
     def to_npz(self, destination: str | PathLike[str], names: str | Iterable[str] | None) -> list[str]:
-        """A damaged tensor is an error if it is named outright; one that a glob reaches is skipped."""
+        """Write the tensors that match these names or globs, or all of them, and return their keys.
+
+        A damaged tensor is an error if it is named outright. One that a glob reaches is skipped.
+        """
         from tfstats_arrow.formats.tensors.npz import undamaged, write_npz
 
         if names is None:
@@ -51,13 +56,14 @@ class OpenCheckpoint:
 
     @cached_property
     def _by_any_name(self) -> dict[str, Tensor]:
-        """By name, and by label. An original also answers to its object path, as its copy does."""
+        """Return the tensors by name and by label. An original also has its object path, as its copy does."""
         tensors = self.checkpoint.tensors
         has_copies = any(meaning.role == "copy" for meaning in self.meanings.values())
         by_path = {object_path(name): tensor for name, tensor in tensors.items()} if has_copies else {}
         return by_path | {meaning.label: tensors[name] for name, meaning in self.meanings.items()} | tensors
 
     def _refuse(self, name: str) -> Tensor:
+        """Raise the Error for a name that no tensor has, with a suggestion."""
         close = get_close_matches(name.removesuffix(":0"), self._by_any_name, 1)
         hint = f"did you mean {close[0]!r}?" if close else "the table `tensors` lists them"
         if self.checkpoint.faults:
@@ -68,7 +74,7 @@ class OpenCheckpoint:
 def one_checkpoint(
     rows: Sequence[dict[str, Any]], opened: Mapping[int, OpenCheckpoint], **wanted: object
 ) -> OpenCheckpoint:
-    """The one checkpoint, among the rows of `checkpoints`, that has the wanted values. None matches any."""
+    """Return the only checkpoint whose row of `checkpoints` has the wanted values. None matches any value."""
     wanted = {column: value for column, value in wanted.items() if value is not None}
     matches = [row for row in rows if all(row[column] == value for column, value in wanted.items())]
     if not rows:
@@ -85,5 +91,6 @@ def one_checkpoint(
 
 
 def first_paths(rows: Sequence[dict[str, Any]]) -> str:
+    """Return the paths of the first few rows, for a message."""
     paths = ", ".join(row["path"] for row in rows[:_MAX_LISTED])
     return f"{paths}, ..." if len(rows) > _MAX_LISTED else paths

@@ -1,4 +1,4 @@
-"""A checkpoint of any format into tables. Listing is done at once; statistics wait until they are used."""
+"""Adds a checkpoint of any format to the tables. It is listed at once, and its statistics wait until they are used."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -44,6 +44,7 @@ def add_checkpoint(out: Output, held: HeldValues, opened: OpenCheckpoint, step: 
 
 
 def _scan(out: Output, checkpoint: Checkpoint, rows: Sequence[Row], origin: Origin) -> None:
+    """Read the values of every tensor, and add the rows of `tensor_stats`."""
     scanned, faults = [], []
     with RangeReader() as reader:
         for row in rows:
@@ -60,7 +61,7 @@ def _scan(out: Output, checkpoint: Checkpoint, rows: Sequence[Row], origin: Orig
 
 
 def _report(out: Output, origin: Origin, faults: Sequence[Fault]) -> None:
-    """Under the path of the shard at fault, which the offset counts in."""
+    """Report each fault under the path of its own shard, since that is the file that its offset counts in."""
     for fault in faults:
         problem = Problem(fault.kind, fault.cause, fault.offset, severity="damage" if fault.is_damage else "note")
         out.report(origin._replace(path=fault.path), problem)

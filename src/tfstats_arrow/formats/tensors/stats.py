@@ -1,4 +1,4 @@
-"""Statistics of a tensor, in one pass over its blocks."""
+"""Computes the statistics of a tensor, in one pass over its blocks."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _CANCELLATION = 1e-4
 
 
 def statistics(tensor: Tensor, reader: RangeReader) -> dict[str, float | str]:
-    """The columns of `tensor_stats` that this tensor has. Raises FaultError."""
+    """Return the columns of `tensor_stats` that this tensor has. Raise FaultError if it cannot be read."""
     digest, moments = xxhash.xxh3_64(), Moments()
     for block in blocks(tensor, reader):
         if block.dtype.hasobject:
@@ -35,7 +35,10 @@ def statistics(tensor: Tensor, reader: RangeReader) -> dict[str, float | str]:
 
 @dataclass
 class Moments:
-    """Counts what is not finite, and describes the rest in float64. A complex number counts as its magnitude."""
+    """Running statistics of values: counts of those that are not finite, and the moments of the rest in float64.
+
+    A complex number counts as its magnitude.
+    """
 
     nans: int = 0
     infinities: int = 0
@@ -68,7 +71,7 @@ class Moments:
                 self._merge(len(block), *_describe(wide, low, high))
 
     def _merge(self, count: int, mean: float, std: float, norm: float) -> None:
-        """Chan's formula, on roots and shares so that nothing overflows."""
+        """Merge in a block's moments by Chan's formula, written with roots and shares so that nothing overflows."""
         self.count, self.norm = self.count + count, math.hypot(self.norm, norm)
         new, old = count / self.count, (self.count - count) / self.count
         half_gap = mean / 2 - self.mean / 2
@@ -81,7 +84,7 @@ def _extremes(block: Array) -> tuple[float, float]:
 
 
 def _describe(values: Array, low: float, high: float) -> tuple[float, float, float]:
-    """Mean, deviation and norm."""
+    """Return the mean, the standard deviation and the L2 norm of finite values, given their extremes."""
     if low == high:
         return low, 0.0, abs(low) * math.sqrt(len(values))
     peak, scale = max(-low, high), 1.0

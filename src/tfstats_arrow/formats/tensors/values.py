@@ -1,7 +1,7 @@
-"""The values of a tensor, as a NumPy array.
+"""Converts the values of a tensor to a NumPy array.
 
-NumPy lacks some of TensorFlow's types. Narrow floats are widened to float32, which is exact, and
-quantised and narrow integers become plain ones.
+NumPy lacks some of TensorFlow's types. Narrow floats are widened to float32, which is exact, and quantised and narrow
+integers become plain ones.
 """
 
 import math
@@ -48,7 +48,7 @@ _MAX_RANK = 64  # NumPy's
 
 @cache
 def layout(dtype: int) -> tuple[np.dtype[Any], str]:
-    """The NumPy type with the bits of an element as stored, and the field of TensorProto that lists it."""
+    """Return the NumPy type that holds an element as stored, and the field of TensorProto that lists it."""
     name = dtype_name(dtype)
     if name not in _LAYOUTS:
         raise MalformedError(f"a tensor of type {name or 'invalid'} has no values that NumPy can hold")
@@ -58,14 +58,14 @@ def layout(dtype: int) -> tuple[np.dtype[Any], str]:
 
 @cache
 def item_bytes(dtype: int) -> int | None:
-    """The size of an element as stored. None for strings, resources, variants and unknown types."""
+    """Return the size of an element as stored, or None for strings, resources, variants and unknown types."""
     return layout(dtype)[0].itemsize if dtype_name(dtype) in _LAYOUTS.keys() - {"string"} else None
 
 
 def to_numpy(tensor: TensorProto, *, max_bytes: int) -> Array:
-    """What `tf.make_ndarray` gives, with strings as an object array of bytes.
+    """Return the array that `tf.make_ndarray` would, with strings as an object array of bytes.
 
-    Raises MalformedError for bad data, for a type without values, or if the array would exceed `max_bytes`.
+    Raise MalformedError for bad data, for a type without values, or if the array would exceed `max_bytes`.
     """
     stored, _ = layout(tensor.dtype)
     shape = [dim.size for dim in tensor.tensor_shape.dim]
@@ -80,7 +80,7 @@ def to_numpy(tensor: TensorProto, *, max_bytes: int) -> Array:
 
 
 def stored_values(tensor: TensorProto, dtype: int, count: int) -> Array:
-    """The elements that are written out: `count` of them in `tensor_content`, or any number in the typed field."""
+    """Return the elements that are written out: `count` in `tensor_content`, or any number in the typed field."""
     stored, field = layout(dtype)
     content = tensor.tensor_content
     if not content:
@@ -94,7 +94,7 @@ def stored_values(tensor: TensorProto, dtype: int, count: int) -> Array:
 
 
 def element_count(shape: Sequence[int]) -> int:
-    """Raises MalformedError for a shape that no array can have."""
+    """Return the number of elements of a shape. Raise MalformedError if no array can have that shape."""
     # Even an empty array needs strides that fit in 64 bits, for elements of up to 16 bytes.
     if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 59:
         raise MalformedError(f"no array can have the shape {list(shape[:_MAX_RANK])}")
@@ -102,7 +102,7 @@ def element_count(shape: Sequence[int]) -> int:
 
 
 def listed_values(listed: Any, dtype: int) -> Array:
-    """The content of a typed field, as stored elements."""
+    """Convert the content of a typed field, such as `float_val`, to stored elements."""
     stored, field = layout(dtype)
     if field == "string_val":
         return np.fromiter(listed, object, len(listed))
@@ -119,7 +119,7 @@ def listed_values(listed: Any, dtype: int) -> Array:
 
 
 def widened(values: Array, dtype: int) -> Array:
-    """Stored elements, in a type of NumPy's that has the same values."""
+    """Convert stored elements to a NumPy type that has the same values."""
     if (lookup := _value_of_each_byte(dtype)) is not None:
         return lookup.take(values)
     if layout(dtype)[1] == "half_val" and values.dtype.kind == "u":  # bfloat16 is the top half of a float32
@@ -128,7 +128,7 @@ def widened(values: Array, dtype: int) -> Array:
 
 
 def leading_varints(data: bytes | memoryview, count: int) -> tuple[Array, int]:
-    """The first `count` varints as uint64, and the position after them."""
+    """Return the first `count` varints as uint64, and the position after them."""
     octets = np.frombuffer(data, np.uint8)[: 10 * count]
     ends = np.flatnonzero(octets < 0x80)[:count]
     if len(ends) < count:
@@ -153,7 +153,7 @@ def split_strings(data: bytes | memoryview, lengths: Array) -> Array:
 
 
 def _filled(values: Array, count: int) -> Array:
-    """The last value repeats, and none at all means zeros."""
+    """Pad the values to `count` elements by repeating the last one, or with zeros if there are none."""
     filled = np.empty(count, values.dtype)
     filled[: len(values)] = values[:count]
     zero = b"" if values.dtype.hasobject else 0
@@ -163,11 +163,11 @@ def _filled(values: Array, count: int) -> Array:
 
 @cache
 def _value_of_each_byte(dtype: int) -> Array | None:
-    """For the types of 8 bits or fewer that NumPy lacks."""
+    """Return a table from each byte to its value, for a type of up to 8 bits that NumPy lacks, or else None."""
     name, codes = dtype_name(dtype) or "", np.arange(256)
     if name in _NARROW_INTEGERS:
-        spare = 8 - int(name[-1])
-        return np.array((codes << spare).astype(name[:-1] + "8") >> spare)
+        unused_bits = 8 - int(name[-1])
+        return np.array((codes << unused_bits).astype(name[:-1] + "8") >> unused_bits)
     if name not in _NARROW_FLOATS:
         return None
     exponent_bits, mantissa_bits, bias = _NARROW_FLOATS[name]

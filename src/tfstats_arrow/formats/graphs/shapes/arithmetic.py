@@ -34,14 +34,17 @@ def _broadcast(node: FedNode, operands: int = 2) -> Facts:
 
 
 def _equality(node: FedNode) -> Facts:
-    """With this attr off, operands that do not broadcast give a scalar."""
+    """Broadcast the operands of Equal or NotEqual.
+
+    Without `incompatible_shape_error`, operands that do not broadcast give a scalar, so all their sizes must be known.
+    """
     shape = _broadcast(node).dims()
     all_known = all(UNKNOWN not in operand.dims() for operand in node.inputs)
     return Facts(shape) if all_known or node.attr("incompatible_shape_error", "b", True) else NOTHING
 
 
 def _on_integers(compute: Callable[[int, int], int], node: FedNode) -> Facts:
-    """An elementwise op that models also use to compute shapes."""
+    """Broadcast an elementwise op, and compute its values too, since models use it to compute shapes."""
     result = _broadcast(node)
     first, second = node.inputs[0].values, node.inputs[1].values
     if not first or not second or len(result.dims()) > 1:
@@ -93,7 +96,7 @@ def _has_channels_first(node: FedNode) -> bool:
 
 
 def _slide(node: FedNode, window: Sequence[Number], channels: Number | None) -> Facts:
-    """The result of sliding a window over the first input. With None, it keeps that input's channels."""
+    """Return the shape from sliding a window over the first input. If `channels` is None, that input's are kept."""
     dims, channels_first = node.inputs[0].dims(), _has_channels_first(node)
     if not window or len(dims) < len(window) + 2:
         raise NotKnownError
@@ -147,12 +150,12 @@ def _channels(node: FedNode) -> Facts:
 
 
 def _batch_norm(node: FedNode) -> list[Facts]:
-    """The same for the gradient: the first output is like the input, and the next two have its channels."""
+    """Return the outputs of a batch norm or its gradient: one like the input, and two with its channels."""
     return [_like_first_input(node), _channels(node), _channels(node)]
 
 
 def _cross_entropy(logits: Numbers) -> list[Facts]:
-    """The loss of each example, and the gradient."""
+    """Return the outputs of a cross entropy: the loss of each example, and the gradient."""
     return [shaped(logits[:1]), shaped(logits)]
 
 

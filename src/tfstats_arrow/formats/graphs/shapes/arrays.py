@@ -68,7 +68,7 @@ def _transpose(node: FedNode) -> Facts:
 
 
 def shared_shape(tensors: Iterable[Facts]) -> Numbers:
-    """The shape of tensors that all must have the same."""
+    """Return the shape of tensors that must all have the same one, from what is known of each."""
     shape = None
     for tensor in tensors:
         shape = filled_in(shape, tensor.shape)
@@ -141,7 +141,7 @@ def _strided_slice(node: FedNode) -> Facts:
     whole = tensor.dims()
     starts, stops, strides = (operand.numbers() for operand in node.inputs[1:4])
     from_first, to_last, ellipsis, new_axis, shrunk = (
-        {place for place in range(len(starts)) if node.integer(f"{name}_mask", 0) >> place & 1}
+        {position for position in range(len(starts)) if node.integer(f"{name}_mask", 0) >> position & 1}
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     )
     under_ellipsis = len(whole) - len(starts) + len(ellipsis | new_axis)
@@ -149,22 +149,22 @@ def _strided_slice(node: FedNode) -> Facts:
         raise NotKnownError
     left, dims = list(whole), list[Number]()
     values = tensor.values if len(whole) == len(starts) == 1 else None
-    for place in range(len(starts)):
-        start = None if place in from_first else starts[place]
-        stop = None if place in to_last else stops[place]
-        if place in ellipsis:
+    for position in range(len(starts)):
+        start = None if position in from_first else starts[position]
+        stop = None if position in to_last else stops[position]
+        if position in ellipsis:
             dims += left[:under_ellipsis]
             del left[:under_ellipsis]
-        elif place in new_axis:
+        elif position in new_axis:
             dims.append(1)
-        elif place in shrunk:
+        elif position in shrunk:
             del left[0]
-            index = starts[place]
+            index = starts[position]
             values = (values[index],) if values and isinstance(index, int) and start is not None else None
-        elif UNKNOWN in (size := left.pop(0), start, stop, strides[place]):
+        elif UNKNOWN in (size := left.pop(0), start, stop, strides[position]):
             dims.append(UNKNOWN)
         else:
-            taken: slice = slice(start, stop, strides[place])
+            taken: slice = slice(start, stop, strides[position])
             dims.append(len(range(certain(size))[taken]))
             values = values and values[taken]
     return shaped(dims + left, values)
@@ -186,7 +186,7 @@ def _gather_nd(node: FedNode) -> Facts:
 
 
 def _margins(pairs: Facts) -> list[Number]:
-    """What a matrix of paddings or crops comes to along each axis."""
+    """Return the total padding or cropping along each axis, from a matrix of pairs."""
     values = required(pairs.values)
     return [before + after for before, after in zip(values[::2], values[1::2], strict=True)]
 

@@ -1,4 +1,4 @@
-"""What is known of a tensor before the graph runs."""
+"""Represents and combines what is known of a tensor before the graph runs."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -11,7 +11,7 @@ class NotKnownError(Exception):
 
 
 class Unknown:
-    """A number that is not known. Nor is anything that is computed from it."""
+    """A number that is not known. Any arithmetic with it gives an unknown number too."""
 
     def _absorb(self, other: object) -> Self:
         return self
@@ -26,6 +26,8 @@ Numbers: TypeAlias = tuple[Number, ...]
 
 
 class Facts(NamedTuple):
+    """A tensor's shape and values, as far as they are known. Its methods raise NotKnownError for what is not."""
+
     shape: Numbers | None = None  # None if even the rank is unknown
     values: Numbers | None = None  # of a small tensor of integers, flattened
     held: Numbers | None = None  # behind a handle: a variable's shape, or that of a TensorList once stacked
@@ -34,7 +36,7 @@ class Facts(NamedTuple):
         return required(self.shape)
 
     def numbers(self) -> Numbers:
-        """The values. Of a short vector whose values are unknown, an UNKNOWN for each."""
+        """Return the values. For a short vector whose values are unknown, return an UNKNOWN for each."""
         if self.values is not None:
             return self.values
         match self.shape:
@@ -52,7 +54,7 @@ class Facts(NamedTuple):
         return number
 
     def as_shape(self) -> Numbers:
-        """The shape that this tensor spells out. A scalar -1 stands for an unknown rank."""
+        """Return the shape that this tensor's values spell out. A scalar, -1, stands for an unknown rank."""
         if self.shape == ():
             raise NotKnownError
         return sizes(self.numbers())
@@ -81,16 +83,17 @@ def product(numbers: Iterable[Number]) -> Number:
 
 
 def sizes(numbers: Iterable[Number]) -> Numbers:
-    """With UNKNOWN for each number that cannot be the size of a dimension."""
+    """Return the numbers, with UNKNOWN for each that cannot be the size of a dimension."""
     return tuple([size if isinstance(size, int) and 0 <= size < 2**63 else UNKNOWN for size in numbers])
 
 
 def declared(shape_proto: Any) -> Numbers | None:
+    """Return the sizes in a TensorShapeProto, or None if its rank is unknown."""
     return None if shape_proto.unknown_rank else sizes([dim.size for dim in shape_proto.dim])
 
 
 def shaped(shape: Iterable[Number], values: Iterable[Number] | None = None) -> Facts:
-    """Facts that a rule computed, less those that no real tensor could have."""
+    """Return the facts of a computed shape and values, less those that no real tensor could have."""
     dims = sizes(shape)
     if len(dims) > MAX_VALUES:
         return NOTHING
@@ -102,19 +105,19 @@ def shaped(shape: Iterable[Number], values: Iterable[Number] | None = None) -> F
 
 
 def common(first: Numbers | None, second: Numbers | None) -> Numbers | None:
-    """What holds whichever of the two is true."""
+    """Return the numbers on which two alternatives agree, and UNKNOWN for the rest, or None if their lengths differ."""
     if first is None or second is None or len(first) != len(second):
         return None
     return tuple([one if one == other else UNKNOWN for one, other in zip(first, second, strict=True)])
 
 
 def either(first: Facts, second: Facts) -> Facts:
-    """What is known of a tensor that can be either of two, as after a branch."""
+    """Return what is known of a tensor that can be either of two, as after a branch."""
     return first if first == second else Facts(*map(common, first, second))
 
 
 def filled_in(first: Numbers | None, second: Numbers | None) -> Numbers | None:
-    """Two accounts of one shape, put together. Where they differ, the first holds."""
+    """Fill the unknown parts of one shape from a second account of it. Where they differ, the first holds."""
     if first is None:
         return second
     if second is None or len(first) != len(second) or UNKNOWN not in first:
@@ -123,7 +126,7 @@ def filled_in(first: Numbers | None, second: Numbers | None) -> Numbers | None:
 
 
 def combined(recorded: Facts, inferred: Facts) -> Facts:
-    """Two accounts of one tensor, put together. Where they differ, the graph's own record holds."""
+    """Merge the recorded and the inferred facts of a tensor. Where they differ, the graph's own record holds."""
     shape = filled_in(recorded.shape, inferred.shape)
     values = inferred.values if shape == inferred.shape else None
     return Facts(shape, values, filled_in(recorded.held, inferred.held))

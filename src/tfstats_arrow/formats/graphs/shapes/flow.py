@@ -17,12 +17,12 @@ from tfstats_arrow.formats.graphs.tables import INFERRED_SHAPES
 from tfstats_arrow.formats.rows.output import Output
 from tfstats_arrow.formats.tensors.dtypes import dtype_name
 
-CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}
-BRANCH_OPS = {"If", "StatelessIf", "Case", "StatelessCase"}
-LOOP_OPS = {"While", "StatelessWhile"}
-MERGE_OPS = {"Merge", "RefMerge"}
+_CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}
+_BRANCH_OPS = {"If", "StatelessIf", "Case", "StatelessCase"}
+_LOOP_OPS = {"While", "StatelessWhile"}
+_MERGE_OPS = {"Merge", "RefMerge"}
 _BACK_EDGE_OPS = {"NextIteration", "RefNextIteration"}
-_OPS_WITH_ONE_LIST_OF_OUTPUTS = CALL_OPS | BRANCH_OPS | LOOP_OPS
+_OPS_WITH_ONE_LIST_OF_OUTPUTS = _CALL_OPS | _BRANCH_OPS | _LOOP_OPS
 # Beyond these limits facts are dropped, so that no graph takes long.
 _MAX_CALLS = 32  # of one function, with distinct arguments
 _MAX_DEPTH = 50
@@ -30,7 +30,7 @@ _MAX_PASSES = 8
 
 
 def add_shapes(graph_def: memoryview, out: Output) -> None:
-    """The graph's nodes have ids from 0. Raises MalformedError."""
+    """Add the rows of `inferred_shapes`, numbering the nodes from 0. Raise MalformedError if the graph is damaged."""
 
     @cache
     def as_stored(shape: Numbers | None) -> list[int] | None:
@@ -50,55 +50,61 @@ def add_shapes(graph_def: memoryview, out: Output) -> None:
 
 
 class OutputRef(NamedTuple):
-    """An output of the node at `place` in a body. The arguments count as the outputs of one more node, the last."""
+    """An output of the node at `position` in a body. The arguments count as the outputs of an extra, last node."""
 
-    place: int
+    position: int
     slot: int
 
 
 class Body:
+    """The nodes of a graph's top level or of one function, with their inputs resolved."""
+
     def __init__(self, nodes: Sequence[Any], library: Mapping[str, Any], function: Any = None) -> None:
         self._library = library
         self._in_function = function is not None
         self.ops: list[str] = [node.op for node in nodes]
         self.attrs = [node.attr for node in nodes]
         self.recorded = [_recorded_outputs(attrs) for attrs in self.attrs]
-        self._places: dict[str, int | None] = {}
-        for place, node in enumerate(nodes):
-            self._places[node.name] = None if node.name in self._places else place
-        arguments = function.signature.input_arg if function and _is_single(function.signature.input_arg) else []
+        self._positions: dict[str, int | None] = {}
+        for position, node in enumerate(nodes):
+            self._positions[node.name] = None if node.name in self._positions else position
+        arguments = (
+            function.signature.input_arg if function and _are_single_tensors(function.signature.input_arg) else []
+        )
         self._argument_slots = {argument.name: slot for slot, argument in enumerate(arguments)}
         self.inputs = [[self._resolve(name) for name in node.input if name[:1] != "^"] for node in nodes]
         self.declared_arguments = list(_declared_arguments(function)) if function else []
-        results = function.signature.output_arg if function and _is_single(function.signature.output_arg) else []
+        results = (
+            function.signature.output_arg if function and _are_single_tensors(function.signature.output_arg) else []
+        )
         self.results = [self._resolve(function.ret.get(result.name, "")) for result in results]
         self.order = self._in_order()
         self.has_loop = not _BACK_EDGE_OPS.isdisjoint(self.ops)
 
     def is_back_edge(self, ref: OutputRef | None) -> bool:
-        return ref is not None and ref.place < len(self.ops) and self.ops[ref.place] in _BACK_EDGE_OPS
+        return ref is not None and ref.position < len(self.ops) and self.ops[ref.position] in _BACK_EDGE_OPS
 
     def _resolve(self, written: str) -> OutputRef | None:
         if self._in_function and written in self._argument_slots:
             return OutputRef(len(self.ops), self._argument_slots[written])
         name, *suffixes = written.split(":")
-        if (place := self._places.get(name)) is None:
+        if (position := self._positions.get(name)) is None:
             return None
         index = 0
         if suffixes and suffixes[-1].isdecimal() and len(suffixes[-1]) < 10:
             index = int(suffixes.pop())
         if not self._in_function:
-            return None if suffixes else OutputRef(place, index)
-        slot = self._named_slot(place, suffixes[0], index) if len(suffixes) == 1 else None
-        return None if slot is None else OutputRef(place, slot)
+            return None if suffixes else OutputRef(position, index)
+        slot = self._named_slot(position, suffixes[0], index) if len(suffixes) == 1 else None
+        return None if slot is None else OutputRef(position, slot)
 
-    def _named_slot(self, place: int, output: str, index: int) -> int | None:
-        """The slot of `node:output:index`. That takes the op's definition, which a graph does not hold."""
-        op, recorded = self.ops[place], self.recorded[place]
+    def _named_slot(self, position: int, output: str, index: int) -> int | None:
+        """Return the slot of `node:output:index`, or None if it takes the op's definition, which graphs lack."""
+        op, recorded = self.ops[position], self.recorded[position]
         if op in self._library:
             results = self._library[op].signature.output_arg
             names = [result.name for result in results]
-            return names.index(output) if output in names and _is_single(results) else None
+            return names.index(output) if output in names and _are_single_tensors(results) else None
         if output in output_names(op):
             return output_names(op).index(output)
         if not output_names(op) and (op in _OPS_WITH_ONE_LIST_OF_OUTPUTS or rule_for(op)):
@@ -106,26 +112,26 @@ class Body:
         return 0 if len(set(recorded)) == 1 and not rule_for(op) else None  # any slot will do if all are alike
 
     def _in_order(self) -> list[int]:
-        """Producers come first, apart from the edges that close a loop. Any other cycle is left out."""
+        """Return the nodes with producers first, ignoring edges that close a loop. Any other cycle is left out."""
         consumers: list[list[int]] = [[] for _ in self.ops]
         waits_for = [0] * len(self.ops)
-        for place, inputs in enumerate(self.inputs):
-            is_merge = self.ops[place] in MERGE_OPS
+        for position, inputs in enumerate(self.inputs):
+            is_merge = self.ops[position] in _MERGE_OPS
             for ref in inputs:
-                if ref and ref.place < len(self.ops) and not (is_merge and self.is_back_edge(ref)):
-                    consumers[ref.place].append(place)
-                    waits_for[place] += 1
-        order = [place for place, count in enumerate(waits_for) if not count]
-        for place in order:  # a node is appended once its producers are, so this loop reaches it too
-            for consumer in consumers[place]:
+                if ref and ref.position < len(self.ops) and not (is_merge and self.is_back_edge(ref)):
+                    consumers[ref.position].append(position)
+                    waits_for[position] += 1
+        order = [position for position, count in enumerate(waits_for) if not count]
+        for position in order:  # a node is appended once its producers are, so this loop reaches it too
+            for consumer in consumers[position]:
                 waits_for[consumer] -= 1
                 if not waits_for[consumer]:
                     order.append(consumer)
         return order
 
 
-def _is_single(arguments: Sequence[Any]) -> bool:
-    """Whether each is one tensor. In a generic function, it can be a list whose length an attr gives."""
+def _are_single_tensors(arguments: Sequence[Any]) -> bool:
+    """Return True if each argument is one tensor, and not a generic function's list of them."""
     return not any(argument.number_attr or argument.type_list_attr for argument in arguments)
 
 
@@ -153,7 +159,7 @@ class NodeFacts(NamedTuple):
 
 
 def facts_by_node(graph: Any) -> list[NodeFacts | None]:
-    """For each node of a GraphDef: those at the top level, then those of each function."""
+    """Return the facts of each node of a GraphDef: those at the top level, then those of each function."""
     flow = _Flow(graph.library.function)
     top_level = Body(graph.node, flow.library)
     flow.run(top_level, [])
@@ -162,6 +168,8 @@ def facts_by_node(graph: Any) -> list[NodeFacts | None]:
 
 
 class _Flow:
+    """Propagates facts through one graph and its library of functions."""
+
     def __init__(self, functions: Sequence[Any]) -> None:
         names = Counter(function.signature.name for function in functions)
         self.library = {f.signature.name: f for f in functions if names[f.signature.name] == 1}
@@ -177,14 +185,14 @@ class _Flow:
         self._depth = 0
 
     def run_remaining_functions(self, top_level: Body) -> None:
-        """Those that can be given any arguments that they declare, since not every call of them was followed."""
+        """Run, on their declared arguments, the functions of which some call was not followed."""
         followed: set[str] = set()
         used_otherwise: set[str] = set()
         for body in (top_level, *self.bodies) if self.bodies else ():
             for op, attrs in zip(body.ops, body.attrs, strict=True):
                 if op in self.library:
                     followed.add(op)
-                if op in CALL_OPS or op in BRANCH_OPS or op in LOOP_OPS:
+                if op in _CALL_OPS or op in _BRANCH_OPS or op in _LOOP_OPS:
                     followed.update(_functions_in(attrs))
                 elif not rule_for(op):
                     used_otherwise.update(_functions_in(attrs))
@@ -198,27 +206,27 @@ class _Flow:
             self._call_body(self._too_deep.pop(), [])
 
     def run(self, body: Body, arguments: list[Facts]) -> list[Facts]:
-        """Returns the facts of the body's results."""
+        """Propagate facts through a body, given those of its arguments, and return the facts of its results."""
         outputs = [*body.recorded, arguments]
         found = self.found.setdefault(body, [None] * len(body.ops))
 
         def fetch(ref: OutputRef | None) -> Facts:
-            return outputs[ref.place][ref.slot] if ref and ref.slot < len(outputs[ref.place]) else NOTHING
+            return outputs[ref.position][ref.slot] if ref and ref.slot < len(outputs[ref.position]) else NOTHING
 
         # Only a loop of Merge and NextIteration nodes needs more than one pass.
         for number in range(_MAX_PASSES + 1):
             before = list(outputs)
-            for place in body.order:
-                op, refs = body.ops[place], body.inputs[place]
+            for position in body.order:
+                op, refs = body.ops[position], body.inputs[position]
                 inputs = [fetch(ref) for ref in refs]
-                if op in MERGE_OPS:
+                if op in _MERGE_OPS:
                     inputs = _merge_inputs(inputs, [body.is_back_edge(ref) for ref in refs], number)
                     inferred = [reduce(either, inputs)] if inputs else []
                 else:
-                    inferred = self._infer(op, FedNode(inputs, body.attrs[place]))
-                outputs[place] = _each_combined(body.recorded[place], inferred)
-                visit, earlier = NodeFacts(inputs, outputs[place]), found[place]
-                found[place] = NodeFacts(*map(_each_either, visit, earlier)) if earlier else visit
+                    inferred = self._infer(op, FedNode(inputs, body.attrs[position]))
+                outputs[position] = _each_combined(body.recorded[position], inferred)
+                visit, earlier = NodeFacts(inputs, outputs[position]), found[position]
+                found[position] = NodeFacts(*map(_each_either, visit, earlier)) if earlier else visit
             if not body.has_loop or (number and outputs == before):
                 break
         return [fetch(ref) for ref in body.results]
@@ -228,15 +236,15 @@ class _Flow:
             return self._call(op, node.inputs)
         if rule := rule_for(op):
             return apply(rule, node)
-        if op in CALL_OPS:
+        if op in _CALL_OPS:
             return self._call(_function_at(node, "f"), node.inputs)
-        if op in BRANCH_OPS:
+        if op in _BRANCH_OPS:
             results = [self._call(name, node.inputs[1:]) for name in _functions_in(node.attrs)]
             return reduce(_each_either, results) if results else []
-        return self._loop(node) if op in LOOP_OPS else []
+        return self._loop(node) if op in _LOOP_OPS else []
 
     def _loop(self, node: FedNode) -> list[Facts]:
-        """The facts that hold in every iteration."""
+        """Return the facts of a While's variables that hold in every iteration."""
         body = _function_at(node, "body")
         invariants = node.attrs["output_shapes"].list.shape if "output_shapes" in node.attrs else []
         variables = _each_combined([Facts(declared(shape)) for shape in invariants], node.inputs)
@@ -271,7 +279,11 @@ class _Flow:
 
 
 def _merge_inputs(inputs: list[Facts], closes_loop: list[bool], pass_number: int) -> list[Facts]:
-    """The first pass supposes that a loop changes nothing. The last is reached if it never settles, and drops all."""
+    """Return the inputs of a Merge for one pass, with the edges that close a loop replaced where needed.
+
+    The first pass supposes that the loop changes nothing. The last is reached only if the loop never settles, and drops
+    all that those edges say.
+    """
     if not any(closes_loop) or 0 < pass_number < _MAX_PASSES:
         return inputs
     supposed = inputs[closes_loop.index(False)] if pass_number == 0 and not all(closes_loop) else NOTHING

@@ -1,4 +1,4 @@
-"""A node as a rule sees it: what is known of its inputs, and its attrs."""
+"""The interface between the rules for shapes and the nodes that they are applied to."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -9,11 +9,17 @@ _MAX_OUTPUTS = 1 << 12
 
 
 class FedNode(NamedTuple):
+    """A node as a rule sees it: what is known of its inputs, and its attrs."""
+
     inputs: Sequence[Facts]
     attrs: Any  # the NodeDef's map. A SavedModel leaves out those that have their default.
 
     def attr(self, key: str, member: str, default: Any = None) -> Any:
-        """One member of an AttrValue, such as `i` or `list`. In a generic function it can be a placeholder instead."""
+        """Return one member of an attr's value, such as `i` or `list`.
+
+        Raise NotKnownError if the attr is absent and has no default, or is a placeholder, as it can be in a generic
+        function.
+        """
         if key not in self.attrs:
             if default is None:
                 raise NotKnownError
@@ -49,10 +55,10 @@ Rule: TypeAlias = Callable[[FedNode], Facts | list[Facts]]
 
 
 def axis_in(rank: int, axis: int) -> int:
-    """An axis, counted from the front."""
+    """Return an axis counted from the front. Raise IndexError if the rank has no such axis."""
     return range(rank)[axis]
 
 
 def by_op(rules: dict[str, Rule]) -> dict[str, Rule]:
-    """From rules under lists of ops, with spaces between them."""
+    """Return the rules by single op, given them under lists of ops with spaces between."""
     return {op: rule for ops, rule in rules.items() for op in ops.split()}

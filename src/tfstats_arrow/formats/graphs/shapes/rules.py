@@ -1,4 +1,4 @@
-"""Finds the rule for an op. Here are also those for inputs, variables, lists and the ops that only pass tensors on."""
+"""Finds the rule for an op, and has the rules for inputs, variables, lists and ops that only pass tensors on."""
 
 import re
 from contextlib import suppress
@@ -36,7 +36,7 @@ _OUTPUT_NAMES = {
 
 
 def _declared_tensor(node: FedNode) -> Facts:
-    """Old graphs write an unknown shape as that of a scalar, so that tells nothing."""
+    """Return the shape in the node's attr. A scalar's counts as unknown, which is what old graphs mean by it."""
     return Facts(node.shape("shape") or None)
 
 
@@ -54,7 +54,7 @@ def _list_of_other_length(handle: Facts) -> Facts:
 
 
 def _list_with(handle: Facts, item: Facts) -> Facts:
-    """A list need not be declared with the shape of its first elements, and can then be given others."""
+    """Return the facts of a list once `item` is put in it, which need not have the shape of its first elements."""
     held = required(handle.held)
     return Facts((), held=(held[0], *required(common(held[1:], item.shape))))
 
@@ -73,12 +73,8 @@ def _list_element(handle: Facts, element_shape: Facts) -> Facts:
 
 def _stacked_list(node: FedNode) -> Facts:
     handle, length = node.inputs[0], node.integer("num_elements", -1)
-    return shaped(
-        [
-            handle.held[0] if handle.held and length < 0 else length,
-            *_list_element(node.inputs[0], node.inputs[1]).dims(),
-        ]
-    )
+    first = handle.held[0] if handle.held and length < 0 else length
+    return shaped([first, *_list_element(handle, node.inputs[1]).dims()])
 
 
 _RULES = (
@@ -123,7 +119,7 @@ def rule_for(op: str) -> Rule | None:
 
 
 def apply(rule: Rule, node: FedNode) -> list[Facts]:
-    """The facts of the node's outputs, as far as the rule can tell them."""
+    """Return the facts of the node's outputs, as far as the rule can tell them."""
     try:
         outputs = rule(node)
     except (NotKnownError, MalformedError, LookupError, ValueError, ArithmeticError):
@@ -133,5 +129,5 @@ def apply(rule: Rule, node: FedNode) -> list[Facts]:
 
 @lru_cache(maxsize=4096)
 def output_names(op: str) -> tuple[str, ...]:
-    """In order, if the op has a rule and its outputs have several names."""
+    """Return the names of an op's outputs in order, if it has a rule and several names, and otherwise ()."""
     return _OUTPUT_NAMES.get(re.sub(r"^Ref|V\d$", "", _VARIANT_PREFIX.sub("", op)), ())
