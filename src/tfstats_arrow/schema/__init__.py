@@ -1,1 +1,1 @@
-"""How a table is declared, and the tables that several formats fill."""
+"""The way to declare a table, and the tables that several formats fill."""

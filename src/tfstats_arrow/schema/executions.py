@@ -1,4 +1,4 @@
-"""The tables of StepStats."""
+"""The tables that both traces (StepStats) and profiles (XSpace) fill."""
 
 from tfstats_arrow.schema.inputs import RUN, SOURCE_ID
 from tfstats_arrow.schema.table import BOOL, INT, INTS, NAME, TEXTS, Columns, key, our_id, owner, table, their_id

@@ -6,7 +6,10 @@ import pyarrow as pa
 
 
 def pandas_metadata(schema: pa.Schema) -> dict[str, str]:
-    """Asks `to_pandas` for Int64. It would make floats of a column with a NULL, and round our times to 256 ns."""
+    """Return metadata that makes `to_pandas` use Int64.
+
+    It would otherwise make floats of a column with a NULL, and round our times to 256 ns.
+    """
     columns = [
         {"name": field.name, "field_name": field.name, "pandas_type": "int64", "numpy_type": "Int64", "metadata": None}
         for field in schema

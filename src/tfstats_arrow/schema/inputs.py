@@ -1,4 +1,4 @@
-"""What was read, and what was wrong with it."""
+"""The tables of the files that were read, and of what was wrong with them."""
 
 from tfstats_arrow.schema.table import INT, NAME, TEXT, TEXT_MAP, key, owner, table
 

@@ -37,22 +37,22 @@ Columns = dict[str, Column | Id]  # for those that several tables share
 
 
 def key(doc: str = "Key.") -> Id:
-    """The table's own id. A table needs one to own the rows of another."""
+    """Declare the table's own id. A table needs one to own the rows of another."""
     return Id(doc, is_key=True)
 
 
 def owner(parent: "Table", doc: str | None = None) -> Id:
-    """The key of the row that a row belongs to, and is removed with. It is never NULL."""
+    """Declare the key of the row that a row belongs to, and is removed with. It is never NULL."""
     return Id(doc or f"The row of `{parent.name}`.", parent=parent)
 
 
 def our_id(doc: str) -> Id:
-    """Any other id that we gave out. Like keys and owners, it is renumbered when datasets are merged."""
+    """Declare any other id that we gave out. Like keys and owners, it is renumbered when datasets are merged."""
     return Id(doc)
 
 
 def their_id(doc: str) -> Id:
-    """An id as the file's writer gave it, which is never renumbered."""
+    """Declare an id as the file's writer gave it, which is never renumbered."""
     return Id(doc, is_ours=False)
 
 
@@ -78,20 +78,20 @@ class Table:
 
     @property
     def queried_columns(self) -> dict[str, Column]:
-        """Those that are stored, and the one that is computed."""
+        """Return the columns that a query sees: the stored ones, and the computed one if there is one."""
         return self.columns | {self.computed.name: self.computed.column} if self.computed else self.columns
 
     def as_queried(self, rows: pa.Table) -> pa.Table:
-        """`rows` are all that the table has."""
+        """Return the rows with the computed column added, if there is one. `rows` must be all that the table has."""
         return rows.append_column(self.computed.name, self.computed.in_memory(rows)) if self.computed else rows
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, kind) for name, (kind, _) in self.columns.items()])
+        return pa.schema([(name, data_type) for name, (data_type, _) in self.columns.items()])
 
     @property
     def depth(self) -> int:
-        """How many steps lead from it to `sources`. Sorted by this, a table comes after its parent."""
+        """Return how many owners lead from this table to `sources`. Sorted by this, a table comes after its parent."""
         return self.parent.depth + 1 if self.parent else 0
 
 
@@ -120,10 +120,10 @@ def table(name: str, doc: str, /, **columns: Column | Id) -> Table:
     )
 
 
-def sql_type(kind: pa.DataType) -> str:
-    if pa.types.is_map(kind):
-        return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
-    return f"{sql_type(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL_TYPES[kind]
+def sql_type(data_type: pa.DataType) -> str:
+    if pa.types.is_map(data_type):
+        return f"MAP({sql_type(data_type.key_type)}, {sql_type(data_type.item_type)})"
+    return f"{sql_type(data_type.value_type)}[]" if pa.types.is_list(data_type) else _SQL_TYPES[data_type]
 
 
 def tables_in(*modules: ModuleType) -> tuple[Table, ...]:

@@ -27,7 +27,7 @@ def transformer():
 
 
 def costs_of(facts):
-    """XLA leaves out a count of zero, and writes -1 where all is unknown."""
+    """Return XLA's counts of a program. It leaves out a count of zero, and writes -1 where all is unknown."""
     counts = [max(facts[key] or 0, 0) for key in ("flops", "transcendentals", "bytes accessed")]
     return pytest.approx(counts, rel=_FLOAT32)
 

@@ -7,7 +7,7 @@ from tfstats_arrow.formats.xspace.nesting import Nesting, best_nesting
 
 
 def by_definition(intervals):
-    """A holder is the latest earlier interval that ends no sooner, and is no instant."""
+    """Nest intervals slowly: a holder is the latest earlier interval that ends no sooner, and is no instant."""
     parents, covered = [], [set() for _ in intervals]
     for row, (start, end) in enumerate(intervals):
         holders = [at for at, (begins, ends) in enumerate(intervals[:row]) if ends >= end and ends > begins]

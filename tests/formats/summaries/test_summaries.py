@@ -13,7 +13,7 @@ import tfstats_arrow as tfs
 from tfstats_arrow import decode
 from tfstats_arrow import messages as m
 from tfstats_arrow.decode.runtime import RuntimeDecoder
-from tfstats_arrow.export import plan
+from tfstats_arrow.exporting import plan
 from tfstats_arrow.formats.reading import loader as deferred
 from tfstats_arrow.formats.summaries import log
 
@@ -190,7 +190,7 @@ def test_the_recorded_logs_equal_tensorboards_reading():
 
 
 def spelt(cell):
-    """The oracle writes a NaN as text, and TensorBoard rounds the edges of a histogram to 32 bits."""
+    """Return a cell as text: the oracle writes a NaN so, and TensorBoard rounds a histogram's edges to 32 bits."""
     if isinstance(cell, list):
         return "\n".join("\t".join(row) if isinstance(row, list) else row for row in cell)
     return cell if isinstance(cell, str) else str(np.float32(cell))

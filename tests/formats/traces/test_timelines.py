@@ -30,7 +30,7 @@ PAIRS = [
 
 
 def timeline(*tracks):
-    """Each track is a device string and its rows: name, op, start, duration."""
+    """Return a timeline's JSON. Each track is a device string and its rows: name, op, start, duration."""
     events = []
     for pid, (device, drawn) in enumerate(tracks):
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{device} Compute"}})

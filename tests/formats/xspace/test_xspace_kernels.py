@@ -1,8 +1,8 @@
 """Which kernels are one execution, and what they are called. Times are in microseconds."""
 
 import pytest
-from timed_steps import in_us
 from support import SHARED, needs_shared, parse, rows, value
+from timed_steps import in_us
 from xspaces import STREAM, ev, gpu, host, plane, programs, read, space
 
 import tfstats_arrow as tfs
@@ -16,7 +16,7 @@ def calls(count, every_us=10, **stats):
 
 
 def kernels(*named):
-    """Each is a name and stats. The nth takes 10 us from 100 + 20 n, and is launched by the nth of `calls`."""
+    """Return an event for each name and stats. The nth takes 10 us from 100 + 20 n, launched by the nth of `calls`."""
     return [ev(name, 100 + 20 * n, 10, correlation_id=n, **stats) for n, (name, stats) in enumerate(named)]
 
 

@@ -1,8 +1,8 @@
 """What a profile lacks must not read as a result. Times are in microseconds."""
 
 import pytest
-from timed_steps import in_us
 from support import rows, value
+from timed_steps import in_us
 from xspaces import BEGAN_NS, ev, gpu, host, memory, plane, read
 
 import tfstats_arrow as tfs

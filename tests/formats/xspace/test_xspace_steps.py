@@ -1,8 +1,8 @@
 """Steps as people mark them, and work that runs long after its marker. Times are in microseconds."""
 
 import pytest
-from timed_steps import in_us
 from support import rows, value
+from timed_steps import in_us
 from xspaces import ev, gpu, host, plane, read
 
 STEPS = "SELECT tag, step FROM steps WHERE NOT is_outside ORDER BY step_id"
@@ -69,7 +69,7 @@ def test_a_context_counts_within_its_process(consumer, step):
 
 
 def tpu(starts_us, length_us, number=0, step_names=(), stats=lambda n: {}):
-    """A program of one op at each start."""
+    """Return a TPU's plane that runs a program of one op at each start."""
     lines = {
         "Steps": [ev(name, at, length_us) for name, at in zip(step_names, starts_us, strict=False)],
         "XLA Modules": [ev("jit_f(1)", at, length_us, **stats(n)) for n, at in enumerate(starts_us)],

@@ -1,9 +1,8 @@
-"""TensorBoard's event files."""
+"""Reads TensorBoard's event files, and hands what they hold on to the other formats."""
 
 import re
 
 from tfstats_arrow.decode.files import foreign, tfrecord
-from tfstats_arrow.decode.files import foreign as mangling
 from tfstats_arrow.decode.framing import HEADER
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.events.embedded import SUMMARIES, EventRecords, traces_and_graphs
@@ -16,12 +15,12 @@ _EVENT_START = re.compile(rb"[\x09\x10\x1a\x22\x2a\x42\x4a]")
 
 
 def opens_with_event(head: Head) -> bool:
-    return tfrecord.payload_length(head.data) is not None and _holds_event(head.data) and not _is_debuggers(head)
+    return tfrecord.payload_length(head.data) is not None and _holds_event(head.data) and not _is_debugger_file(head)
 
 
 def opens_with_damage(head: Head) -> bool:
-    """Whether it is an event file whose first record is damaged."""
-    if mangling.line_ends_changed(head.data) or _is_debuggers(head):
+    """Return True if this is an event file whose first record is damaged."""
+    if foreign.line_ends_changed(head.data) or _is_debugger_file(head):
         return False
     start, named = tfrecord.first_header(head.data), RESERVED_NAME in head.name
     if start is None:
@@ -29,8 +28,8 @@ def opens_with_damage(head: Head) -> bool:
     return named or (start < 256 and _holds_event(head.data[start:]))
 
 
-def _is_debuggers(head: Head) -> bool:
-    """Its files hold DebugEvent, which begins like Event and gives the same numbers to other fields."""
+def _is_debugger_file(head: Head) -> bool:
+    """Return True for a file of TensorFlow's debugger. Its DebugEvent begins like Event, but has other fields."""
     return bool(re.search(foreign.DEBUGGER_NAME, head.name) or re.match(foreign.DEBUGGER_START, head.data, re.DOTALL))
 
 
@@ -54,7 +53,7 @@ class EventReader(Reader):
                 self.context.hand_on(item.kind, item.data, inner)
             file.show_progress()
         file.unfinished_from, self._trace_tags = events.open_end, sorted(events.trace_tags)
-        return events.sound_events > 0
+        return events.valid_events > 0
 
     def state(self, source_id: int) -> State:
         return {"trace_tags": self._trace_tags}

@@ -1,4 +1,4 @@
-"""The traces, graphs and summaries inside a TensorBoard event file."""
+"""Finds the traces, graphs and summaries inside a TensorBoard event file."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def traces_and_graphs(window: Window) -> Iterator[Embedded | Problem]:
 
 
 class LoggedRecord(NamedTuple):
-    """Where a record lies in its file, and when it was logged."""
+    """The place of a record in its file, and the time at which it was logged."""
 
     offset: int
     end: int
@@ -40,7 +40,7 @@ class LoggedRecord(NamedTuple):
 
 
 def logged_records(window: Window) -> Iterator[LoggedRecord | Problem]:
-    """Yield each sound record of an event file, and a Problem for each gap. It is slow, and meant for rare doubts."""
+    """Yield each valid record of an event file, and a Problem for each gap. This is slow, and meant for rare use."""
     for batch in records(window):
         if isinstance(batch, Problem):
             yield batch
@@ -54,11 +54,13 @@ def logged_records(window: Window) -> Iterator[LoggedRecord | Problem]:
 
 
 class EventRecords:
+    """Iterates over the messages nested in an event file's records, with a Problem for each damaged part."""
+
     def __init__(self, window: Window, trace_tags: Iterable[str] = (), stop: float = math.inf) -> None:
         self._window, self._stop = window, stop
         self.trace_tags = set(trace_tags)
         self.open_end: int | None = None  # where damage begins that runs to the end: its writer may not be done
-        self.sound_events = 0
+        self.valid_events = 0
 
     def __iter__(self) -> Iterator[Embedded | Problem]:
         for batch in records(self._window, self._stop):
@@ -75,7 +77,10 @@ class EventRecords:
             yield from self._unopened(batch, done, len(batch.ends))
 
     def _worth_opening(self, batch: Records) -> Iterator[int]:
-        """The records that may hold a trace or a graph. Opening one can reveal a tag to look for in the later ones."""
+        """Yield the index of each record that may hold a trace or a graph.
+
+        Opening one can reveal a tag to look for in the later ones.
+        """
         is_wanted = batch.fields & _TO_OPEN != 0
         if is_wanted.all():
             yield from range(len(is_wanted))
@@ -94,7 +99,7 @@ class EventRecords:
             done = index + 1
 
     def _unopened(self, batch: Records, first: int, end: int) -> Iterator[Embedded]:
-        self.sound_events += end - first
+        self.valid_events += end - first
         if first < end and (batch.fields[first:end] & 1 << _SUMMARY).any():
             yield _summaries(batch, first, end)
 
@@ -105,7 +110,7 @@ class EventRecords:
         except (MalformedError, DecodeError, UnicodeDecodeError):
             yield Problem("malformed", f"a record is no Event; skipped bytes {offset} to {end}", offset, end - offset)
             return
-        self.sound_events += 1
+        self.valid_events += 1
         yield from (item for item in found if item.kind != SUMMARIES)
         if any(item.kind == SUMMARIES for item in found):
             yield _summaries(batch, index, index + 1)

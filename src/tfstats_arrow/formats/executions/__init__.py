@@ -1,1 +1,1 @@
-"""What traces and profiles share: clocks, labels, device names and launches."""
+"""The code that traces and profiles share: clocks, labels, device names and launches."""

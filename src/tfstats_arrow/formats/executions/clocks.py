@@ -1,4 +1,4 @@
-"""Times in nanoseconds: NULL and a problem for whatever cannot be right."""
+"""Converts recorded times to nanoseconds. A time that cannot be right becomes NULL and a problem."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ def from_micros(micros: Vector, limit_ns: int = LATEST_NS) -> Maybe:
 
 
 @dataclass
-class Times:
+class NodeTimes:
     start: Maybe
     dur: Maybe
     op_start: Maybe
@@ -31,7 +31,7 @@ class Times:
     scheduled: Maybe
 
 
-def read_times(nodes: Rows, report: Report) -> Times:
+def read_times(nodes: Rows, report: Report) -> NodeTimes:
     # Executor rows have nanoseconds, and tracers' rows in the same step only microseconds.
     has_nanos = nodes["all_start_nanos"] != 0
     all_nanos = has_nanos.all()
@@ -50,7 +50,7 @@ def read_times(nodes: Rows, report: Report) -> Times:
     start = read("all_start", LATEST_NS)
     relative = (read(field, LONGEST_NS) for field in ("all_end_rel", "op_start_rel", "op_end_rel"))
     dur, op_start, op_end = relative
-    return Times(start, dur, op_start, op_end, _scheduled(nodes, start, report))
+    return NodeTimes(start, dur, op_start, op_end, _scheduled(nodes, start, report))
 
 
 def _scheduled(nodes: Rows, start: Maybe, report: Report) -> Maybe:
@@ -79,8 +79,8 @@ def _within_a_day(difference: Vector) -> Vector:
     return (difference > -DAY_NS) & (difference < DAY_NS)
 
 
-def step_spans(times: Times, bounds: Vector, report: Report) -> tuple[Maybe, Maybe]:
-    """The start and duration of each step, whose rows lie between two `bounds`."""
+def step_spans(times: NodeTimes, bounds: Vector, report: Report) -> tuple[Maybe, Maybe]:
+    """Return the start and duration of each step, whose rows lie between two `bounds`."""
     start, known = times.start
     end = start + times.dur.values
     first, last = np.zeros((2, len(bounds) - 1), np.int64)

@@ -1,12 +1,15 @@
-"""What a row's name and label say. Each release of each tracer spells them its own way."""
+"""Parses the names and labels of traced rows and of XLA's programs. Each release of a tracer has its own spelling."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
+METADATA = re.compile(r"#[^#]*#")  # the `#key=value#` that a tracer appends to a name
+PROGRAM_LABEL = re.compile(r"(?P<name>.+)\((?P<id>\d{1,20})\)", re.ASCII | re.DOTALL)  # as a profile lists them
+# TensorFlow appends how many functions it has traced so far, hashes of its options, and a count of instructions.
+_TRACED_FUNCTION = re.compile(r"(a_inference_.+?)_\d+(__Xla.*|_*\.\d+|_*)", re.DOTALL)
 _CALL = re.compile(r" = ([^\s(]+)\(")
 _OP_ALONE = re.compile(r"_?[A-Z]\w*")
-_METADATA = re.compile(r"#[^#]*#")
 _NODE_AND_OP = re.compile(r"(?P<name>[^:]+):(?P<op>[\w>]*)(?:::?(?P<rest>.*))?", re.DOTALL)
 _LABELLED_NODE = re.compile(r"([^:\s]+):([A-Z_]\w*)(?=::|\s|$)")
 _COPY = re.compile(r"memcpy([a-z](to|2)[a-z](async)?|other|unknown|\?\?|<unknown>)?", re.IGNORECASE)
@@ -14,7 +17,7 @@ _COPY_SIZE = re.compile(r"\b(\d{1,18}) bytes\b|\b(?:num_bytes|size): ?(\d{1,18})
 _LAUNCH_DETAILS = re.compile(r"(?<!\s)\s+(regs|registers_per_thread):")
 
 
-class Traced(NamedTuple):
+class ParsedName(NamedTuple):
     name: str
     op: str | None = None
     kernel: str | None = None
@@ -24,28 +27,28 @@ class Traced(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)  # each batch has the labels of the last
 def executor_op(label: str) -> str | None:
-    """From `[cpu 1.0MB] name = Op(inputs)`, or the bare `Op` of Grappler's simulation."""
+    """Return the op in an executor's `[cpu 1.0MB] name = Op(inputs)`, or the bare `Op` of Grappler's simulation."""
     if match := _CALL.search(label):
         return match[1]
     return label if _OP_ALONE.fullmatch(label) else None
 
 
 def executor_inputs(label: str) -> list[str]:
-    """The names of the nodes that feed this one."""
+    """Return the names of the input nodes that an executor's label lists."""
     match = _CALL.search(label)
     listed = label[match.end() :].removesuffix(")") if match else ""
     return [name.removeprefix("^").partition(":")[0] for name in listed.split(", ") if name]
 
 
-def host_row(raw_name: str) -> Traced:
-    """`name:Op`, or an event of the runtime such as `ExecutorState::Process`."""
-    plain = _METADATA.sub("", raw_name)
+def host_row(raw_name: str) -> ParsedName:
+    """Parse the name of a host's row: `name:Op`, or an event of the runtime such as `ExecutorState::Process`."""
+    plain = METADATA.sub("", raw_name)
     match = re.fullmatch(r"([^:\s]+):([\w>]+)", plain)
-    return Traced(match[1], match[2]) if match else Traced(plain.strip() or raw_name)
+    return ParsedName(match[1], match[2]) if match else ParsedName(plain.strip() or raw_name)
 
 
-def stream_row(raw_name: str, label: str) -> Traced:
-    """A kernel or a copy, in one of these spellings:
+def stream_row(raw_name: str, label: str) -> ParsedName:
+    """Parse the name and label of a kernel or a copy, in one of these spellings:
 
     raw_name                                                            label
     name:Op, name:Op#id=7#                                              empty, or the kernel and its details
@@ -55,7 +58,7 @@ def stream_row(raw_name: str, label: str) -> Traced:
     a bare kernel name, which belongs to no node                        anything
     """
     annotation, _, kernel = raw_name.partition("@@")
-    annotation = _METADATA.sub("", annotation)
+    annotation = METADATA.sub("", annotation)
     name, op = annotation or kernel, None
     match = _NODE_AND_OP.fullmatch(annotation)
     if match and match["op"] and not _COPY.fullmatch(match["op"]):
@@ -73,7 +76,13 @@ def stream_row(raw_name: str, label: str) -> Traced:
     size = _COPY_SIZE.search(label)
     size_bytes = int(size[1] or size[2]) if size else None
     if copy or (size and size[0] == label):
-        return Traced(name, op, copy, True, size_bytes)
+        return ParsedName(name, op, copy, True, size_bytes)
     if not kernel and (details := _LAUNCH_DETAILS.search(label)):
         kernel = label[: details.start()]
-    return Traced(name, op, kernel or None, False, size_bytes)
+    return ParsedName(name, op, kernel or None, False, size_bytes)
+
+
+def program_name(module: str) -> str:
+    """Return the part of a module's name that is the same in every compilation of a function."""
+    match = _TRACED_FUNCTION.fullmatch(module)
+    return match[1] if match else module.partition("__Xla")[0]

@@ -6,8 +6,11 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.groups import group_ids, ranks
 
 
-def assign(node: Vector, start: Vector, host_count: int) -> Vector:
-    """The first `host_count` rows are executions, and the rest their kernels. Gives each kernel's execution."""
+def assign_kernels(node: Vector, start: Vector, host_count: int) -> Vector:
+    """Return the execution that launched each kernel, or -1.
+
+    In `node` and `start`, the first `host_count` rows are executions, and the rest are kernels.
+    """
     host_node, kernel_node = node[:host_count], node[host_count:]
     executions = np.bincount(host_node, minlength=node.max() + 1)
     place = ranks(kernel_node, start[host_count:])

@@ -1,4 +1,4 @@
-"""What a row of `nodes` can be."""
+"""The values of `nodes.kind`, and the names of the events that are no work of the model's."""
 
 from enum import IntEnum
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.arrays import Vocabulary
 
+DROPPED_EVENT = "Trace Buffers Dropped"  # how a TPU's profile marks a stretch that it lost
 PLUMBING_NAMES = ("_SOURCE", "_SINK")
 PLUMBING_OPS = ("_Send", "_Recv", "_HostSend", "_HostRecv")
 

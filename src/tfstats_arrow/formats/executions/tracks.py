@@ -1,4 +1,4 @@
-"""What a device string says: which device, and what its rows are."""
+"""Parses a trace's device strings into the device, and the role of the rows on that track."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ _TRACK = re.compile(
 
 
 class Role(IntEnum):
-    """Of twin rows on a GPU's tracks, the one with the lowest role counts."""
+    """The sort of row that a track holds. Where a GPU's tracks repeat a row, the one with the lowest role counts."""
 
     STREAM = 0
     MEMCPY = 1
@@ -49,12 +49,12 @@ class Track:
 def parse_track(text: str) -> Track:
     match = _TRACK.fullmatch(text)
     assert match  # every part is optional
-    kind, index, rest = (match["type"] or "").upper(), match["index"], match["rest"].lower()
-    if not kind and not match["job"]:
+    device_type, index, rest = (match["type"] or "").upper(), match["index"], match["rest"].lower()
+    if not device_type and not match["job"]:
         return Track(Role.EXECUTOR, text or None)
     stream = re.search(r"/stream[:#](\d{1,18})", rest, re.ASCII)
-    if kind == "HOST":
-        role, kind, index = Role.HOST, "CPU", "0"
+    if device_type == "HOST":
+        role, device_type, index = Role.HOST, "CPU", "0"
     elif rest.endswith("/stream:all"):
         role = Role.ALL_STREAMS
     elif rest.endswith("/memcpy"):
@@ -65,8 +65,8 @@ def parse_track(text: str) -> Track:
         role = Role.OTHER if rest.strip("/ ") else Role.EXECUTOR
     return Track(
         role,
-        local_name=(kind if index == "*" else f"{kind}:{index}") if kind else None,
-        type=kind or None,
+        local_name=(device_type if index == "*" else f"{device_type}:{index}") if device_type else None,
+        type=device_type or None,
         job=match["job"],
         replica=int(match["replica"]) if match["replica"] else None,
         task=int(match["task"]) if match["task"] else None,
@@ -76,7 +76,7 @@ def parse_track(text: str) -> Track:
 
 
 def parse_tracks(texts: Sequence[str], steps: Sequence[int]) -> list[Track]:
-    """Tracers leave the job out. Where a step has one device of that name, their track is that device's."""
+    """Parse device strings. Tracers leave the job out, so take it from the step's only device of that name, if any."""
     tracks = [parse_track(text) for text in texts]
     owners: dict[tuple[int, str | None], dict[str | None, Track]] = defaultdict(dict)
     for step, track in zip(steps, tracks, strict=True):

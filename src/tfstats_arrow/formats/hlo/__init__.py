@@ -1,4 +1,4 @@
-"""The programs that XLA compiled (HloProto), from a profile or from a dump."""
+"""Reads the programs that XLA compiled (HloProto), from a profile or from a dump."""
 
 import re
 from collections import deque
@@ -22,7 +22,7 @@ _WITHOUT_OPERANDS = re.compile(rb"parameter|constant|iota|tuple|after-all|custom
 
 
 def opens_as_program(head: Head) -> bool:
-    """A program's first instruction can have no operands, and few opcodes allow that."""
+    """Return True if the bytes begin like an HloProto, whose first instruction has an opcode that needs no operands."""
     data = head.data
     try:
         for wanted in _TO_FIRST_OPCODE:
@@ -38,7 +38,7 @@ def is_named_as_dump(head: Head) -> bool:
 
 
 class ProgramReader(Reader):
-    """Where bytes can be kept, the programs of a profile wait until a table needs them."""
+    """Reads XLA's programs. Where bytes can be kept, those of a profile wait until a table needs them."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -1,4 +1,4 @@
-"""When each buffer of a program holds memory, and the peak, as XProf's memory viewer works it out."""
+"""Works out when each buffer of a program holds memory, and the peak, as XProf's memory viewer does."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -24,7 +24,7 @@ _NEVER = -1
 
 
 class Buffers:
-    """Raises MalformedError if they do not fit together."""
+    """The logical buffers of one program. The constructor raises MalformedError if they do not fit together."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
@@ -89,7 +89,7 @@ class Buffers:
         return rows
 
     def _replay(self, is_temporary: Vector) -> tuple[int, Vector]:
-        """Goes through the heap traces of the device's temporaries. Gives the peak's position, and their buffers.
+        """Replay the heap traces of the device's temporaries. Return the peak's position, and the buffers traced.
 
         A trace is chosen by its buffers, since the allocation that it names is often wrong.
         """
@@ -98,14 +98,14 @@ class Buffers:
         chosen = np.flatnonzero(np.append(is_temporary, False)[buffer])
         if not len(chosen):
             return 0, chosen
-        buffer, kind = buffer[chosen], events["kind"][chosen]
-        shares, is_shared = np.full(len(self), -1), kind == _SHARE_WITH
+        buffer, action = buffer[chosen], events["kind"][chosen]
+        shares, is_shared = np.full(len(self), -1), action == _SHARE_WITH
         shares[buffer[is_shared]] = self._rows_of(events["share_with_canonical_id"][chosen[is_shared]])
         memory = climb(shares, shares < 0)[buffer]
 
         # Memory is taken when its first user comes, and given back when its last one goes.
         order = np.argsort(memory, kind="stable")
-        change = np.where(kind[order] == _FREE, -1, 1)
+        change = np.where(action[order] == _FREE, -1, 1)
         users = np.cumsum(change)
         starts = np.flatnonzero(np.diff(memory[order], prepend=-1))
         users -= np.repeat((users - change)[starts], np.diff(starts, append=len(order)))
@@ -123,7 +123,7 @@ class Buffers:
         return int(np.argmax(np.cumsum(delta))) + 1, buffer
 
     def _instructions(self) -> Vector:
-        """The row of the instruction that gives each buffer, or -1. Older programs name it."""
+        """Return the row of the instruction that gives each buffer, or -1. Older programs name it in place of an id."""
         rows, instructions = self._rows, self._module.rows
         found = rows_with(instructions["id"], rows["defined_at.instruction_id"])
         if len(named := np.flatnonzero(rows["defined_at.instruction_name"])):
@@ -132,7 +132,7 @@ class Buffers:
         return found
 
     def _shapes(self) -> tuple[list[Shape | None], Vector]:
-        """Shapes, and the place of each buffer's among them."""
+        """Return a list of shapes, and the index of each buffer's shape in it."""
         shapes: list[Shape | None] = [*self._module.shapes, None]
         codes = np.append(self._module.shape, np.int64(len(shapes) - 1))[self.instruction]
         path = self._rows.entries("defined_at.shape_index")

@@ -1,4 +1,4 @@
-"""What a backend noted on an instruction, as JSON."""
+"""Reads the JSON config that a backend attaches to an instruction."""
 
 import json
 from typing import Any
@@ -12,12 +12,12 @@ _FIELDS = ("backend_config", "backend_config_payload.value", "backend_config_pay
 
 
 def config_keys(module: Module, rows: Vector) -> list[Vector]:
-    """Columns in which instructions agree if they have the same config."""
+    """Return columns in which instructions agree if they have the same config."""
     return [module.rows[field][rows] for field in _FIELDS] + [module.rows.chose(_FIELDS[2])[rows].astype(np.int8)]
 
 
 def setting(module: Module, row: int, *path: str) -> Any:
-    """The value at `path` in an instruction's config, or None. Numbers can be strings."""
+    """Return the value at `path` in an instruction's config, or None. Numbers can be strings."""
     rows = module.rows
     written = rows.text(_FIELDS[0])[row].as_py() or rows.text(_FIELDS[1])[row].as_py()
     payloads, place = module.proto.entries("hlo_module.payloads"), rows[_FIELDS[2]][row]
@@ -33,7 +33,7 @@ def setting(module: Module, row: int, *path: str) -> Any:
 
 
 def trip_counts(module: Module) -> Vector:
-    """For each loop whose trips XLA knows, their number. NaN for any other instruction."""
+    """Return the number of trips of each loop for which XLA knows it, and NaN for any other instruction."""
 
     def trips(row: int) -> float:
         known = setting(module, row, "known_trip_count")

@@ -1,4 +1,4 @@
-"""Adds the costs of computations to the instructions that run them, from the innermost outward."""
+"""Counts each instruction's operations and bytes, and adds those of computations to the instructions that run them."""
 
 import math
 import re
@@ -8,7 +8,7 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.hlo.module import Module, for_distinct
-from tfstats_arrow.formats.hlo.products import ANY_CONVOLUTION, ANY_MATMUL, CUBLAS, CUDNN, calls, count_products
+from tfstats_arrow.formats.hlo.products import ANY_CONVOLUTION, ANY_MATMUL, CUBLAS, CUDNN, count_products, custom_calls
 from tfstats_arrow.formats.rows.groups import climb
 
 _FREE = ("parameter", "constant", "bitcast", "get-tuple-element", "after-all", "add-dependency", "domain")
@@ -36,6 +36,7 @@ _ELEMENTWISE, _MATMUL, _CONVOLUTION = 1, 2, 3
 
 
 def own_bytes(module: Module) -> Vector:
+    """Return the bytes that each instruction reads and writes, without those of the loops and calls that it runs."""
     operands, size = module.operands, module.size
     read = operands.total(size)
     accessed: Vector = size + read
@@ -54,23 +55,23 @@ def own_bytes(module: Module) -> Vector:
     accessed[rows] = 3 * (read[rows] - module.whole_size[rows] - indices) + indices
     rows = module.with_opcode("all-reduce", "all-reduce-start", "custom-call", "infeed", "reduce")
     accessed[rows] = read[rows] + module.whole_size[rows]
-    if len(rows := np.append(calls(module, CUBLAS), calls(module, CUDNN))):
+    if len(rows := np.append(custom_calls(module, CUBLAS), custom_calls(module, CUDNN))):
         accessed[rows] = read[rows] + module.measure(lambda shape: shape.first.size)[rows]
-    accessed[_only_renaming(module)] = 0
+    accessed[_free_transposes(module)] = 0
     if len(rows := module.with_opcode("fusion")):
-        accessed[rows] = _boundaries(module)[module.callees.nth(rows, 0)]
+        accessed[rows] = _fused_bytes(module)[module.callees.nth(rows, 0)]
     return accessed
 
 
 def _size_of_operand(module: Module, rows: Vector, place: int) -> Vector:
-    """0 where there is none: the slice of a scalar has no index."""
+    """Return the bytes of each row's operand at `place`, or 0 if it has none: the slice of a scalar has no index."""
     sizes, has_it = np.zeros(len(rows)), module.operands.counts[rows] > place
     sizes[has_it] = module.size[module.operands.nth(rows[has_it], place)]
     return sizes
 
 
-def _only_renaming(module: Module) -> Vector:
-    """The rows of the transposes that leave every element where it is in memory."""
+def _free_transposes(module: Module) -> Vector:
+    """Return the rows of the transposes that leave every element where it is in memory."""
     rows, axes = module.with_opcode("transpose"), module.rows.entries("dimensions")
     if not len(rows):
         return rows
@@ -87,10 +88,10 @@ def _only_renaming(module: Module) -> Vector:
     return found
 
 
-def _boundaries(module: Module) -> Vector:
-    """For each computation, the bytes that enter and leave it if it is fused."""
+def _fused_bytes(module: Module) -> Vector:
+    """Return, for each computation, the bytes that enter and leave it if it is fused."""
     operands, size = module.operands, module.size
-    user, used, slot = operands.owner, operands.target, operands.entries.position()
+    user, used, operand_index = operands.owner, operands.target, operands.entries.position()
 
     # An update in place writes only the update.
     written = module.whole_size.copy()
@@ -105,26 +106,26 @@ def _boundaries(module: Module) -> Vector:
     is_tuple = module.measure(lambda shape: shape.is_tuple) == 1
     enters = module.has_opcode("parameter")[climb(source, source < 0)] & ~is_tuple
     links = np.flatnonzero(enters[used])
-    user, used, slot = user[links], used[links], slot[links]
-    is_sliced = module.has_opcode("slice", "dynamic-slice")[user] & (slot == 0)
-    is_overwritten = module.has_opcode("dynamic-update-slice")[user] & (slot == 0)
+    user, used, operand_index = user[links], used[links], operand_index[links]
+    is_sliced = module.has_opcode("slice", "dynamic-slice")[user] & (operand_index == 0)
+    is_overwritten = module.has_opcode("dynamic-update-slice")[user] & (operand_index == 0)
     is_read_anew = module.has_opcode("broadcast", "reshape")[user]
     read = np.bincount(used, np.select([is_sliced, is_read_anew], [size[user], size[used]]), len(module)).astype(float)
     shares_a_read = np.zeros(len(module), bool)
     shares_a_read[used[~(is_sliced | is_overwritten | is_read_anew)]] = True
     read += np.where(shares_a_read | (module.has_opcode("constant") & (module.elements > 1)), size, 0)
 
-    boundaries: Vector = np.bincount(module.computation, read, len(module.computations)) + written[module.root]
-    return boundaries
+    fused_bytes: Vector = np.bincount(module.computation, read, len(module.computations)) + written[module.root]
+    return fused_bytes
 
 
 def own_operations(module: Module) -> tuple[Vector, Vector]:
-    """The FLOPs and the transcendental functions of each instruction, without the computations that it calls."""
+    """Return the FLOPs and the transcendental functions of each instruction, without the computations that it calls."""
     operands, elements = module.operands, module.elements
     is_transcendental = module.has_opcode(*_TRANSCENDENTAL.split())
     only_calls = module.has_opcode(*_WITHOUT_ARITHMETIC.split(), *RUNS_ONCE, *CONTROL_FLOW, *_APPLIES)
     flops = np.where(module.has_opcode(*_ELEMENTWISE_OPCODES.split()), elements, np.nan)
-    flops[is_transcendental | only_calls] = flops[calls(module, _MARKERS)] = 0
+    flops[is_transcendental | only_calls] = flops[custom_calls(module, _MARKERS)] = 0
     count_products(module, flops)
 
     all_elements = module.measure(lambda shape: sum(array.elements for array in shape.arrays))
@@ -147,8 +148,8 @@ def own_operations(module: Module) -> tuple[Vector, Vector]:
     return flops, transcendentals
 
 
-def applications(module: Module, trips: Vector) -> Vector:
-    """For each link in `module.callees`, how often one execution runs that computation. A branch counts as once."""
+def call_counts(module: Module, trips: Vector) -> Vector:
+    """Return how often one execution runs the computation of each link in `module.callees`. A branch counts once."""
     operands, elements = module.operands, module.elements
     first, second = np.zeros(len(module)), np.zeros(len(module))  # a sort's or a collective's function adds nothing
     first[module.has_opcode(*RUNS_ONCE, "conditional")] = second[module.has_opcode("conditional")] = 1
@@ -179,7 +180,7 @@ def _window_elements(module: Module, rows: Vector) -> Vector:
 
 
 class Cost(NamedTuple):
-    """NaN is unknown."""
+    """One measure of a program's cost, such as its FLOPs. NaN stands for unknown."""
 
     each: Vector  # of one execution of each instruction
     total: float  # of one run of the program
@@ -197,7 +198,7 @@ class Costs:
             level[rows] = depth
         self._links = [np.flatnonzero(level[owner] == depth) for depth in range(len(module.levels))]
 
-        times = applications(module, trips)
+        times = call_counts(module, trips)
         flops, transcendentals = own_operations(module)
         self.flops, self.transcendentals = self._cost(flops, times), self._cost(transcendentals, times)
         self.bytes = self._cost(own_bytes(module), np.where(module.has_opcode(*RUNS_INSTRUCTIONS)[owner], times, 0))
@@ -215,7 +216,7 @@ class Costs:
         each, of_computation = own.copy(), np.zeros(len(module.computations))
         for rows, links in zip(module.levels[::-1], self._links[::-1], strict=True):
             inner, is_branch = of_computation[callees.target[links]], self._is_branch[links]
-            # Nothing, however often, is nothing; and so is anything that is never run.
+            # A cost of zero, or one that is never run, adds zero even if the other factor is unknown (NaN).
             inner = np.where((inner == 0) | (times[links] == 0), 0, inner * times[links])
             np.add.at(each, callees.owner[links[~is_branch]], inner[~is_branch])
             np.maximum.at(each, callees.owner[links[is_branch]], inner[is_branch])
@@ -232,12 +233,13 @@ class Costs:
         return executions
 
     def _families(self) -> Vector:
-        """For each instruction, its place in FAMILIES."""
+        """Return each instruction's index in FAMILIES."""
         module = self._module
         family = np.where((self.flops.each > 0) | (self.transcendentals.each > 0), _ELEMENTWISE, 0)
         family[module.has_opcode(*RUNS_INSTRUCTIONS)] = 0
-        family[module.with_opcode("dot", "ragged-dot", "scaled-dot")] = family[calls(module, ANY_MATMUL)] = _MATMUL
-        family[module.with_opcode("convolution")] = family[calls(module, ANY_CONVOLUTION)] = _CONVOLUTION
+        family[module.with_opcode("dot", "ragged-dot", "scaled-dot")] = _MATMUL
+        family[custom_calls(module, ANY_MATMUL)] = _MATMUL
+        family[module.with_opcode("convolution")] = family[custom_calls(module, ANY_CONVOLUTION)] = _CONVOLUTION
         is_fusion = module.has_opcode("fusion")
         for rows in module.levels[:0:-1]:
             products = rows[family[rows] >= _MATMUL]

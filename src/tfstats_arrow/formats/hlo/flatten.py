@@ -1,11 +1,11 @@
-"""One HloProto to its rows in every table."""
+"""Turns one HloProto into its rows in every table."""
 
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.formats.executions.programs import program_name
+from tfstats_arrow.formats.executions.labels import program_name
 from tfstats_arrow.formats.hlo.buffers import Buffers
 from tfstats_arrow.formats.hlo.configs import trip_counts
 from tfstats_arrow.formats.hlo.costs import FAMILIES, Costs
@@ -13,7 +13,7 @@ from tfstats_arrow.formats.hlo.module import Module
 from tfstats_arrow.formats.hlo.shapes import shape_columns
 from tfstats_arrow.formats.hlo.source_lines import source_columns
 from tfstats_arrow.formats.hlo.tables import HLO_BUFFERS, HLO_EDGES, HLO_INSTRUCTIONS, HLO_PROGRAMS
-from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread, text, to_arrow
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, same_name, spread, text, to_arrow
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.schema.table import NAME
 
@@ -22,7 +22,7 @@ _ROLES = ("entry", "fused", "body", "condition", "branch", "called", "applied")
 
 
 def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
-    """`proto` is one message. Raises MalformedError, and then has added nothing."""
+    """Add the rows of the one program in `proto`. If this raises MalformedError, nothing has been added."""
     with np.errstate(all="ignore"):  # costs are floats, in which a size that is unknown or absurd is carried along
         module = Module(proto)
         trips = trip_counts(module)
@@ -43,29 +43,29 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         run=[origin.run],
         name=[program_name(name) or None],
         label=[label or None],
-        **_parameters(module),
+        **_parameter_columns(module),
         num_instructions=[len(module)],
-        flops=_counts(costs.flops.total),
-        accessed_bytes=_counts(costs.bytes.total),
-        single_trip_flops=_counts(costs.flops.single_trip),
-        single_trip_bytes=_counts(costs.bytes.single_trip),
-        single_trip_transcendentals=_counts(costs.transcendentals.single_trip),
+        flops=_as_integers(costs.flops.total),
+        accessed_bytes=_as_integers(costs.bytes.total),
+        single_trip_flops=_as_integers(costs.flops.single_trip),
+        single_trip_bytes=_as_integers(costs.bytes.single_trip),
+        single_trip_transcendentals=_as_integers(costs.transcendentals.single_trip),
         peak_bytes=[buffers.peak if buffers else None],
         reserved_bytes=[buffers.reserved if buffers else None],
     )
     out.add(
         HLO_INSTRUCTIONS,
         instruction_id=ids,
-        **_belonging(program_id, origin, len(module)),
-        **_descriptions(module),
-        **_places(module, ids),
+        **_shared_columns(program_id, origin, len(module)),
+        **_description_columns(module),
+        **_nesting_columns(module, ids),
         **source_columns(module, costs),
         family=spread(FAMILIES, costs.family, NAME),
-        trip_count=_counts(trips),
-        executions=_counts(costs.executions),
-        flops=_counts(costs.flops.each),
-        transcendentals=_counts(costs.transcendentals.each),
-        accessed_bytes=_counts(costs.bytes.each),
+        trip_count=_as_integers(trips),
+        executions=_as_integers(costs.executions),
+        flops=_as_integers(costs.flops.each),
+        transcendentals=_as_integers(costs.transcendentals.each),
+        accessed_bytes=_as_integers(costs.bytes.each),
     )
     for links, is_control in ((module.operands, False), (module.controls, True)):
         count = len(links.owner)
@@ -81,54 +81,56 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         out.add(
             HLO_BUFFERS,
             buffer_id=out.new_ids("buffer_id", len(buffers)),
-            **_belonging(program_id, origin, len(buffers)),
+            **_shared_columns(program_id, origin, len(buffers)),
             instruction_id=Maybe(buffers.instruction + ids[0], buffers.instruction >= 0),
             **buffers.columns(),
         )
     if buffers and buffers.untraced_bytes:
         pool = {"role": "temporary", "memory_space": 0, "allocated_position": 0, "is_live_at_peak": True}
         pool |= {"size_bytes": buffers.untraced_bytes, "held_bytes": buffers.untraced_bytes}
-        out.add_records(HLO_BUFFERS, [pool], buffer_id=[out.new_id("buffer_id")], **_belonging(program_id, origin, 1))
+        out.add_records(
+            HLO_BUFFERS, [pool], buffer_id=[out.new_id("buffer_id")], **_shared_columns(program_id, origin, 1)
+        )
 
 
-def _counts(values: Vector | float) -> Maybe:
-    """NULL where they are unknown, or too large for a column."""
+def _as_integers(values: Vector | float) -> Maybe:
+    """Return counts as a column of integers, with NULL where they are unknown or too large."""
     floats = np.atleast_1d(values)
     known = (floats >= 0) & (floats < 2**63)
     return Maybe(np.where(known, floats, 0).astype(np.int64), known)
 
 
-def _belonging(program_id: int, origin: Origin, count: int) -> dict[str, Values]:
-    return {"program_id": np.full(count, program_id), "run": spread([origin.run], np.zeros(count, np.int32), NAME)}
+def _shared_columns(program_id: int, origin: Origin, count: int) -> dict[str, Values]:
+    return {"program_id": np.full(count, program_id), "run": same_name(origin.run, count)}
 
 
-def _parameters(module: Module) -> dict[str, Values]:
+def _parameter_columns(module: Module) -> dict[str, Values]:
     rows = module.with_opcode("parameter")
     rows = rows[module.computation[rows] == module.entry]
     rows = rows[np.argsort(module.rows["parameter_number"][rows], kind="stable")]
     given, own = (module.rows.text(field).take(to_arrow(rows)).to_pylist() for field in ("metadata.op_name", "name"))
     return {
         "parameter_shapes": [[str(module.shape_at(row)) for row in rows.tolist()]],
-        "parameter_names": [[xlas if users in _NO_NAMES else users for users, xlas in zip(given, own, strict=True)]],
+        "parameter_names": [[xla if user in _NO_NAMES else user for user, xla in zip(given, own, strict=True)]],
     }
 
 
-def _descriptions(module: Module) -> dict[str, Values]:
+def _description_columns(module: Module) -> dict[str, Values]:
     rows, details = module.rows, Vocabulary()
-    kind, target = (details.encode(module.words(field))[rows[field]] for field in ("fusion_kind", "custom_call_target"))
+    fusion, target = (details.encode(module.words(name))[rows[name]] for name in ("fusion_kind", "custom_call_target"))
     return {
         "name": rows.text("name").cast(pa.string()),
         "opcode": text(rows, "opcode"),
-        "detail": details.column(np.where(kind != 0, kind, target)),
+        "detail": details.column(np.where(fusion != 0, fusion, target)),
         **shape_columns([*module.shapes], module.shape),
-        "result_bytes": _counts(module.whole_size),
+        "result_bytes": _as_integers(module.whole_size),
         "parameter_number": Maybe(rows["parameter_number"], module.has_opcode("parameter")),
         "op_name": text(rows, "metadata.op_name"),
         "op_type": text(rows, "metadata.op_type"),
     }
 
 
-def _places(module: Module, ids: Vector) -> dict[str, Values]:
+def _nesting_columns(module: Module, ids: Vector) -> dict[str, Values]:
     caller, is_root = module.caller, np.zeros(len(module), bool)
     is_root[module.root] = True
     is_fused, is_looped = ((caller >= 0) & module.has_opcode(opcode)[caller] for opcode in ("fusion", "while"))

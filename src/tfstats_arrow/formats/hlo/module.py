@@ -23,13 +23,13 @@ _DEEPEST = 100
 
 
 def rows_with(ids: Vector, wanted: Vector) -> Vector:
-    """For each of `wanted`, the first row that has this id, or -1."""
+    """Return, for each of `wanted`, the first row that has this id, or -1."""
     found: Vector = pc.index_in(to_arrow(wanted), to_arrow(ids)).fill_null(-1).to_numpy().astype(np.int64)
     return found
 
 
 def for_distinct(compute: Callable[[int], float], rows: Vector, *keys: Vector) -> Vector:
-    """`compute(row)` for each of `rows`, called once for those that agree in all the columns `keys`."""
+    """Return `compute(row)` for each of `rows`, calling it once for rows that agree in all the columns `keys`."""
     if not len(rows):
         return np.zeros(0)
     _, first, place = np.unique(group_ids(*keys), return_index=True, return_inverse=True)
@@ -47,7 +47,7 @@ class Links:
             raise MalformedError(f"an instruction names {what} that the program does not have")
 
     def nth(self, rows: Vector, place: int | Vector) -> Vector:
-        """One target of each of `rows`. Each has to have it."""
+        """Return the target at index `place` of each of `rows`. Raise MalformedError if a row has too few."""
         if (self.counts[rows] <= place).any():
             raise MalformedError("an instruction lacks an operand or a computation that its opcode needs")
         links: Vector = self.entries.offsets[rows] + place
@@ -59,12 +59,15 @@ class Links:
         return targets
 
     def total(self, values: Vector) -> Vector:
-        """For each instruction, the sum of `values` over its targets."""
+        """Return, for each instruction, the sum of `values` over its targets."""
         return np.bincount(self.owner, values[self.target], len(self.counts)).astype(float)
 
 
 class Module:
-    """Raises MalformedError unless the program is whole: each id is defined, and no computation calls itself."""
+    """The instructions and computations of one program.
+
+    The constructor raises MalformedError unless each id is defined, and no computation calls itself.
+    """
 
     def __init__(self, proto: Rows) -> None:
         self.proto = proto
@@ -100,7 +103,7 @@ class Module:
         return len(self.opcode)
 
     def words(self, field: str) -> list[Any]:
-        """What the codes of a field stand for."""
+        """Return the values that the codes of an instruction's field stand for."""
         words: list[Any] = self.rows.text(field).dictionary.to_pylist()
         return words
 
@@ -110,7 +113,7 @@ class Module:
         return found
 
     def with_opcode(self, *opcodes: str) -> Vector:
-        """The rows of these instructions."""
+        """Return the rows of the instructions that have one of these opcodes."""
         if set(opcodes).isdisjoint(self.opcodes):
             return np.zeros(0, np.int64)
         return np.flatnonzero(self.has_opcode(*opcodes))
@@ -120,7 +123,7 @@ class Module:
         return shape
 
     def measure(self, measure: Callable[[Shape], float]) -> Vector:
-        """A number for each instruction, from its shape."""
+        """Return `measure(shape)` for each instruction."""
         values: Vector = np.array([measure(shape) for shape in self.shapes], float).take(self.shape)
         return values
 
@@ -128,7 +131,7 @@ class Module:
         return parse(message, self.rows.text(field)[row].as_py())
 
     def _levels(self) -> list[Vector]:
-        """The instructions by the depth of their computation, outermost first. A call leads to a later level."""
+        """Return the instructions grouped by their computation's depth, outermost first. Calls lead to later groups."""
         depth = np.zeros(len(self.computations), np.int8)
         caller, callee = self.computation[self.callees.owner], self.callees.target
         for level in range(_DEEPEST):

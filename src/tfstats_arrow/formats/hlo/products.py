@@ -1,4 +1,4 @@
-"""The operations of matrix products and convolutions, whether XLA compiles them or calls cuBLAS and cuDNN."""
+"""Counts the FLOPs of matrix products and convolutions, whether XLA compiles them or calls cuBLAS and cuDNN."""
 
 import math
 import re
@@ -20,8 +20,8 @@ ANY_MATMUL = re.compile(r".*(matmul|gemm|fmha).*", re.IGNORECASE)
 ANY_CONVOLUTION = re.compile(r".*\$conv.*")
 
 
-def calls(module: Module, target: re.Pattern[str]) -> Vector:
-    """The rows of the custom calls to such a target."""
+def custom_calls(module: Module, target: re.Pattern[str]) -> Vector:
+    """Return the rows of the custom calls whose target matches the pattern."""
     rows = module.with_opcode("custom-call")
     matches = np.array([bool(target.fullmatch(word)) for word in module.words("custom_call_target")])
     found: Vector = rows[matches[module.rows["custom_call_target"][rows]]]
@@ -29,7 +29,7 @@ def calls(module: Module, target: re.Pattern[str]) -> Vector:
 
 
 def count_products(module: Module, flops: Vector) -> None:
-    """Fills in their `flops`, with NaN where the dimensions make no sense."""
+    """Fill in `flops` for the products and convolutions, with NaN where the dimensions make no sense."""
 
     def fill(rows: Vector, count: Callable[[Module, int], float], *fields: str) -> None:
         def attempt(row: int) -> float:
@@ -44,9 +44,9 @@ def count_products(module: Module, flops: Vector) -> None:
             flops[rows] = for_distinct(attempt, rows, *shapes, *keys, *config_keys(module, rows))
 
     fill(module.with_opcode("dot"), _dot, "dot_dimension_numbers")
-    fill(calls(module, CUBLAS), _cublas)
+    fill(custom_calls(module, CUBLAS), _cublas)
     described = ("window", "convolution_dimension_numbers", "feature_group_count", "batch_group_count")
-    convolutions = np.append(module.with_opcode("convolution"), calls(module, CUDNN))
+    convolutions = np.append(module.with_opcode("convolution"), custom_calls(module, CUDNN))
     fill(convolutions, _convolution, "custom_call_target", *described)
 
 
@@ -80,7 +80,7 @@ def _convolution(module: Module, row: int) -> float:
     features = _length(image, axes.input_feature_dimension) // max(int(module.rows["feature_group_count"][row]), 1)
     flops = 2.0 * batch * features * _length(output, axes.output_feature_dimension)
     for place, window in enumerate(module.parsed("window", "Window", row).dimensions):
-        flops *= _pairs(
+        flops *= _useful_pairs(
             window,
             inputs=_length(image, axes.input_spatial_dimensions[place]),
             taps=_length(kernel, axes.kernel_spatial_dimensions[place]),
@@ -95,8 +95,8 @@ def _length(shape: Shape, axis: int) -> int:
     return shape.dims[axis]
 
 
-def _pairs(window: Any, *, inputs: int, taps: int, outputs: int) -> float:
-    """Along one axis, the pairs of an output and a tap that meet an input, and not padding or a hole of dilation.
+def _useful_pairs(window: Any, *, inputs: int, taps: int, outputs: int) -> float:
+    """Count the pairs of an output and a tap, along one axis, that meet an input and not padding or a dilation's hole.
 
     Those solve `output * stride + tap * dilation - padding = input * spacing`.
     """

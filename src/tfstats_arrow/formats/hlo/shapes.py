@@ -1,4 +1,4 @@
-"""XLA's shapes. A program has few distinct ones, so each is parsed once."""
+"""Parses XLA's shapes. A program has few distinct ones, so each is parsed once."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _WITHOUT_WIDTH = {"PRED": ("bool", 8), "TUPLE": ("tuple", 0), "TOKEN": ("token",
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """Sizes are floats, in which NaN is unknown and nothing wraps around."""
+    """The shape of an array or a tuple. Sizes are floats, in which NaN is unknown and nothing wraps around."""
 
     dtype: str | None
     dims: tuple[int, ...]
@@ -41,7 +41,7 @@ class Shape:
 
     @property
     def first(self) -> "Shape":
-        """Of a tuple, the first member: a library's call gives its result, and then its scratch memory."""
+        """Return a tuple's first member, or else the shape itself. A library's call gives its result before scratch."""
         return self.members[0] if self.members else self
 
     @property
@@ -72,7 +72,7 @@ def shape_of(proto: Any) -> Shape:
 
 @cache
 def _element_type(number: int) -> tuple[str | None, float]:
-    """Its name as NumPy and TensorFlow spell it, and the bits that an element takes unless a layout packs them."""
+    """Return a type's name as NumPy and TensorFlow spell it, and an element's bits unless a layout packs them."""
     found = public_names()["PrimitiveType"].DESCRIPTOR.values_by_number.get(number)
     name = found.name if found else ""
     if name in _WITHOUT_WIDTH:

@@ -1,4 +1,4 @@
-"""The line of Python that each instruction came from."""
+"""Finds the line of Python that each instruction came from."""
 
 import re
 
@@ -12,7 +12,7 @@ from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.output import Values
 
 _LIBRARY = re.compile(r"(site|dist)-packages[/\\]|/lib/python\d[\d.]*/|(^|/)third_party/py/|^<(frozen|embedded) ")
-_TENSORFLOWS_OWN = re.compile(r"tensorflow[/\\]python[/\\]framework[/\\]ops\.py$")  # it gives this for every op
+_TENSORFLOWS_OWN = re.compile(r"tensorflow[/\\]python[/\\]framework[/\\]ops\.py$")  # TensorFlow gives this for every op
 
 
 def source_columns(module: Module, costs: Costs) -> dict[str, Values]:
@@ -20,15 +20,16 @@ def source_columns(module: Module, costs: Costs) -> dict[str, Values]:
     locations, frames = (module.proto.entries(index + field) for field in ("file_locations", "stack_frames"))
     files, functions = Vocabulary(), Vocabulary()
 
-    # Each of these has a place for each frame, after one for no frame.
+    # These columns are indexed by a frame's id, and 0 stands for no frame.
     location = np.append(np.int64(0), frames["file_location_id"])
-    file = _at(_at(_codes(module.proto.entries(index + "file_names"), files), locations["file_name_id"]), location)
+    file_codes = _codes(module.proto.entries(index + "file_names"), files)
+    file = _by_id(_by_id(file_codes, locations["file_name_id"]), location)
     function_codes = _codes(module.proto.entries(index + "function_names"), functions)
-    function = _at(_at(function_codes, locations["function_name_id"]), location)
-    line = _at(locations["line"], location)
+    function = _by_id(_by_id(function_codes, locations["function_name_id"]), location)
+    line = _by_id(locations["line"], location)
     is_users = np.array([bool(name) and not _LIBRARY.search(name) for name in files.words()])[file]
     numbers = np.arange(len(location))
-    outer = climb(_at(numbers[1:], np.append(np.int64(0), frames["parent_frame_id"])), is_users)
+    outer = climb(_by_id(numbers[1:], np.append(np.int64(0), frames["parent_frame_id"])), is_users)
     shown = np.where(is_users[outer], outer, numbers)
 
     # Older programs have no stack, and give only its innermost frame.
@@ -36,9 +37,9 @@ def source_columns(module: Module, costs: Costs) -> dict[str, Values]:
     own_file = files.encode(written)[rows["metadata.source_file"]]
     own_line = np.where(own_file != 0, rows["metadata.source_line"], 0)
 
-    frame = _at(numbers[1:], rows["metadata.stack_frame_id"])
-    speaker = _speakers(module, costs, has_line=(file[frame] != 0) | (own_file != 0))
-    frame, own_file, own_line = frame[speaker], own_file[speaker], own_line[speaker]
+    frame = _by_id(numbers[1:], rows["metadata.stack_frame_id"])
+    donor = _line_donors(module, costs, has_line=(file[frame] != 0) | (own_file != 0))
+    frame, own_file, own_line = frame[donor], own_file[donor], own_line[donor]
     has_stack, users_frame = file[frame] != 0, shown[frame]
     return {
         "source_file": files.column(np.where(has_stack, file[users_frame], own_file)),
@@ -53,26 +54,26 @@ def _codes(names: Rows, vocabulary: Vocabulary) -> Vector:
     return vocabulary.encode(names.text().to_pylist())
 
 
-def _at(values: Vector, ids: Vector) -> Vector:
-    """The values with these ids, which count from 1. An id that there is not gives 0."""
+def _by_id(values: Vector, ids: Vector) -> Vector:
+    """Return the values with these ids, which count from 1. An id that is out of range gives 0."""
     found: Vector = np.append(np.int64(0), values).take(np.where((ids > 0) & (ids <= len(values)), ids, 0))
     return found
 
 
-def _speakers(module: Module, costs: Costs, has_line: Vector) -> Vector:
-    """For each instruction, the one whose line it gets.
+def _line_donors(module: Module, costs: Costs, has_line: Vector) -> Vector:
+    """Return, for each instruction, the instruction whose source line it gets.
 
     A fusion has that of a product which does most of its operations. Else it keeps its own, or if it has none, takes
     that of the member with the most operations.
     """
-    speaker, has_line, is_fusion = np.arange(len(module)), has_line.copy(), module.has_opcode("fusion")
+    donor, has_line, is_fusion = np.arange(len(module)), has_line.copy(), module.has_opcode("fusion")
     flops = costs.flops.each
     for rows in module.levels[:0:-1]:
         fusion = module.caller[module.computation[rows]]
-        # Unknown counts are NaN, and leave it to the product.
+        # An unknown count is NaN, and then the product is taken to dominate.
         dominates = costs.is_product[rows] & ~(2 * flops[rows] < flops[fusion])
-        may_speak = is_fusion[fusion] & has_line[rows] & (dominates | ~has_line[fusion])
-        members, fusion = rows[may_speak], fusion[may_speak]
-        order = np.lexsort((flops[members], dominates[may_speak]))  # the last assignment stays
-        speaker[fusion[order]], has_line[fusion] = speaker[members[order]], True
-    return speaker
+        may_donate = is_fusion[fusion] & has_line[rows] & (dominates | ~has_line[fusion])
+        members, fusion = rows[may_donate], fusion[may_donate]
+        order = np.lexsort((flops[members], dominates[may_donate]))  # the last assignment stays
+        donor[fusion[order]], has_line[fusion] = donor[members[order]], True
+    return donor

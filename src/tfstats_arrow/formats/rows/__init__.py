@@ -1,1 +1,1 @@
-"""Decoded columns to the rows of tables."""
+"""The tools with which readers turn decoded columns into the rows of tables."""

@@ -23,7 +23,7 @@ class Batch:
         self._bytes = 0
 
     def append(self, message: bytes | memoryview, origin: Origin) -> None:
-        """Raises MalformedError, and then has added nothing."""
+        """Decode a message into the batch, and flush it if full. A message that raises MalformedError adds nothing."""
         if self._decoder.append(message):
             self._out.report(origin, UNKNOWN_FIELDS)
         self._origins.append(origin)

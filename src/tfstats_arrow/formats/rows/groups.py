@@ -1,4 +1,4 @@
-"""Grouping by several integer keys, in NumPy."""
+"""Groups and looks up rows by integer keys, in NumPy."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tfstats_arrow.formats.rows.parts import parts
 
 
 def group_ids(*keys: Vector) -> Vector:
-    """A dense number for each distinct combination of keys, rising with them."""
+    """Return a number for each row's combination of keys. The numbers have no gaps, and rise with the keys."""
     order = np.lexsort(keys[::-1])
     changed = np.zeros(len(order), bool)
     for key in keys:
@@ -18,7 +18,7 @@ def group_ids(*keys: Vector) -> Vector:
 
 
 def ranks(groups: Vector, by: Vector | None = None) -> Vector:
-    """Each row's place within its group, from 0: ordered `by`, and then as they come."""
+    """Return each row's position within its group, from 0, in order of `by` and then of the rows."""
     order = np.lexsort((groups,) if by is None else (by, groups))
     ordered = groups[order]
     places = np.empty(len(order), np.int64)
@@ -27,13 +27,13 @@ def ranks(groups: Vector, by: Vector | None = None) -> Vector:
 
 
 def firsts(groups: Vector, by: Vector) -> Indices:
-    """For each row, the row of its group that has the lowest value of `by`."""
+    """Return, for each row, the row of its group that has the lowest value of `by`."""
     order = np.lexsort((by, groups))
     return order[np.searchsorted(groups[order], groups)]
 
 
 def look_up(keys: Vector, wanted: Vector) -> Indices:
-    """For each of `wanted`, the one row that has this key; -1 where none or several do."""
+    """Return, for each of `wanted`, the one row that has this key, or -1 where none or several do."""
     order = np.argsort(keys, kind="stable")
     first, last = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
     rows: Indices = np.where(last - first == 1, np.append(order, -1)[first], -1)
@@ -41,7 +41,7 @@ def look_up(keys: Vector, wanted: Vector) -> Indices:
 
 
 def climb(up: Indices, stop: Mask) -> Indices:
-    """Follow `up` from each row to the first row that is in `stop`, or whose `up` is -1."""
+    """Follow `up` from each row, and return the first row reached that is in `stop` or whose `up` is -1."""
     top = np.arange(len(up), dtype=up.dtype)
     np.copyto(top, up, where=~stop & (up >= 0))
 

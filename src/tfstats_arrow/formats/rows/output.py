@@ -1,4 +1,4 @@
-"""Where a family of messages puts its rows and its problems."""
+"""Receives the rows and problems that readers produce, and gives out their ids."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -19,7 +19,7 @@ Report = Callable[[Vector, Problem], None]
 
 
 class Origin(NamedTuple):
-    """Where a message came from. Its fields are named as the columns that they fill."""
+    """The source and place that a message came from. Its fields are named as the columns that they fill."""
 
     source_id: int
     path: str
@@ -36,10 +36,10 @@ class Origin(NamedTuple):
 
 
 def origin_columns(table: Table, origins: Sequence[Origin], rows: Indices) -> dict[str, pa.Array]:
-    """Those columns of `table` that an origin fills, for rows that belong to `origins[rows]`."""
+    """Return the columns of `table` that an origin fills, for rows that belong to `origins[rows]`."""
     return {
-        name: spread([getattr(origin, name) for origin in origins], rows, kind)
-        for name, (kind, _) in table.columns.items()
+        name: spread([getattr(origin, name) for origin in origins], rows, data_type)
+        for name, (data_type, _) in table.columns.items()
         if name in Origin._fields
     }
 
@@ -57,11 +57,11 @@ class Output:
 
     @property
     def id_limit(self) -> int:
-        """Above every id given out so far."""
+        """Return a number above every id given out so far."""
         return self._first_id + max(self._taken.values(), default=0)
 
     def new_id(self, key: str, count: int = 1) -> int:
-        """The first of `count` unused values for the column `key`."""
+        """Reserve `count` consecutive values for the column `key`, and return the first."""
         self._taken[key] += count
         return self._first_id + self._taken[key] - count
 
@@ -98,7 +98,7 @@ class Output:
 
 
 def reporter(out: Output, origins: Sequence[Origin], message_of_row: Indices) -> Report:
-    """Reports a problem with some rows once for each message that they came from."""
+    """Return a function that reports a problem with some rows, once for each message that they came from."""
 
     def report(rows: Vector, problem: Problem) -> None:
         for message in np.unique(message_of_row[rows]):
@@ -107,7 +107,7 @@ def reporter(out: Output, origins: Sequence[Origin], message_of_row: Indices) ->
     return report
 
 
-def _array(values: Values, kind: pa.DataType) -> pa.Array:
+def _array(values: Values, data_type: pa.DataType) -> pa.Array:
     if isinstance(values, list):
-        return pa.array(values, kind)
-    return to_arrow(values, kind) if isinstance(values, np.ndarray | Maybe) else values
+        return pa.array(values, data_type)
+    return to_arrow(values, data_type) if isinstance(values, np.ndarray | Maybe) else values

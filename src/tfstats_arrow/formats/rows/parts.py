@@ -15,12 +15,12 @@ def parts(count: int) -> Iterator[slice]:
 
 
 def rows_by_part(mask: Mask) -> Iterator[Indices]:
-    """`np.flatnonzero(mask)`, in pieces that are not empty."""
+    """Yield `np.flatnonzero(mask)` in pieces that are not empty."""
     return (rows + part.start for part in parts(len(mask)) if len(rows := np.flatnonzero(mask[part])))
 
 
 def gather(values: Vector, rows: Indices) -> Vector:
-    """`values[rows]`, for rows of a narrow type. NumPy would first widen them all."""
+    """Return `values[rows]` for indices of a narrow type, without first widening them all as NumPy would."""
     gathered = np.empty(len(rows), values.dtype)
     for part in parts(len(rows)):
         values.take(rows[part], out=gathered[part], mode="wrap")
@@ -28,7 +28,7 @@ def gather(values: Vector, rows: Indices) -> Vector:
 
 
 def narrow(numbers: Vector) -> Vector:
-    """Numbers from -1 up, in the smallest signed type that holds them."""
+    """Return numbers, none of them below -1, in the smallest signed type that holds them."""
     return numbers.astype(type_for(int(numbers.max(initial=0))))
 
 
@@ -37,5 +37,5 @@ def type_for(largest: int) -> np.dtype[np.signedinteger]:
 
 
 def constant(count: int, value: int, dtype: DTypeLike) -> Vector:
-    """A column of one value, which takes no memory and cannot be written to."""
+    """Return a column of one value, which takes no memory and cannot be written to."""
     return np.broadcast_to(np.array(value, dtype), count)

@@ -1,4 +1,4 @@
-"""What a training loop logs for TensorBoard: scalars, histograms, texts and hyperparameters."""
+"""Reads what a training loop logs for TensorBoard: scalars, histograms, texts and hyperparameters."""
 
 from collections import deque
 from collections.abc import Callable

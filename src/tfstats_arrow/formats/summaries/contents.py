@@ -1,4 +1,4 @@
-"""What logged values hold. Scalars are taken a column at a time, and the rarer kinds one by one."""
+"""Extracts the contents of logged values: scalars a column at a time, and the rarer kinds one by one."""
 
 import json
 import math
@@ -41,7 +41,7 @@ class LoggedTensors:
         return shape
 
     def numbers(self, row: int) -> Vector:
-        """A tensor of real numbers, flat."""
+        """Return a value's tensor as a flat array of floats. Raise MalformedError unless it holds real numbers."""
         dtype, count = int(self.values["tensor.dtype"][row]), element_count(self.shape(row))
         if not _is_real(dtype):
             raise MalformedError("its tensor holds no real numbers")
@@ -57,25 +57,28 @@ class LoggedTensors:
 
     @np.errstate(invalid="ignore")  # a signalling NaN is a NaN like any other
     def scalars(self, rows: Vector) -> tuple[Vector, Vector]:
-        """The number in each of these values, and whether it has exactly one."""
+        """Return the number in each of these values, and whether the value has exactly one."""
         numbers = self.values["simple_value"][rows].astype(np.float64)
-        is_sound = self.values.chose("simple_value")[rows]
-        if is_sound.all():
-            return numbers, is_sound
+        is_valid = self.values.chose("simple_value")[rows]
+        if is_valid.all():
+            return numbers, is_valid
         dims = self.entries("tensor.tensor_shape.dim")
         is_single = np.ones(len(self.values), bool)
         is_single[dims.parent[dims["size"] != 1]] = False
-        dtypes, is_left = self.values["tensor.dtype"][rows], ~is_sound & is_single[rows]
+        dtypes, is_left = self.values["tensor.dtype"][rows], ~is_valid & is_single[rows]
         while is_left.any():
             dtype = int(dtypes[is_left.argmax()])
             alike = np.flatnonzero(is_left & (dtypes == dtype))
             is_left[alike] = False
             if _is_real(dtype):
-                numbers[alike], is_sound[alike] = self._single_numbers(rows[alike], dtype)
-        return numbers, is_sound
+                numbers[alike], is_valid[alike] = self._single_numbers(rows[alike], dtype)
+        return numbers, is_valid
 
     def _single_numbers(self, rows: Vector, dtype: int) -> tuple[Vector, Vector]:
-        """As in TensorFlow, a tensor that lists no value holds zero."""
+        """Return the number in each of these one-element tensors of a type, and whether it is valid.
+
+        As in TensorFlow, a tensor that lists no value holds zero.
+        """
         stored, field = layout(dtype)
         found = np.zeros(len(rows), stored)
         listed = self.entries(f"tensor.{field}")
@@ -134,7 +137,7 @@ def hparams(tensors: LoggedTensors, row: int) -> Iterator[Row]:
     except (DecodeError, UnicodeDecodeError):
         raise MalformedError("its hyperparameters are damaged") from None
     for name, logged in sorted(content.session_start_info.hparams.items()):
-        value = _plain(logged)
+        value = _python_value(logged)
         yield {
             "name": name,
             "text_value": value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False),
@@ -142,21 +145,21 @@ def hparams(tensors: LoggedTensors, row: int) -> Iterator[Row]:
         }
 
 
-def _plain(value: Any) -> object:
-    """Of a `google.protobuf.Value`, which holds an integer as a double."""
+def _python_value(value: Any) -> object:
+    """Convert a `google.protobuf.Value` to Python. It holds an integer as a double, so whole numbers become int."""
     match value.WhichOneof("kind"):
         case "number_value":
             number = value.number_value
             return int(number) if number.is_integer() and abs(number) <= _MAX_EXACT_INTEGER else number
         case "list_value":
-            return [_plain(each) for each in value.list_value.values]
+            return [_python_value(each) for each in value.list_value.values]
         case "struct_value":
-            return {name: _plain(each) for name, each in sorted(value.struct_value.fields.items())}
+            return {name: _python_value(each) for name, each in sorted(value.struct_value.fields.items())}
         case "string_value" | "bool_value" as field:
             return getattr(value, field)
     return None
 
 
 def _is_real(dtype: int) -> bool:
-    """8-bit floats are left out, since they are listed as bytes, and no writer logs them."""
+    """Return True for a type of real numbers, other than 8-bit floats: those are listed as bytes, and never logged."""
     return bool(item_bytes(dtype)) and layout(dtype)[0].kind != "c" and layout(dtype)[1] != "float8_val"

@@ -1,4 +1,4 @@
-"""The summaries of one event file: tells what each value is, and makes its rows."""
+"""Sorts the summaries of one event file by their plugin, and makes their rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,14 +14,14 @@ from tfstats_arrow.decode.framing import FOOTER_BYTES, HEADER, message_spans
 from tfstats_arrow.decode.plan import Plan, Type, plan_for
 from tfstats_arrow.decode.pool import POOL
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread, taken
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, same_name, taken
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.formats.summaries import contents
 from tfstats_arrow.formats.summaries.tables import HISTOGRAMS, HPARAMS, SCALARS, TEXTS
-from tfstats_arrow.schema.table import NAME, Table
+from tfstats_arrow.schema.table import Table
 
 BATCH_BYTES = 4 << 20
-_READ = ("scalars", "histograms", "text", "hparams")
+_READ_PLUGINS = ("scalars", "histograms", "text", "hparams")
 _NO_PLUGIN = "tensors of no plugin"
 _IN_WORDS = {"graph_keras_model": "Keras's diagram of layers"}
 _MAX_SECONDS = 9e9  # later times do not fit in nanoseconds
@@ -31,12 +31,14 @@ _MAX_SECONDS = 9e9  # later times do not fit in nanoseconds
 def _plan() -> Plan:
     event = POOL.FindMessageTypeByName("tfstats.SummaryEvent")
     plan = plan_for(event, skipped=("ResourceHandleProto", "VariantTensorDataProto"))
-    return tuple(replace(slot, type=Type.FRESH) if slot.path.endswith(".tensor_content") else slot for slot in plan)
+    return tuple(replace(each, type=Type.FRESH) if each.path.endswith(".tensor_content") else each for each in plan)
 
 
 class Log:
+    """Turns the summaries of one event file into rows, a batch at a time."""
+
     def __init__(self, out: Output, origin: Origin, plugins: dict[str, str], *, is_resumed: bool) -> None:
-        """`plugins` has the plugin of each tag so far, and is kept up to date. `origin` is that of the first record."""
+        """Begin at the record at `origin`. `plugins` has the plugin of each tag so far, and is kept up to date."""
         self.origin, self.plugins = origin._replace(offset=None), plugins
         self._out, self._resumed_at = out, origin.offset if is_resumed else None
         self._decoder = decode.best_decoder()(_plan())
@@ -86,11 +88,11 @@ class Log:
         batch.add_each(TEXTS, rows_of("text"), contents.text)
         batch.add_each(HPARAMS, rows_of("hparams"), contents.hparams)
         for name, count in zip(plugins.words(), np.bincount(plugin).tolist(), strict=False):
-            if count and name and name not in _READ:
+            if count and name and name not in _READ_PLUGINS:
                 self._unread[name] += count
 
     def _plugins_of(self, values: Rows, tags: list[str], tag: Vector) -> tuple[Vocabulary, Vector]:
-        """What each value is, in the words of TensorBoard's plugins. Code 0 is a value that holds nothing."""
+        """Return the names of TensorBoard's plugins, and each value's as a code. Code 0 means an empty value."""
         named = "metadata.plugin_data.plugin_name"
         plugins = Vocabulary(values.text(named).dictionary.to_pylist())
         plugin = values[named].copy()
@@ -127,10 +129,10 @@ class _LoggedValues:
 
     def add_scalars(self, rows: Vector) -> None:
         if len(rows):
-            numbers, is_sound = self._tensors.scalars(rows)
-            for row in rows[~is_sound]:
+            numbers, is_valid = self._tensors.scalars(rows)
+            for row in rows[~is_valid]:
                 self._report(row, "it is not one real number")
-            self._out.add(SCALARS, **self._shared(SCALARS, rows[is_sound]), value=numbers[is_sound])
+            self._out.add(SCALARS, **self._shared(SCALARS, rows[is_valid]), value=numbers[is_valid])
 
     def add_each(
         self, table: Table, rows: Vector, convert: Callable[[contents.LoggedTensors, int], Iterator[contents.Row]]
@@ -155,7 +157,7 @@ class _LoggedValues:
         columns: dict[str, Values] = {
             table.key: self._out.new_ids(table.key, len(rows)),
             "source_id": np.full(len(rows), self._origin.source_id),
-            "run": spread([self._origin.run], np.zeros(len(rows), np.intp), NAME),
+            "run": same_name(self._origin.run, len(rows)),
             "tag": self._tags.column(self._tag[rows]),
             "step": taken(self._events["step"], event),
             "wall_time_ns": Maybe(np.rint(np.where(is_time, seconds, 0) * 1e6).astype(np.int64) * 1000, is_time),

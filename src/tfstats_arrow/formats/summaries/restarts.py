@@ -26,11 +26,15 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def superseded(key: str) -> Computed:
+    """Declare the column `is_superseded` for the table whose key is `key`."""
     return Computed("is_superseded", (BOOL, _DOC), partial(_in_sql, key), partial(_in_memory, key))
 
 
 def _in_sql(key: str, stored: str) -> str:
-    """Every window is partitioned by run and tag, so a filter on those still reaches the files."""
+    """Return the query `stored` with the column added.
+
+    Every window is partitioned by run and tag, so a filter on those still reaches the files.
+    """
     in_order = f"PARTITION BY run, tag ORDER BY began_ns NULLS LAST, source_id, {key}"
     return f"""
         SELECT * EXCLUDE (began_ns, has_steps, back_to),
@@ -50,6 +54,7 @@ def _in_sql(key: str, stored: str) -> str:
 
 
 def _in_memory(key: str, rows: pa.Table) -> pa.Array:
+    """Return the column for all of a table's rows, in their order."""
     is_superseded = np.zeros(len(rows), bool)
     if len(rows) and not _only_go_forward(key, rows):
         order, series = _logged_order(key, rows)
@@ -71,7 +76,7 @@ def _in_memory(key: str, rows: pa.Table) -> pa.Array:
 
 
 def _only_go_forward(key: str, rows: pa.Table) -> bool:
-    """Whether each run has one file, in which no step is below the one before it. That is usual, and needs no sort."""
+    """Return True if each run has one file, in which no step is below the one before. That usual case needs no sort."""
     runs: dict[str | None, int] = {}
     last: dict[int, tuple[int, int]] = {}  # of each source, the id and the step of its last row so far
     for batch in rows.select(["run", "source_id", key, "step"]).to_batches():
@@ -89,7 +94,7 @@ def _only_go_forward(key: str, rows: pa.Table) -> bool:
 
 
 def _logged_order(key: str, rows: pa.Table) -> tuple[Vector, Vector]:
-    """The rows by run and tag, and in the order of the rule; and in that order, a number for each run and tag."""
+    """Return the row indices sorted by run, tag and order of logging; and for each, a number for its run and tag."""
     names = rows.select(["run", "tag"]).unify_dictionaries()
     runs, tags = (column.combine_chunks() for column in names.columns)
     tag_count = len(tags.dictionary) + 1
@@ -114,5 +119,5 @@ def _logged_order(key: str, rows: pa.Table) -> tuple[Vector, Vector]:
 
 
 def _starts(*keys: Vector) -> Vector:
-    """Where each stretch of equal keys begins."""
+    """Return the indices at which a run of equal keys begins."""
     return np.flatnonzero(np.append(True, np.logical_or.reduce([key[1:] != key[:-1] for key in keys])))

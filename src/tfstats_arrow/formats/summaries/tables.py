@@ -15,10 +15,7 @@ def _series(name: str, doc: str, key_name: str, **own: Column) -> Table:
         "source_id": SOURCE_ID,
         "run": RUN,
         "tag": (NAME, "The name that it was logged under."),
-        "step": (
-            INT,
-            "Its step. Each tag has its own count: Keras's `epoch_loss` counts epochs.",
-        ),
+        "step": (INT, "Its step. Each tag has its own count: Keras's `epoch_loss` counts epochs."),
         "wall_time_ns": _WALL_TIME,
     }
     return replace(table(name, doc, **shared, **own), computed=superseded(key_name))

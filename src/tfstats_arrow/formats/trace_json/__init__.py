@@ -1,4 +1,4 @@
-"""The `trace.json.gz` that the profiler of TensorFlow 2 and JAX draws from a profile. It is read as that profile."""
+"""Reads the `trace.json.gz` that the profiler of TensorFlow 2 and JAX exports, by turning it back into a profile."""
 
 from pathlib import PurePath
 

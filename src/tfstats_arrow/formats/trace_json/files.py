@@ -21,17 +21,21 @@ _HEAD_BYTES = 1 << 16
 
 
 def is_trace_json(head: memoryview) -> bool:
-    """It begins by naming its processes after the planes of a profile."""
+    """Return True if the JSON begins by naming its processes after the planes of a profile."""
     text = as_text(head, "replace")
     return bool(_START.match(text)) and all(mark.search(text) for mark in _MARKS)
 
 
 def host_in(name: str) -> str | None:
+    """Return the host in the file name of a profile or of its JSON, or None."""
     return next((name.removesuffix(suffix) for suffix in _SUFFIXES if name.endswith(suffix)), None)
 
 
 def hosts_beside(file: Place) -> set[str]:
-    """Those that have a recording in its run. Hosts that begin in different seconds write to different folders."""
+    """Return the hosts that have a recording in this file's run.
+
+    Hosts that begin in different seconds write to different folders, so those are searched too.
+    """
     with suppress(OSError):
         in_logs = file.parent.parts[-3:-1] == ("plugins", "profile")
         folders = [each for each in children(file.parent.parent) if each.is_dir()] if in_logs else [file.parent]
@@ -40,14 +44,17 @@ def hosts_beside(file: Place) -> set[str]:
 
 
 def repeats(name: str, other: str) -> bool:
-    """Whether the JSON of this name is a copy of the `other` file in its folder, or of a part of it."""
+    """Return True if the JSON of this name is a copy of the `other` file in its folder, or of a part of it."""
     if name in _HOSTLESS_NAMES:
         return host_in(other) is not None or other in _HOSTLESS_NAMES[: _HOSTLESS_NAMES.index(name)]
     return other in _better_names(name)
 
 
 def best_copy(file: Place, named: bool) -> list[Place]:
-    """The file to read in its place, even if it was named: then a recording counts once however it is reached."""
+    """Return the most complete file in the folder that holds this file's recording.
+
+    It is read instead even if this file was named, so that a recording counts once however it is reached.
+    """
     if not re.search(USUAL_NAME, file.name):
         return [file]
     with suppress(OSError, UnreadableError):

@@ -9,6 +9,7 @@ from typing import Any
 from tfstats_arrow import messages
 from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError
+from tfstats_arrow.formats.executions.node_kinds import DROPPED_EVENT
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,19}", re.ASCII)
 _FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[-+]\d+)", re.ASCII)
@@ -16,7 +17,6 @@ _ALWAYS_TEXT = {"step_name", "name", "tf_op", "hlo_op", "hlo_module"}
 _STEP_STATS = ("step_num", "step_name", "group_id")
 _BAD_EVENT = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _EVENT_CAPS = (1_000_000, 5_000_000)  # of earlier and of today's writers
-_DROPPED_EVENT = "Trace Buffers Dropped"  # how a profile marks a stretch that it lost
 
 
 @dataclass
@@ -40,7 +40,7 @@ class _Process:
 
 
 class SpaceBuilder:
-    """Making one reads the JSON, and raises MalformedError if it is of no use."""
+    """Converts the JSON to the XSpace `space`. The constructor raises MalformedError if the JSON is of no use."""
 
     def __init__(self, data: memoryview) -> None:
         self.space = messages.XSpace()
@@ -61,7 +61,10 @@ class SpaceBuilder:
 
     @property
     def is_cut(self) -> bool:
-        """The writer lists events line by line. Past its cap, which can be set, it sorts them and keeps the first."""
+        """Return True if the writer seems to have left out the later events.
+
+        It lists events line by line. Past its cap, which can be set, it sorts them by time and keeps the first.
+        """
         num_lines = sum(len(process.lines) for process in self._processes.values())
         was_sorted = self._is_in_order and self._changes_of_line > num_lines
         return self.num_events in _EVENT_CAPS or (was_sorted and self.num_events % 100 == 0)
@@ -85,7 +88,10 @@ class SpaceBuilder:
             raise MalformedError("it was drawn from a StepStats, by TensorFlow 2.1 or earlier, and repeats its kernels")
 
     def _take_event(self, item: dict[str, Any]) -> dict[str, Any] | None:
-        """Called for each object as it is parsed. A taken event leaves only None, which saves memory."""
+        """Add a JSON object to the profile as soon as it is parsed, and return None in its place to save memory.
+
+        An object that is no usable event is returned as it is.
+        """
         try:
             if item.get("ph") == "X":
                 self._add_span(item)
@@ -128,7 +134,7 @@ class SpaceBuilder:
         self._last_line, self._last_start_ps, self._end_ps = line, start_ps, max(self._end_ps, start_ps + dur_ps)
 
     def _new_stat(self, key: str, value: str | float) -> Any:
-        """The writer prints every value as text."""
+        """Return an XStat of the type that the value looks like, since the writer prints every value as text."""
         stat, text = messages.XStat(metadata_id=self._stat_ids.setdefault(key, len(self._stat_ids) + 1)), str(value)
         if key in _ALWAYS_TEXT:
             stat.str_value = text
@@ -141,7 +147,10 @@ class SpaceBuilder:
         return stat
 
     def _mark_the_cut(self) -> None:
-        """A step that was under way lacks its later events, so it is no step. What follows the cut is not idle."""
+        """Mark the time after the cut as lost, so that it does not read as idle.
+
+        A step that was under way lacks its later events, so its marker stops being one.
+        """
         cut_ps = max(event.offset_ps for plane in self.space.planes for line in plane.lines for event in line.events)
         step_stat_ids = {self._stat_ids.get(key) for key in _STEP_STATS}
         for marker in self._markers:
@@ -149,13 +158,13 @@ class SpaceBuilder:
                 for stat in [stat for stat in marker.stats if stat.metadata_id in step_stat_ids]:
                     marker.stats.remove(stat)
         for process in self._processes.values():
-            line = process.plane.lines.add(id=-1, name=_DROPPED_EVENT)
+            line = process.plane.lines.add(id=-1, name=DROPPED_EVENT)
             length_ps = min(self._end_ps - cut_ps, 2**62)
-            line.events.add(metadata_id=process.type_id(_DROPPED_EVENT), offset_ps=cut_ps, duration_ps=length_ps)
+            line.events.add(metadata_id=process.type_id(DROPPED_EVENT), offset_ps=cut_ps, duration_ps=length_ps)
 
 
 def _names(shown: str, args: dict[str, Any]) -> tuple[str, str]:
-    """An event's own name and its display name. A step's first event is shown under the step's: `train 7`."""
+    """Return an event's own name and its display name. A step's first event is shown under the step's: `train 7`."""
     if "long_name" in args:
         return args["long_name"], shown
     if "step_name" in args and "step_num" in args:

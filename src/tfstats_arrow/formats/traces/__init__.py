@@ -1,4 +1,4 @@
-"""RunMetadata, StepStats, the timelines that are drawn from it, and cost graphs."""
+"""Reads RunMetadata, StepStats, the timelines that are drawn from StepStats, and cost graphs."""
 
 from tfstats_arrow.decode import wire
 from tfstats_arrow.decode.pool import descriptor_of, parse
@@ -51,7 +51,7 @@ class TraceReader(Reader):
             self.context.hand_on("traced_graphs", data, origin)
 
     def _add_step_stats(self, data: memoryview, origin: Origin) -> Origin:
-        """Returns the origin of whatever came with this step."""
+        """Add one step, and return the origin for the graphs that came with it."""
         if _DEVICES in wire.delimited(data):
             origin = origin._replace(step_id=self.out.new_id("step_id"))
             self._steps.append(data, origin)
@@ -70,7 +70,7 @@ class TraceReader(Reader):
 
 def _trace_kind(name: str, message: str, name_hint: str) -> Kind:
     def is_clear(head: Head) -> bool:
-        """Traces come by the thousand, so a clear one is not weighed against the other kinds."""
+        """Return True if the bytes clearly fit. Traces come by the thousand, so that spares weighing other kinds."""
         return clearly_fits(descriptor_of(message), head.data)
 
     return Kind(name, message, is_surely=is_clear, name_hint=name_hint, tie_rank=-2)

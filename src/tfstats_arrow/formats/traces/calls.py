@@ -34,7 +34,7 @@ class _Frame:
 
 
 def find_parents(trace: TraceRows, scheduled: Maybe) -> Indices | None:
-    """For each row, the call that it ran inside, or -1. None if the batch has no calls."""
+    """Return, for each row, the call that it ran inside, or -1. Return None if the batch has no calls."""
     on_executor = trace.role == Role.EXECUTOR
     sources = np.flatnonzero(on_executor & trace.names.has(trace.name, ["_SOURCE"]))
     sources = sources[np.lexsort((trace.start[sources], trace.track[sources]))]
@@ -62,7 +62,7 @@ class _ParentFinder:
         self._is_call = np.array([bool(_CALLS.fullmatch(op)) for op in trace.ops.words()])[trace.op].tolist()
 
     def parents(self, rows: list[int]) -> list[int]:
-        """`rows` are one step's, in order of time."""
+        """Return the call that each of one step's rows ran inside, or -1. `rows` must be in order of time."""
         graph = _Frame(call=-1, began=-1, ends=2**63)
         frames: list[_Frame] = []
         running: list[int] = []
@@ -77,14 +77,17 @@ class _ParentFinder:
                     frames.append(frame)
             else:
                 holding = [frame for frame in frames if frame.ends >= self._end[row]]
-                frame = max([graph, *holding], key=lambda frame: self._claim(frame, row))
+                frame = max([graph, *holding], key=lambda frame: self._membership(frame, row))
                 running.append(row)
             frame.ran.add(self._name[row])
             parents.append(frame.call)
         return parents
 
     def _open_frame(self, source: int, running: list[int], frames: list[_Frame]) -> _Frame | None:
-        """The caller is running when its body begins. Of several, prefer a call that has no body yet."""
+        """Return a frame for the body that begins at the row `source`, or None if no row can have called it.
+
+        The caller is running when its body begins. Of several, prefer a call that has no body yet.
+        """
         busy = {frame.call for frame in frames}
         callers = [row for row in running if self._end[row] >= self._end[source] and self._name[row] != "_SOURCE"]
         if not callers:
@@ -96,8 +99,8 @@ class _ParentFinder:
         call = max(callers, key=likelihood)
         return _Frame(call, self._start[source], self._end[call])
 
-    def _claim(self, frame: _Frame, row: int) -> tuple[int, bool, int]:
-        """A sort key for how likely the row is to be the frame's. Without evidence, the graph itself wins."""
+    def _membership(self, frame: _Frame, row: int) -> tuple[int, bool, int]:
+        """Return a sort key for how likely the row is to be in the frame. Without evidence, the graph itself wins."""
         if inputs := self._inputs[self._label[row]]:
             evidence = sum(name in frame.ran for name in inputs)
         else:  # a node without inputs becomes ready when its body begins
@@ -108,7 +111,7 @@ class _ParentFinder:
 
 
 def self_times(start: Times, dur: Times, parents: Indices) -> Times:
-    """Each row's duration, less the time in which any of its children ran."""
+    """Return each row's duration, less the time in which any of its children ran."""
     children = np.flatnonzero(parents >= 0)
     children = children[np.lexsort((start[children], parents[children]))]
     own = dur.copy()

@@ -1,4 +1,4 @@
-"""CostGraphDef to the four cost tables."""
+"""Turns CostGraphDef into the four cost tables."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a node produced, allocated and held on to."""
+"""Makes the rows for what a trace's nodes produced, allocated and held on to."""
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def add_memory_tables(nodes: Rows, node_ids: Ids, report: Report, out: Output) -
 
 
 def _buffer_columns(rows: Rows, prefix: str, present: Mask) -> dict[str, Values]:
-    """An AllocationDescription. An allocator that does not track sizes leaves most of it at zero."""
+    """Return the columns of an AllocationDescription. Zeros from an allocator that tracks no sizes become NULL."""
     allocated, single = rows[f"{prefix}allocated_bytes"], rows[f"{prefix}has_single_reference"]
     return {
         "requested_bytes": Maybe(rows[f"{prefix}requested_bytes"], present),

@@ -1,4 +1,4 @@
-"""StepStats to `steps`, `devices`, `threads` and `nodes`."""
+"""Turns StepStats into `steps`, `devices`, `threads` and `nodes`."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from tfstats_arrow.decode.plan import plan_for
 from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.executions import clocks
-from tfstats_arrow.formats.executions.launches import assign
+from tfstats_arrow.formats.executions.launches import assign_kernels
 from tfstats_arrow.formats.executions.node_kinds import NodeKind, kind_column
 from tfstats_arrow.formats.executions.tracks import Role, Track, parse_tracks
 from tfstats_arrow.formats.rows.arrays import Maybe, nonzero, text, to_arrow
@@ -29,7 +29,7 @@ NO_TIMINGS = Problem(
 
 
 def find_launches(trace: TraceRows) -> Indices:
-    """For each row, the row that launched it, or -1."""
+    """Return, for each row, the row that launched it, or -1."""
     launch = np.full(len(trace.kind), -1)
     counted = ~trace.is_duplicate & (trace.name != 0)
     # The oldest tracer files every GPU's work under GPU:0, so the device is only the first thing tried.
@@ -41,13 +41,13 @@ def find_launches(trace: TraceRows) -> Indices:
             if len(hosts):
                 rows = np.concatenate([hosts, launched])
                 node = group_ids(*(key[rows] for key in (trace.step, trace.name, *more_keys)))
-                found = assign(node, trace.start[rows], len(hosts))
+                found = assign_kernels(node, trace.start[rows], len(hosts))
                 launch[launched] = np.where(found >= 0, hosts[found], -1)
     return launch
 
 
 def mark_stream_twins(trace: TraceRows) -> tuple[Indices, Indices]:
-    """Mark what `stream:all` and `/memcpy` repeat. Returns the streams' rows, and each one's original."""
+    """Mark the rows that `stream:all` and `/memcpy` repeat. Return the streams' rows, and each one's original."""
     rows = np.flatnonzero(trace.role <= Role.ALL_STREAMS)
     role = trace.role[rows]
     alike = group_ids(*(key[rows] for key in (trace.step, trace.device, trace.name, trace.start, trace.dur)))
@@ -62,7 +62,7 @@ def mark_stream_twins(trace: TraceRows) -> tuple[Indices, Indices]:
 
 
 def mark_host_twins(trace: TraceRows) -> None:
-    """Mark what `/host:CPU` repeats of the executors' rows."""
+    """Mark the rows of `/host:CPU` that repeat an executor's row as duplicates."""
     host = np.flatnonzero((trace.role == Role.HOST) & (trace.op != 0))
     if not len(host):
         return
@@ -160,7 +160,10 @@ def _add_devices(devices: Rows, tracks: list[Track], origins: Sequence[Origin], 
 
 
 def _note_joined_steps(trace: TraceRows, parents: Indices | None, track_names: Codes, report: Report) -> None:
-    """Messages that are written one after another merge into one. Each run of a graph has its own `_SOURCE`."""
+    """Add a note for each step that holds several runs of a graph, which its repeated `_SOURCE` gives away.
+
+    That happens because messages that are written one after another merge into one.
+    """
     runs = np.flatnonzero(trace.names.has(trace.name, ["_SOURCE"]))
     runs = runs[trace.role[runs] == Role.EXECUTOR]
     if parents is not None:

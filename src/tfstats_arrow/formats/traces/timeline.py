@@ -1,4 +1,4 @@
-"""The Chrome trace that TensorFlow's timeline.py writes, back to the StepStats that it was drawn from."""
+"""Turns the Chrome trace that TensorFlow's timeline.py writes back into the StepStats that it was drawn from."""
 
 import json
 import re
@@ -21,13 +21,13 @@ _BAD_EVENT = (KeyError, TypeError, ValueError, AttributeError, OverflowError, te
 
 
 def is_timeline(head: memoryview) -> bool:
-    """Many tools write Chrome traces. This one begins by naming its processes in its own way."""
+    """Return True if the JSON begins by naming its processes as timeline.py does, unlike other Chrome traces."""
     text = as_text(head, "replace")
     return bool(_START.match(text) and "process_name" in text and _PROCESS.search(text))
 
 
 def to_step_stats(data: bytes | memoryview) -> tuple[bytes, Problem | None]:
-    """The problem, if any, is that events were skipped."""
+    """Return the timeline as a serialised StepStats, and a problem if any events were skipped."""
     events, step = _events(data), _StepStatsBuilder()
     skipped = []
     # Processes come before their ops, and ops before their tensors, in whatever order they were written.
@@ -48,9 +48,9 @@ def to_step_stats(data: bytes | memoryview) -> tuple[bytes, Problem | None]:
 
 
 def split_runs(data: memoryview) -> list[memoryview]:
-    """A StepStats for each run of a graph, since people merge the timelines of several runs into one file."""
+    """Return a StepStats for each run of a graph, since people merge the timelines of several runs into one file."""
     stats = messages.StepStats.FromString(data)
-    if not (starts := _later_starts(stats)):
+    if not (starts := _later_run_starts(stats)):
         return [data]
     runs = [messages.StepStats() for _ in range(len(starts) + 1)]
     for track in stats.dev_stats:
@@ -62,8 +62,8 @@ def split_runs(data: memoryview) -> list[memoryview]:
     return [memoryview(run.SerializeToString()) for run in runs]
 
 
-def _later_starts(stats: Any) -> list[int]:
-    """When each run after the first began: at a device's second `_SOURCE`, with nothing else under way.
+def _later_run_starts(stats: Any) -> list[int]:
+    """Return when each run after the first began: at a device's second `_SOURCE`, with nothing else under way.
 
     The body of a function has a `_SOURCE` too, but that begins while its call is running.
     """
@@ -107,7 +107,7 @@ class _StepStatsBuilder:
         self.stats = messages.StepStats()
         self._tracks: dict[object, Any] = {}  # by pid
         self._tensor_devices: dict[object, str] = {}  # by pid
-        self._rows: dict[tuple[str, str, str, int], Any] = {}  # by device, lane, name and end
+        self._rows: dict[tuple[str, str, str, int], Any] = {}  # by device, tid, name and end
 
     def add_process(self, event: dict[str, Any]) -> None:
         if event["name"] != "process_name":
@@ -123,7 +123,7 @@ class _StepStatsBuilder:
     def add_op(self, event: dict[str, Any]) -> None:
         track, args = self._tracks[event["pid"]], event["args"]
         name, op, label = args["name"], args["op"].partition("#")[0], ""
-        start, dur = _whole(event["ts"]), _whole(event["dur"])
+        start, dur = _whole_micros(event["ts"]), _whole_micros(event["dur"])
         key = track.device, str(event.get("tid")), str(name), start + dur
         if op not in ("", "unknown", "RecvTensor", "RecvBuf"):
             if _cuts_names(track.device):
@@ -138,15 +138,16 @@ class _StepStatsBuilder:
         self._rows[key] = track.node_stats[-1]
 
     def add_tensor(self, event: dict[str, Any]) -> None:
-        """A snapshot is taken in the last microsecond of the op that made the tensor."""
+        """Add a tensor's snapshot as an output of its op. It is taken in that op's last microsecond."""
         name, slot = event["name"], 0
         if numbered := re.fullmatch(r"(.*):(\d{1,9})", name):
             name, slot = numbered[1], int(numbered[2])
-        row = self._rows[self._tensor_devices[event["pid"]], str(event.get("tid")), name, _whole(event["ts"]) + 1]
+        device, end = self._tensor_devices[event["pid"]], _whole_micros(event["ts"]) + 1
+        row = self._rows[device, str(event.get("tid")), name, end]
         row.output.add(slot=slot, tensor_description=_tensor(event["args"]["snapshot"]["tensor_description"]))
 
     def restore_names(self) -> None:
-        """On some GPU tracks a name is cut at its colons. Take it from the twin on another, so that the two match."""
+        """Restore names that some GPU tracks cut at a colon, from their twins on other tracks, so that they match."""
 
         def key(row: Any) -> tuple[str, int, int]:
             return row.node_name.partition(":")[0], row.all_start_micros, row.all_end_rel_micros
@@ -161,7 +162,7 @@ def _cuts_names(device: str) -> bool:
     return "/stream:" in device or "/memcpy" in device
 
 
-def _whole(micros: Any) -> int:
+def _whole_micros(micros: Any) -> int:
     if isinstance(micros, bool) or micros != int(micros):
         raise ValueError(micros)
     return int(micros)
@@ -169,5 +170,5 @@ def _whole(micros: Any) -> int:
 
 @lru_cache(maxsize=1024)
 def _tensor(description: str) -> Any:
-    """Protobuf text from which the quotes were removed."""
+    """Parse a TensorDescription from protobuf text whose quotes were removed."""
     return text_format.Parse(_BARE_STRING.sub(r'\1: "\2"', description), messages.TensorDescription())

@@ -1,4 +1,4 @@
-"""Tells what each row of a trace is: its node, its op and its kind."""
+"""Works out what each row of a trace is: its node, its op and its kind."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Profiles (XSpace), into the same tables as traces."""
+"""Reads the profiler's XSpace files into the same tables as traces."""
 
 from collections.abc import Callable
 from functools import cache
@@ -19,7 +19,7 @@ from tfstats_arrow.schema.table import tables_in
 
 
 class ProfileReader(Reader):
-    """A profile is decoded to its end before it gives any row, and is flattened once its bytes have been let go."""
+    """Decodes a whole profile before it adds any row, and flattens it once the file's bytes have been released."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -20,7 +20,7 @@ PLANES, _LINES = 1, 3  # fields of XSpace and of XPlane
 
 
 def decode_outline(data: memoryview, complain: Callable[[Problem], None]) -> Rows:
-    """All of an XSpace but its events, which are only counted."""
+    """Decode all of an XSpace but its events, which are only counted."""
     decoder = decode.best_decoder()(OUTLINE_PLAN)
     if decoder.append(data):
         complain(UNKNOWN_FIELDS)
@@ -28,7 +28,7 @@ def decode_outline(data: memoryview, complain: Callable[[Problem], None]) -> Row
 
 
 def event_batches(data: memoryview, outline: Rows, complain: Callable[[Problem], None]) -> Iterator[Rows]:
-    """The events, in the order written. Another thread decodes each batch while the one before is used."""
+    """Yield the events in batches, in the order written. A thread decodes each batch while the one before is used."""
     problems: list[Problem] = []  # kept apart, so that their order does not depend on the threads
     batches = _decoded(data, outline, problems.append)
     yield from _one_ahead(batches) if len(data) > BATCH_BYTES else batches
@@ -45,7 +45,10 @@ def _one_ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
 
 
 def _decoded(data: memoryview, outline: Rows, complain: Callable[[Problem], None]) -> Iterator[Rows]:
-    """Any run of whole fields of a line is a line too, and is decoded as one."""
+    """Yield the events in batches of about BATCH_BYTES.
+
+    Any run of whole fields of a line is a valid line too, so a long line is decoded in pieces.
+    """
     decoder, held = decode.best_decoder()(LINE_PLAN), 0
     for start, end in _lines(data, outline):
         while start < end:
@@ -69,7 +72,7 @@ def _lines(data: memoryview, outline: Rows) -> Iterator[tuple[int, int]]:
 
 
 def spans(data: memoryview, field: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Where each value of a field begins and ends, in the message from `start` to `end`."""
+    """Yield where each value of a field begins and ends, in the message from `start` to `end`."""
     for number, wire_type, first, last in wire.fields(data[start:end]):
         if (number, wire_type) == (field, wire.DELIMITED):
             yield start + first, start + last

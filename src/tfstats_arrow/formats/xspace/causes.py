@@ -15,8 +15,10 @@ _TPU_LAUNCH = 12  # a type of context that leads from a process to a device, whi
 _RUN_ID_MASK = (1 << 27) - 1  # a TPU keeps only these bits of the host's run_id
 
 
-def latest(events: Events, candidates: Vector, keys: Vector, rows: Vector, wanted: Vector) -> Vector:
-    """For each of `rows`, the candidate of the `wanted` key that began last before it, or -1.
+def latest_before(events: Events, candidates: Vector, keys: Vector, rows: Vector, wanted: Vector) -> Vector:
+    """Return, for each of `rows`, the candidate with the `wanted` key that began last before it, or -1 if none has it.
+
+    If all with that key began later, take the first of them, since the clocks of two devices can disagree.
 
     Failing that it is the first of that key, since the clocks of two devices can disagree.
     """
@@ -37,19 +39,22 @@ def latest(events: Events, candidates: Vector, keys: Vector, rows: Vector, wante
     return np.where(known, candidates[found], -1)
 
 
-def during(events: Events, spans: Vector, rows: Vector, key: Vector | None = None) -> Vector:
-    """For each of `rows`, the one of `spans` in which it begins, or -1. Without a key to share, they are in order."""
+def enclosing_span(events: Events, spans: Vector, rows: Vector, key: Vector | None = None) -> Vector:
+    """Return, for each of `rows`, the event of `spans` during which it begins, or -1.
+
+    With `key`, a row and its span must have the same key. Without it, `spans` must be in order of time.
+    """
     start = events.start.values[rows]
     if key is None:
         span = spans[np.searchsorted(events.start.values[spans], start, "right") - 1]
     else:
-        span = latest(events, spans, key[spans], rows, key[rows])
+        span = latest_before(events, spans, key[spans], rows, key[rows])
     inside = events.start.known[rows] & (events.start.values[span] <= start) & (start < events.end[span])
     return np.where(inside, span, -1)
 
 
 def find_causes(events: Events, is_instruction: Mask) -> Indices:
-    """For each event, the one on another line that caused it, or -1."""
+    """Return, for each event, the event on another line that caused it, or -1."""
     cause, on_host = np.full(len(events), -1, np.int32), events.shows == Shows.THREAD
     # A call of the GPU's driver shares this id with its kernels.
     _link_by_stat(events, cause, "correlation_id", on_host, ~on_host)
@@ -64,10 +69,10 @@ def find_causes(events: Events, is_instruction: Mask) -> Indices:
 
 
 def _link(events: Events, cause: Indices, producers: Indices, keys: Vector, consumers: Indices, wanted: Vector) -> None:
-    """An event that has a cause keeps it."""
+    """Give each consumer that has no cause yet the latest producer with its key as its cause."""
     is_open = cause[consumers] < 0
     if len(rows := consumers[is_open]):
-        cause[rows] = latest(events, producers, keys, rows, wanted[is_open])
+        cause[rows] = latest_before(events, producers, keys, rows, wanted[is_open])
 
 
 def _link_by_stat(events: Events, cause: Indices, key: str, produces: Mask, consumes: Mask) -> None:
@@ -77,7 +82,7 @@ def _link_by_stat(events: Events, cause: Indices, key: str, produces: Mask, cons
 
 
 def _link_contexts(events: Events, cause: Indices) -> bool:
-    """Tells whether any event goes on with a context."""
+    """Link each event that continues a context to the event that began it. Return False if none continues one."""
     consumers, wanted = _contexts(events, "_c")
     if not len(consumers):
         return False
@@ -88,19 +93,19 @@ def _link_contexts(events: Events, cause: Indices) -> bool:
 
 
 def _contexts(events: Events, stat: str) -> tuple[Indices, Vector]:
-    """The events that begin (`_p`) or go on with (`_c`) a context, and a key for each.
+    """Return the events that begin (`_p`) or continue (`_c`) a context, and a key for each one's context.
 
-    Its id counts within its type and its process, which a consumer can name.
+    A context's id is unique only within its type and its process, which a consumer can name.
     """
     rows, ids = events.stats.with_integer(stat)
-    kind, of_plane = events.stats.integers(f"{stat}t", rows).values, events.plane_stats.integers("process_id")
-    keys = ids + kind * _MIXER
+    context_type, of_plane = events.stats.integers(f"{stat}t", rows).values, events.plane_stats.integers("process_id")
+    keys = ids + context_type * _MIXER
     if len(np.unique(of_plane.values[of_plane.known])) > 1:
         process = of_plane.values[events.plane[rows]]
         if stat == "_c":
             named = events.stats.integers("_pid", rows)
             process = np.where(named.known, named.values, process)
-        keys = keys * _MIXER + np.where(kind == _TPU_LAUNCH, 0, process)
+        keys = keys * _MIXER + np.where(context_type == _TPU_LAUNCH, 0, process)
     return rows, keys
 
 
@@ -117,22 +122,27 @@ def _link_programs(events: Events, cause: Indices, is_instruction: Mask) -> None
 
 
 def _tpu_launch(events: Events, rows: Indices, run_id: Vector) -> Vector:
-    """A key that the host's launch of a program shares with the program's event on the TPU."""
-    told = events.stats.integers("device_ordinal", rows).values
+    """Return keys that match the host's launch of a program with the program's event on the TPU."""
+    in_stat = events.stats.integers("device_ordinal", rows).values
     of_line = np.array([line.ordinal or 0 for line in events.lines])[events.line[rows]]
-    keys: Vector = (run_id & _RUN_ID_MASK) * _MIXER + np.where(events.shows[rows] == Shows.THREAD, told, of_line)
+    keys: Vector = (run_id & _RUN_ID_MASK) * _MIXER + np.where(events.shows[rows] == Shows.THREAD, in_stat, of_line)
     for key in ("queue_id", "core_type"):
         keys = keys * _MIXER + events.stats.integers(key, rows).values
     return keys
 
 
 def _link_in_order(events: Events, instructions: Vector, run_id: Vector, cause: Vector) -> None:
-    """With one device, JAX does not write that id on the call. If each call of a function has a run, they pair up."""
+    """Link instructions to the calls of their function, by pairing the runs of its program with the calls in order.
+
+    With one device, JAX does not write the `run_id` on the call. Nothing is linked unless each call has one run.
+    """
     raw_names, module = events.raw_names.words(), events.stats.texts("hlo_module")
-    codes = {_letters(match[1]): code for code, name in enumerate(raw_names) if (match := _JIT_CALL.fullmatch(name))}
+    codes = {
+        _alphanumerics(match[1]): code for code, name in enumerate(raw_names) if (match := _JIT_CALL.fullmatch(name))
+    }
     words, start = events.stats.words.words(), events.start.values
     for code in np.unique(module[instructions]).tolist():
-        if (call_code := codes.get(_letters(words[code].removeprefix("jit")))) is None:
+        if (call_code := codes.get(_alphanumerics(words[code].removeprefix("jit")))) is None:
             continue
         calls, rows = np.flatnonzero(events.raw_name == call_code), instructions[module[instructions] == code]
         calls, rows = calls[np.argsort(start[calls], kind="stable")], rows[np.argsort(start[rows], kind="stable")]
@@ -145,20 +155,23 @@ def _link_in_order(events: Events, instructions: Vector, run_id: Vector, cause: 
                 cause[rows] = call
 
 
-def _letters(name: str) -> str:
-    """A program is named after its function, with other characters replaced."""
+def _alphanumerics(name: str) -> str:
+    """Return only the letters and digits, since a program is named after its function with the rest replaced."""
     return "".join(filter(str.isalnum, name))
 
 
 def _link_device_lines(events: Events, cause: Vector) -> None:
-    """On a device, an event belongs to the program under way, or else the step. A step belongs with its programs."""
+    """Give a device's unlinked events the program under way as their cause, or else the step under way.
+
+    A device's step gets the cause of its first launched program.
+    """
     programs = np.flatnonzero((events.shows == Shows.MODULES) & events.timed)
     steps = np.flatnonzero((events.shows == Shows.STEPS) & events.timed)
     if len(steps) and len(launched := programs[cause[programs] >= 0]):
-        step, first = np.unique(during(events, steps, launched, events.plane), return_index=True)
+        step, first = np.unique(enclosing_span(events, steps, launched, events.plane), return_index=True)
         cause[step[step >= 0]] = cause[launched[first[step >= 0]]]
     unheld = (events.shows != Shows.THREAD) & (events.shows != Shows.STEPS)
     for holders, among in ((programs, unheld & (events.shows != Shows.MODULES)), (steps, unheld)):
         if len(holders):
             for rows in rows_by_part(among & (cause < 0)):
-                cause[rows] = during(events, holders, rows, events.plane)
+                cause[rows] = enclosing_span(events, holders, rows, events.plane)

@@ -1,27 +1,27 @@
-"""The ops that XLA compiled: how long they took on a CPU, and which instruction each ran."""
+"""Finds how long XLA's compiled ops took on a CPU, and which instruction each of them ran."""
 
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
-from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, spread
+from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, same_name
 from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.rows.output import Origin, Output
 from tfstats_arrow.formats.rows.parts import constant, gather
-from tfstats_arrow.formats.xspace.causes import latest
+from tfstats_arrow.formats.xspace.causes import latest_before
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
-from tfstats_arrow.formats.xspace.ids import distinct
-from tfstats_arrow.formats.xspace.kinds import Nodes
+from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.tables import COMPILED_OPS
-from tfstats_arrow.schema.table import NAME
 
 
 def extend_until_ready(events: Events, nodes: Nodes, cause: Vector) -> Vector:
-    """On a CPU, an instruction's event can cover only its launch. An event `end: NAME` tells when it was done.
+    """Extend each instruction's event on a CPU to when its result was ready. Return how much later each was reported.
 
-    Returns for each event how long after its result was ready that was written, which is not yet in its length.
-    A loop or a call keeps its own length: the rest of its time is that of the instructions in it, on other threads.
+    The event can cover only the launch, and then an event `end: NAME` reports that the instruction is done. The
+    returned delay of that report is not part of the event's new length. A loop or a call keeps its own length: the rest
+    of its time is that of the instructions in it, on other threads.
     """
     is_end = np.array([name.startswith("end: ") for name in events.raw_names.words()])
     if not is_end.any():
@@ -38,13 +38,14 @@ def extend_until_ready(events: Events, nodes: Nodes, cause: Vector) -> Vector:
 
 
 def _ready_times(events: Events, ends: Vector, op: Vector, instructions: Vector) -> Vector:
-    """The pool's task that finishes an op goes on with the ops that waited for it, and writes its `end:` after them.
+    """Return when the result of each `op` was ready, which can be well before its event in `ends`.
 
-    So the result was ready when that task began its first instruction, unless it was working for another device.
+    The pool's task that finishes an op goes on with the ops that waited for it, and writes its `end:` after them. So
+    the result was ready when that task began its first instruction, unless it was working for another device.
     """
     start, line = events.start.values, events.line
     tasks = np.flatnonzero(events.named("ThreadpoolListener::StartRegion") & events.timed)
-    task = latest(events, tasks, line[tasks], ends, line[ends])
+    task = latest_before(events, tasks, line[tasks], ends, line[ends])
     rank = group_ids(line[np.append(instructions, task)], start[np.append(instructions, task)])
     order = np.argsort(rank[: len(instructions)])
     first = np.append(instructions[order], -1)[np.searchsorted(rank[order], rank[len(instructions) :])]
@@ -64,21 +65,21 @@ def add_compiled_ops(
     ops, first, place = np.unique(
         np.where(launch[rows] >= 0, launch[rows], rows), return_index=True, return_inverse=True
     )
-    told = rows[first]
-    instruction = nodes.instruction[told]
-    differs = (nodes.instruction[rows] != instruction[place]) | (nodes.program[rows] != nodes.program[told][place])
+    example = rows[first]  # one event of each op
+    instruction = nodes.instruction[example]
+    differs = (nodes.instruction[rows] != instruction[place]) | (nodes.program[rows] != nodes.program[example][place])
     instruction[place[differs]] = 0
 
-    used, code = distinct(instruction)
-    words, instructions = nodes.names.words(), Vocabulary()
-    run, ordinal = (events.stats.integers(key, told) for key in ("run_id", "device_ordinal"))
+    words, code = distinct_words(nodes.names, instruction)
+    instructions = Vocabulary()
+    run, ordinal = (events.stats.integers(key, example) for key in ("run_id", "device_ordinal"))
     out.add(
         COMPILED_OPS,
         node_id=node_ids(ops),
         source_id=np.full(len(ops), origin.source_id),
-        run=spread([origin.run], np.zeros_like(ops), NAME),
-        program=nodes.programs.column(nodes.program[told]),
-        instruction=instructions.column(instructions.encode(words[each] for each in used)[code]),
+        run=same_name(origin.run, len(ops)),
+        program=nodes.programs.column(nodes.program[example]),
+        instruction=instructions.column(instructions.encode(words)[code]),
         program_run_id=Maybe(run.values, run.known & (run.values != -1)),
         device_ordinal=ordinal,
         late_ns=late[ops],

@@ -1,4 +1,4 @@
-"""Holds a TPU's clock against the host's."""
+"""Compares a TPU's clock with the host's, and corrects it where it is behind."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.parts import rows_by_part
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
-from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.markers import Markers, by_time, device_step_names
 
@@ -20,7 +20,7 @@ _TWO_DURATIONS = Problem(
 
 
 def pair_device_steps(events: Events, markers: Markers, cause: Vector) -> None:
-    """Where nothing links a device's `Steps` line to the host, a marker is the cause of the step of its number.
+    """Link a device's `Steps` line to the host's step markers by their numbers, where nothing else links the two.
 
     A device can also count from 0 by itself. Then they pair in order, if there are as many of each.
     """
@@ -42,7 +42,7 @@ def pair_device_steps(events: Events, markers: Markers, cause: Vector) -> None:
 
 
 def correct_clocks(events: Events, cause: Vector) -> None:
-    """If most of a device's programs begin before the host launched them, move its events just past that.
+    """Move a device's events later, until none precedes its launch, if most of its programs begin before theirs.
 
     A clock that is ahead cannot be told from a queue of work, so it stays.
     """
@@ -64,7 +64,7 @@ def correct_clocks(events: Events, cause: Vector) -> None:
 
 
 def compare_durations(events: Events, nodes: Nodes) -> None:
-    """A TPU times an op twice. `dur_ns` is the one on the profile's timeline."""
+    """Add a note if a TPU's own timing of an op is far from the op's length on the timeline, which is `dur_ns`."""
     own = events.stats.integers("device_duration_ps")
     for rows in rows_by_part(own.known & (nodes.kind == NodeKind.KERNEL)):
         dur = events.end[rows] - events.start.values[rows]

@@ -25,7 +25,7 @@ _NO_EPOCH = Problem(
 
 
 class Events:
-    """In the order written. Text is held as codes of a vocabulary.
+    """All the events of a profile, in the order written. Text is held as codes of a vocabulary.
 
     Steps and causes cross lines, so these columns are held for the whole profile, each in the narrowest type that
     fits. Widen one before doing sums with it. A time that is not known is 0.
@@ -57,26 +57,26 @@ class Events:
         self._read(batches, self.line_bounds[lines.offsets])
         self.timed = self.start.known & self.has_length
 
-        self.raw_names, self.labels = Vocabulary(), Vocabulary()
+        self.raw_names, self.display_names = Vocabulary(), Vocabulary()
         self.raw_name = self.of_type(narrow(text_codes(self.types, "value.name", self.raw_names)))
-        self.label = self.of_type(narrow(text_codes(self.types, "value.display_name", self.labels)))
+        self.display_name = self.of_type(narrow(text_codes(self.types, "value.display_name", self.display_names)))
 
     def __len__(self) -> int:
         return len(self.line)
 
     def of_line(self, values: Vector) -> Vector:
-        """From a column of the lines to one of the events."""
+        """Return, for each event, the value that its line has in `values`."""
         return np.repeat(values, np.diff(self.line_bounds))
 
     def of_type(self, values: Vector, rows: Indices | None = None) -> Vector:
-        """From a column of the event types to one of these events, or of all."""
+        """Return, for these events or for all, the value that each one's type has in `values`. No type gives 0."""
         return gather(np.append(values, values.dtype.type(0)), self.type if rows is None else self.type[rows])
 
     def named(self, *names: str) -> Mask:
         return self.raw_names.has(self.raw_name, names)
 
     def texts(self, key: str, rows: Indices | None = None) -> Codes:
-        """The string stat of each of these events, or of all; or else its type's. As a code of `stats.words`."""
+        """Return a string stat of these events or of all, as codes of `stats.words`. Fall back on their type's stat."""
         own, shared = self.stats.texts(key, rows), self.type_stats.texts(key)
         if not shared.any():
             return own
@@ -84,7 +84,7 @@ class Events:
         return np.where(own != 0, own, self.of_type(recoded[shared], rows))
 
     def integers(self, key: str, rows: Indices | None = None) -> Maybe:
-        """The integer stat of each of these events, or of all; or else its type's."""
+        """Return an integer stat of these events or of all. Fall back on their type's stat."""
         own, shared = self.stats.integers(key, rows), self.type_stats.integers(key)
         if not shared.known.any():
             return own
@@ -92,7 +92,10 @@ class Events:
         return Maybe(np.where(own.known, own.values, values), own.known | known)
 
     def picoseconds(self, rows: Indices | slice) -> tuple[Vector, Vector]:
-        """The start and end of timed events on their lines, as written, until `start` or `end` is corrected."""
+        """Return the start and end of timed events in picoseconds from the start of their line.
+
+        These are the times as written only until `start` or `end` is corrected.
+        """
         start_ns = self.start.values[rows]
         start = (start_ns - self._line_start.take(self.line[rows])) * 1000 + self._start_ps[rows]
         return start, start + (self.end[rows] - start_ns) * 1000 + self._length_ps[rows]

@@ -1,4 +1,4 @@
-"""One XSpace to its rows in every table."""
+"""Turns one XSpace into its rows in every table."""
 
 from functools import partial
 
@@ -14,12 +14,12 @@ from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.output import Origin, Output, origin_columns
 from tfstats_arrow.formats.rows.parts import constant, gather
 from tfstats_arrow.formats.xspace.causes import find_causes
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.compiled import add_compiled_ops, extend_until_ready
 from tfstats_arrow.formats.xspace.device_clocks import compare_durations, correct_clocks, pair_device_steps
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.hosts import Naming
-from tfstats_arrow.formats.xspace.ids import distinct
-from tfstats_arrow.formats.xspace.kinds import Nodes
+from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.launches import tie_launches, tie_to_first_kernels
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.losses import (
@@ -44,7 +44,7 @@ _NO_EVENTS = Problem("no_timings", "the profile has no events: nothing ran while
 
 
 def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) -> None:
-    """An `EagerKernelExecute` stands for its op, unless that has an event of its own."""
+    """Turn each `EagerKernelExecute` into the op that it ran, unless that op has an event of its own."""
     rows = np.flatnonzero(events.named("EagerKernelExecute") & (parent >= 0))
     if not len(rows):
         return
@@ -52,9 +52,7 @@ def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) 
     op_code, is_function = events.texts("eager_op", call), events.stats.integers("is_func", call)
     runs_op = (call >= 0) & (op_code != 0) & is_function.known & (is_function.values == 0)
     rows = rows[runs_op]
-    codes, place = distinct(op_code[runs_op])
-    words = events.stats.words.words()
-    ops = [words[code] for code in codes]
+    ops, place = distinct_words(events.stats.words, op_code[runs_op])
     stands_for = np.zeros(len(events), np.int32)
     stands_for[rows] = nodes.ops.encode(ops)[place]
 
@@ -70,7 +68,7 @@ def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) 
 
 
 def flatten_profile(space: Rows, events: Events, origin: Origin, context: Context, naming: Naming) -> None:
-    """`space` is the outline of the message that had these events."""
+    """Add the rows of one profile. `space` is its XSpace, decoded without the events."""
     out = context.out
     for message in space.entries("errors").text().to_pylist():
         out.report(origin, Problem("profiler_error", f"the profiler reported: {message}"))
@@ -100,7 +98,7 @@ def flatten_profile(space: Rows, events: Events, origin: Origin, context: Contex
 def _place_events(
     events: Events, programs: Programs, node_ids: NodeIds, origin: Origin, out: Output
 ) -> tuple[Nodes, Places, StepColumns]:
-    """Works out what each event is and where it belongs, and adds the rows that follow from that."""
+    """Work out what each event is and where it belongs, and add the rows that follow from that."""
     parent, covered = nest(events, (events.shows != Shows.STREAM) & (events.shows != Shows.ASYNC))
     nodes = Nodes(events, programs, has_children=covered > 0)
     cause = find_causes(events, is_instruction=nodes.instruction != 0)
@@ -127,7 +125,7 @@ def _place_events(
 def _place_on_devices(
     events: Events, nodes: Nodes, parent: Indices, cause: Indices, step: Indices, node_ids: NodeIds, out: Output
 ) -> Indices:
-    """Moves ops and allocations to the devices that they served. Returns each event's launch, or -1."""
+    """Move ops and allocations to the devices that they served. Return each event's launch, or -1."""
     launch = constant(len(events), -1, np.int32)
     is_op, allocates = nodes.kind == NodeKind.OP, events.named("MemoryAllocation").any()
     has_streams = (events.shows == Shows.STREAM).any()

@@ -1,4 +1,4 @@
-"""Which machine a profile is from, and what else its run has. Only the top of each message is read."""
+"""Finds which machine a profile is from, and the other hosts of its run. Only the top of each message is read."""
 
 import mmap
 from contextlib import suppress
@@ -21,7 +21,7 @@ class Host(NamedTuple):
 
 
 class Naming(NamedTuple):
-    """How one profile's devices are named."""
+    """The facts that decide whether a profile's devices have their host in their names."""
 
     host: str | None
     has_peers: bool  # whether every device needs its host
@@ -32,7 +32,7 @@ class Naming(NamedTuple):
 
 
 def host_of(data: memoryview, file_name: str) -> Host:
-    """If the message names no host, its file does: that is how the profiler names it."""
+    """Return a profile's host and planes. If it names no host, use the file's name: the profiler puts it there."""
     name, planes = None, []
     with suppress(MalformedError):  # the decoder will say what is wrong
         name = _first_text(data, _HOSTNAMES)
@@ -49,6 +49,7 @@ def _first_text(message: memoryview, field: int) -> str | None:
 
 
 def hosts_in(folder: Place) -> list[Host]:
+    """Return the host of each profile in the run that this folder belongs to."""
     files: list[Place] = []
     with suppress(OSError):
         # Hosts that begin to record in different seconds write to different folders of plugins/profile.
@@ -56,7 +57,7 @@ def hosts_in(folder: Place) -> list[Host]:
             if each.is_dir():
                 files += (file for file in children(each) if file.name.endswith((_SUFFIX, f"{_SUFFIX}.gz")))
     if not isinstance(folder, Path):
-        # Each has to be fetched, so one of each name will do, and a lone name is the reader's own.
+        # Remote files have to be fetched, so take one of each name. A lone name is that of the file being read.
         files = list({file.name: file for file in files}.values())
         files = files if len(files) > 1 else []
     return [host for file in files if file.is_file() and (host := _stored_host(file))]

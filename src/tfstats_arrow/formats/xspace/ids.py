@@ -1,11 +1,11 @@
-"""A profile writes names as ids, which each plane numbers in its own way."""
+"""Resolves the ids that a profile writes in place of names, which each plane numbers in its own way."""
 
 import numpy as np
 
 from tfstats_arrow.decode.columns import Codes, Indices, Rows, Vector
 from tfstats_arrow.formats.rows.arrays import Vocabulary
 
-_SPARE_IDS = 1024
+_GAPS_ALWAYS_ALLOWED = 1024
 
 
 class IdMap:
@@ -18,7 +18,7 @@ class IdMap:
         self._tables: dict[int, Indices] = {}
 
     def rows_of(self, ids: Vector, bounds: Indices) -> Indices:
-        """For each of `ids`, its row among the entries, or -1. A plane's ids lie between two `bounds`."""
+        """Return, for each of `ids`, its row among the entries, or -1. A plane's ids lie between two `bounds`."""
         found = np.empty(len(ids), np.int64)
         for plane in np.flatnonzero(np.diff(bounds)).tolist():
             on_plane = slice(bounds[plane], bounds[plane + 1])
@@ -30,7 +30,7 @@ class IdMap:
         keys, rows = self._keys[own], self._rows[own]
         if not len(keys):
             return np.full(len(ids), -1)
-        if keys[0] < 0 or keys[-1] > 4 * len(keys) + _SPARE_IDS:
+        if keys[0] < 0 or keys[-1] > 4 * len(keys) + _GAPS_ALWAYS_ALLOWED:
             place = np.minimum(np.searchsorted(keys, ids), len(keys) - 1)
             return np.where(keys[place] == ids, rows[place], -1)
         # Writers count from 1, and a table is several times as fast as a search. Its ends take all other ids.
@@ -59,11 +59,17 @@ class NameCodes:
 
 
 def text_codes(rows: Rows, field: str, words: Vocabulary) -> Codes:
-    """A string field, as codes of `words`."""
+    """Return a string field as codes of `words`."""
     return words.encode(rows.text(field).dictionary.to_pylist()).take(rows[field])
 
 
 def distinct(codes: Codes) -> tuple[list[int], Indices]:
-    """The codes that occur, and each row's place among them. Unlike np.unique, it does not sort the rows."""
+    """Return the codes that occur, and each row's index among them. Unlike np.unique, this does not sort the rows."""
     occurs = np.bincount(codes) > 0
     return np.flatnonzero(occurs).tolist(), (np.cumsum(occurs) - 1).take(codes)
+
+
+def distinct_words(vocabulary: Vocabulary, codes: Codes) -> tuple[list[str], Indices]:
+    """Return the words whose codes occur, and each row's index among them."""
+    (occurring, place), words = distinct(codes), vocabulary.words()
+    return [words[code] for code in occurring], place

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.formats.executions.launches import assign
+from tfstats_arrow.formats.executions.launches import assign_kernels
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.groups import group_ids
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
-from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import kernel_spelling
 
@@ -15,7 +15,7 @@ RUNS_GPU_PROGRAM = "GpuExecutable::ExecuteThunks"
 
 
 def tie_launches(events: Events, nodes: Nodes, cause: Vector, holding_op: Vector, step: Vector) -> Vector:
-    """For each event, the op that launched it, or -1. An op that launched kernels becomes their device's launch."""
+    """Return, for each event, the op that launched it, or -1. An op with kernels becomes a launch on their device."""
     launch = np.full(len(events), -1, np.int32)
     rows = np.flatnonzero((events.shows == Shows.STREAM) & (nodes.kind != NodeKind.RUNTIME))
     called = (cause[rows] >= 0) & (events.shows[cause[rows]] == Shows.THREAD)
@@ -31,7 +31,7 @@ def tie_launches(events: Events, nodes: Nodes, cause: Vector, holding_op: Vector
         for kind in (NodeKind.KERNEL, NodeKind.COPY):
             if len(launched := rows[nodes.kind[rows] == kind]) and len(ops):
                 both = np.concatenate([ops, launched])
-                found = assign(group_ids(step[both], nodes.name[both]), events.start.values[both], len(ops))
+                found = assign_kernels(group_ids(step[both], nodes.name[both]), events.start.values[both], len(ops))
                 launch[launched] = np.where(found >= 0, ops[found], -1)
 
     tied = np.flatnonzero(launch >= 0)
@@ -44,7 +44,7 @@ def tie_launches(events: Events, nodes: Nodes, cause: Vector, holding_op: Vector
 def tie_to_first_kernels(
     events: Events, nodes: Nodes, parent: Vector, cause: Vector, step: Vector, launch: Vector
 ) -> None:
-    """Where an op has no event on the host, its first kernel stands for it, and is the `launch` of the others.
+    """Make an op's first kernel the `launch` of its other kernels, where the op has no event on the host.
 
     Kernels of one node that were launched one after another are one execution, unless something tells them apart.
     """
@@ -71,7 +71,7 @@ def tie_to_first_kernels(
 
 
 def _program_runs(events: Events, calls: Vector) -> Vector:
-    """A number that differs between two calls if no run of an XLA program spans both.
+    """Return a number for each driver call, which differs between two calls if no run of an XLA program spans both.
 
     ROCm's calls are on lines of their own, so their parents do not tell.
     """
@@ -84,7 +84,7 @@ def _program_runs(events: Events, calls: Vector) -> Vector:
 
 
 def _is_compiled(nodes: Nodes, rows: Vector) -> Vector:
-    """Whether each kernel is the one that XLA compiled for its instruction, which an execution runs once."""
+    """Return True for each kernel that XLA compiled for its instruction. An execution runs such a kernel only once."""
     pairs = nodes.instruction[rows].astype(np.int64) * len(nodes.kernels) + nodes.kernel[rows]
     occurring, place = np.unique(pairs, return_inverse=True)
     instructions, kernels = nodes.names.words(), nodes.kernels.words()

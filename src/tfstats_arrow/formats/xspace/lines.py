@@ -1,4 +1,4 @@
-"""What a line of a profile is: whose time it shows, and whether other lines show the same."""
+"""Works out what each line of a profile shows, on which device, and whether it only repeats other lines."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ HOST_DEVICE = "CPU:0"
 
 
 class Shows(IntEnum):
+    """The sort of event that a line holds."""
+
     THREAD = 0
     STREAM = 1  # of a GPU
     XLA_OPS = 2  # of a device without streams: a TPU
@@ -35,7 +37,7 @@ class Line:
 
     @property
     def ordinal(self) -> int | None:
-        """Which of the host's devices of its type it is."""
+        """Return the device's number among the host's devices of its type, or None."""
         match = _ORDINAL.search(self.device)
         return int(match[1]) if match else None
 
@@ -45,7 +47,7 @@ class Line:
 
 
 def device_of(plane: str) -> tuple[str, str | None]:
-    """The device that a plane shows, and its type."""
+    """Return the device that a plane shows, and its type."""
     if plane.startswith("/host:"):
         return HOST_DEVICE, "CPU"
     match = _DEVICE.fullmatch(plane)
@@ -58,12 +60,12 @@ def read_lines(planes: Rows) -> Iterator[Line]:
     all_names = [name or shown for name, shown in written]
     for index, plane in enumerate(planes.text("name").to_pylist()):
         names = all_names[rows.offsets[index] : rows.offsets[index + 1]]
-        device, kind = device_of(plane)
+        device, device_type = device_of(plane)
         has_streams = any(map(_STREAM.match, names))
         for name in names:
             stream = _STREAM.match(name)
-            number = int(stream[1]) if stream and stream[1] and kind != "CPU" else None
-            yield Line(plane, name, _shows(name, kind, has_streams), device, kind, number)
+            number = int(stream[1]) if stream and stream[1] and device_type != "CPU" else None
+            yield Line(plane, name, _shows(name, device_type, has_streams), device, device_type, number)
 
 
 def _shows(name: str, device_type: str | None, has_streams: bool) -> Shows:

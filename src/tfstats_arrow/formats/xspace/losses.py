@@ -1,4 +1,4 @@
-"""What the profiler lost or never traced, so that it does not read as a device that did nothing."""
+"""Records what the profiler lost or never traced, so that it does not read as a device that did nothing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,15 +7,14 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
-from tfstats_arrow.formats.executions.node_kinds import NodeKind
+from tfstats_arrow.formats.executions.node_kinds import DROPPED_EVENT, NodeKind
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
-from tfstats_arrow.formats.xspace.ids import distinct
-from tfstats_arrow.formats.xspace.kinds import Nodes
+from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.launches import RUNS_GPU_PROGRAM
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.memory import device_of_allocator
 
-DROPPED_EVENT = "Trace Buffers Dropped"  # a TPU's event for the stretch that it lost
 DROPPED_WARNING = "GPU events dropped"  # in the warning of CUDA's and ROCm's tracers
 _NO_KERNELS = Problem(
     "no_kernels",
@@ -32,7 +31,10 @@ class LostStretch(NamedTuple):
 
 
 def find_lost_stretches(events: Events, nodes: Nodes, gpus_dropped: bool) -> list[LostStretch]:
-    """A tracer whose buffers are full records no more, so a loss that it does not mark follows its last kernel."""
+    """Return the spans of time in which a device's events were dropped, and report the loss.
+
+    A tracer whose buffers are full records no more, so a loss that it does not mark follows its last kernel.
+    """
     drops, marked = events.plane_stats.integers("dropped_traces").values > 0, events.named(DROPPED_EVENT) & events.timed
     drops[events.plane[marked]] = True
     if gpus_dropped:
@@ -51,11 +53,11 @@ def find_lost_stretches(events: Events, nodes: Nodes, gpus_dropped: bool) -> lis
             if last < end:
                 found.append(LostStretch(device, last, end))
     if drops.any() or gpus_dropped:
-        events.complain(_dropped(sorted(devices)))
+        events.complain(_dropped_problem(sorted(devices)))
     return found
 
 
-def _dropped(devices: list[str]) -> Problem:
+def _dropped_problem(devices: list[str]) -> Problem:
     return Problem(
         "events_dropped",
         f"the profiler dropped events of {', '.join(devices) or 'a device'}, so its totals are too low;"
@@ -74,7 +76,10 @@ def _merged(starts: Vector, ends: Vector) -> Iterator[tuple[int, int]]:
 
 
 def report_missing_kernels(events: Events) -> None:
-    """For a profile without streams. A GPU's plane proves nothing: it is there whether or not the GPU is used."""
+    """Add a note if a profile that has no streams shows that a GPU was in use.
+
+    A GPU's plane proves nothing: it is there whether or not the GPU is used.
+    """
     if (
         events.stats.integers("correlation_id").known.any()
         or events.named(RUNS_GPU_PROGRAM).any()
@@ -84,20 +89,20 @@ def report_missing_kernels(events: Events) -> None:
 
 
 def _gpu_allocations(events: Events) -> list[tuple[str, Vector]]:
-    """For each allocator of a GPU, that device and the events in which it allocated."""
+    """Return, for each allocator of a GPU, that device and the events in which it allocated."""
     rows = np.flatnonzero(events.named("MemoryAllocation"))
     if not len(rows):
         return []
-    codes, place = distinct(events.texts("allocator_name", rows))
-    words = events.stats.words.words()
-    devices = [device_of_allocator(words[code]) for code in codes]
+    allocators, place = distinct_words(events.stats.words, events.texts("allocator_name", rows))
+    devices = map(device_of_allocator, allocators)
     return [(device, rows[place == index]) for index, device in enumerate(devices) if device.startswith("GPU")]
 
 
 def mark_untraced_launches(events: Events, nodes: Nodes, parent: Vector, holding_op: Vector) -> None:
-    """In a profile without kernels, the ops that ran on a GPU would pass for the CPU's. They become its launches.
+    """Mark the ops that ran on a GPU as its launches, in a profile without kernels.
 
-    Such an op allocates on the GPU, or shares its executor or its name with one that does.
+    They would otherwise pass for the CPU's. Such an op allocates on the GPU, or shares its executor or its name with
+    one that does.
     """
     if not (allocations := _gpu_allocations(events)):
         return

@@ -42,9 +42,9 @@ class _Marker(NamedTuple):
 
 
 def find_markers(events: Events) -> Markers:
-    """The user's own; or else a device's `Steps` line; or else the first event of each group that XProf made."""
+    """Return the events that mark steps: the user's, or else a device's `Steps`, or else XProf's groups' first."""
     if marked := _marked_by_user(events):
-        return _name_host_steps(_one_level(marked))
+        return _name_host_steps(_step_level_markers(marked))
     rows, group = np.flatnonzero(events.shows == Shows.STEPS), events.stats.integers("group_id")
     if not len(rows):
         grouped = by_time(events, np.flatnonzero(group.known))
@@ -58,7 +58,7 @@ def find_markers(events: Events) -> Markers:
 
 
 def by_time(events: Events, rows: Vector) -> Vector:
-    """Of two that begin together, the longer comes first."""
+    """Return the rows in order of their start. Of two that begin together, the longer comes first."""
     ordered: Vector = rows[np.lexsort((-events.end[rows], events.start.values[rows]))]
     return ordered
 
@@ -81,7 +81,7 @@ def device_step_names(events: Events, rows: Vector) -> list[StepName]:
 
 
 def _marked_by_user(events: Events) -> list[_Marker]:
-    """The events that have a `step_num`, or that `_r` calls the root of some work."""
+    """Return the host's events that have a `step_num`, or that `_r` calls the root of some work."""
     stats = events.stats
     (leveled, levels), is_numbered = stats.with_integer("_r"), stats.has("step_num")
     is_root = np.zeros(len(events), bool)
@@ -97,7 +97,10 @@ def _marked_by_user(events: Events) -> list[_Marker]:
 
 
 def _step_numbers(events: Events, rows: Vector) -> list[int | None]:
-    """Python's tracer prints whatever it is given. It cuts a variable's text at the commas, into further stats."""
+    """Return each marker's step number, or None, even where it was written as a float or as a printed tensor.
+
+    Python's tracer prints whatever it is given. It cuts a variable's text at the commas, into further stats.
+    """
     numbers: list[int | None] = to_arrow(events.stats.integers("step_num", rows)).to_pylist()
     if None not in numbers:
         return numbers
@@ -111,8 +114,8 @@ def _step_numbers(events: Events, rows: Vector) -> list[int | None]:
     return numbers
 
 
-def _one_level(markers: list[_Marker]) -> list[_Marker]:
-    """Of nested markers, leave out the loops around the steps, such as epochs, and the parts inside them."""
+def _step_level_markers(markers: list[_Marker]) -> list[_Marker]:
+    """Return the markers of the steps themselves, without the loops around them (epochs) or the parts inside them."""
     counts = Counter(marker.name for marker in markers)
     if len(counts) == 1:
         return markers
@@ -130,7 +133,7 @@ def _one_level(markers: list[_Marker]) -> list[_Marker]:
 
 
 def _nested_pairs(markers: list[_Marker]) -> list[tuple[_Marker, _Marker]]:
-    """Each marker, after each one of another name that spans it."""
+    """Return each pair (outer, inner) of markers in which the outer has another name and spans the inner."""
     pairs: list[tuple[_Marker, _Marker]] = []
     under_way: dict[tuple[str, int], _Marker] = {}
     for inner in markers:
@@ -141,7 +144,10 @@ def _nested_pairs(markers: list[_Marker]) -> list[tuple[_Marker, _Marker]]:
 
 
 def _name_host_steps(markers: list[_Marker]) -> Markers:
-    """Several threads can mark one step at once. A number that comes again later is another step."""
+    """Group the host's markers into steps, and name each step.
+
+    Several threads can mark one step at once. A number that comes again later is another step.
+    """
     names: list[StepName] = []
     places = []
     latest: dict[int, tuple[int, int]] = {}  # by number, the place and the end of the latest step

@@ -1,4 +1,4 @@
-"""An allocator's events to `allocation_records`, `allocations` and `outputs`."""
+"""Turns an allocator's events into `allocation_records`, `allocations` and `outputs`."""
 
 import re
 
@@ -9,9 +9,9 @@ from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, nonzero
 from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.rows.output import Output
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
-from tfstats_arrow.formats.xspace.ids import distinct
-from tfstats_arrow.formats.xspace.kinds import Nodes
+from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.lines import HOST_DEVICE
 from tfstats_arrow.formats.xspace.shapes import output_columns
 from tfstats_arrow.schema.executions import ALLOCATION_RECORDS, ALLOCATIONS, OUTPUTS
@@ -22,7 +22,7 @@ _UNSIZED = Problem("allocation_unsized", "some allocations have no size that can
 
 
 def add_memory_tables(events: Events, nodes: Nodes, holding_op: Vector, node_ids: NodeIds, out: Output) -> None:
-    """This can rename rows of `nodes`, and move them to another device."""
+    """Add the rows of the three tables of memory. This can rename rows of `nodes`, and move them to another device."""
     rows, allocates, held = _records(events)
     allocators, allocator = _allocators(events, nodes, rows)
 
@@ -75,7 +75,7 @@ def add_memory_tables(events: Events, nodes: Nodes, holding_op: Vector, node_ids
 
 
 def _records(events: Events) -> tuple[Indices, Mask, Vector]:
-    """The events that allocate or free, in order of time; whether each allocates; and if so, how many bytes."""
+    """Return the events that allocate or free, in order of time; whether each allocates; and if so, how many bytes."""
     rows = np.flatnonzero(events.named("MemoryAllocation", "MemoryDeallocation"))
     rows = rows[np.argsort(events.start.values[rows], kind="stable")]
     allocates = events.named("MemoryAllocation")[rows]
@@ -89,13 +89,13 @@ def _records(events: Events) -> tuple[Indices, Mask, Vector]:
 
 
 def device_of_allocator(name: str) -> str:
-    """The device whose memory it hands out."""
+    """Return the device whose memory the allocator of this name hands out."""
     match = _ON_DEVICE.fullmatch(name)
     return f"{match[1].upper()}:{match[2]}" if match else HOST_DEVICE
 
 
 def _allocation_of(allocates: Mask, allocator: Vector, address: Maybe) -> Indices:
-    """For an allocation, itself; for a free, the allocation at its address just before it; else -1."""
+    """Return each record's allocation: itself, or for a free the one just before at its address, or else -1."""
     order = np.lexsort((address.values, allocator))
     before, after = order[:-1], order[1:]
     paired = allocates[before] & ~allocates[after] & address.known[before] & address.known[after]
@@ -106,7 +106,7 @@ def _allocation_of(allocates: Mask, allocator: Vector, address: Maybe) -> Indice
 
 
 def _allocator_totals(events: Events, rows: Vector, firsts: Vector) -> dict[str, Maybe]:
-    """The most that the whole allocator held, and could hold, in each run of `rows` that begins at one of `firsts`.
+    """Return the most that the allocator held, and could hold, in each group of `rows` that `firsts` begin.
 
     A TPU reserves the memory of its program apart from the heap, and that is often the larger part.
     """
@@ -122,10 +122,10 @@ def _allocator_totals(events: Events, rows: Vector, firsts: Vector) -> dict[str,
 
 
 def _allocators(events: Events, nodes: Nodes, rows: Vector) -> tuple[Vocabulary, Vector]:
-    """The allocator of each of `rows`, which move to the device whose memory it hands out."""
-    allocators, words = Vocabulary(), events.stats.words.words()
-    codes, place = distinct(events.texts("allocator_name", rows))
-    allocator = allocators.encode(words[code] for code in codes)[place]
+    """Return the allocator of each of `rows`, and move those rows to the device whose memory it hands out."""
+    allocators = Vocabulary()
+    names, place = distinct_words(events.stats.words, events.texts("allocator_name", rows))
+    allocator = allocators.encode(names)[place]
     index = events.stats.integers("index_on_host", rows)  # all that a TPU's allocator says of itself
     is_unnamed = (allocator == 0) & index.known
     indices, place = np.unique(index.values[is_unnamed], return_inverse=True)
@@ -137,7 +137,7 @@ def _allocators(events: Events, nodes: Nodes, rows: Vector) -> tuple[Vocabulary,
 
 
 def _owners(nodes: Nodes, made: Vector, holding_op: Vector) -> Vector:
-    """For each allocation, the row that it is filed under: the op that made it, if that is on the same device.
+    """Return, for each allocation, the row that it is filed under: the op that made it, if on the same device.
 
     Otherwise it is the event itself, under the op's name, so that an allocator's records never span devices.
     """

@@ -1,12 +1,10 @@
-"""What an event's name and its string stats say."""
+"""Parses the names of a profile's events, and their string stats."""
 
 import re
 from typing import NamedTuple
 
 from tfstats_arrow.formats.executions import labels
-from tfstats_arrow.formats.executions.programs import program_name
 
-_METADATA = re.compile(r"#[^#]*#")
 # A name of JAX's can hold colons, and its op can be empty or have parameters in brackets.
 _NODE_AND_OP = re.compile(r"(?P<name>.+?):(?:(?P<op>[A-Za-z_][\w>]*)(?:\[.*\])?)?")
 _SCOPE_END = re.compile("::(?!:)")  # a scope without an op ends in a colon of its own
@@ -25,16 +23,16 @@ _COPY_SIZE = re.compile(r"\b(?:num_bytes|size): ?(\d{1,18})\b", re.ASCII)
 
 
 class Node(NamedTuple):
-    """What a piece of text tells of an event. None leaves that part as it was."""
+    """The node's name and op that a piece of text gives. None leaves that part of an event as it was."""
 
     name: str | None = None
     op: str | None = None
 
 
 def host_event(raw_name: str, display_name: str) -> Node:
-    """`name:Op` is an op. A user's own `epoch:3` or `load:images` is none, but a function's call is.
+    """Parse a host event's name. The result's name is None where it is the event's own.
 
-    The name is None where it is the event's own.
+    `name:Op` is an op, and so is a function's call. A user's own `epoch:3` or `load:images` is not.
     """
     row = labels.host_row(raw_name)
     if row.op and not (row.op == display_name or row.op[0].isupper() or row.op[0] == "_"):
@@ -43,33 +41,33 @@ def host_event(raw_name: str, display_name: str) -> Node:
 
 
 def annotated(annotation: str) -> Node:
-    """The innermost `name:Op` of `outer:Op#key=value#::inner:Op`. Of fused nodes, `a;b:Op`, the first is the main."""
-    for part in reversed(_SCOPE_END.split(_METADATA.sub("", annotation))):
+    """Parse the innermost `name:Op` of `outer:Op#key=value#::inner:Op`. Of fused nodes, `a;b:Op`, take the first."""
+    for part in reversed(_SCOPE_END.split(labels.METADATA.sub("", annotation))):
         if part not in _XLA_SCOPES and (match := _NODE_AND_OP.fullmatch(part)):
             return Node(match["name"].partition(";")[0], match["op"])
     return Node()
 
 
 def framework_op(tf_op: str) -> Node:
-    """The stat `tf_op` can also be a bare name."""
+    """Parse the stat `tf_op`, which is an annotation or a bare name."""
     node = annotated(tf_op)
     return node if node.name or tf_op.startswith(_XLA_SCOPES) else Node(tf_op)
 
 
 def instruction(text: str) -> Node:
-    """From `fusion.3`, `while.1::fusion.3` or `%fusion.3 = f32[8] fusion(...)`. The op is the name less its number."""
+    """Parse `fusion.3`, `while.1::fusion.3` or `%fusion.3 = f32[8] fusion(...)`. The op is the name less its number."""
     match = _INSTRUCTION.match(text)
     return Node(match[1], match[1].partition(".")[0]) if match else Node()
 
 
 def opcode_in(text: str) -> str | None:
-    """From `%name = shape opcode(operands)`, or else a guess from the name, which is often made from the opcode."""
+    """Return the opcode in `%name = shape opcode(operands)`, or else guess it from the name, which often has it."""
     match = _OPCODE.search(text)
     return match[1] if match else instruction(text).op
 
 
 def communication(opcode: str | None) -> Node:
-    """An instruction that moves data has its opcode as its op, whatever node it was made from.
+    """Return the opcode as the op if it moves data, so that it overrides the op of the node it was made from.
 
     The partitioner gives an `all-reduce` the node of the product that it sums, and JAX names one `psum`.
     """
@@ -77,7 +75,7 @@ def communication(opcode: str | None) -> Node:
 
 
 def collective_kernel(kernel: str) -> Node:
-    """The op of a kernel of NCCL or RCCL. Some serve every collective, and do not say which."""
+    """Return the op of a kernel of NCCL or RCCL. Some serve every collective, and give just `collective`."""
     if not _NCCL_KERNEL.match(kernel):
         return Node()
     return Node(op=next((opcode for word, opcode in _NCCL_OPCODES.items() if word in kernel), "collective"))
@@ -88,22 +86,23 @@ def is_command_buffer(hlo_op: str) -> bool:
 
 
 def kernel_spelling(name: str) -> str:
-    """How XLA names the kernel that it compiles for an instruction. ROCm then appends `.kd`."""
+    """Return a name as XLA spells it in the kernel that it compiles, without the `.kd` that ROCm appends."""
     return re.sub(r"\W", "_", name.removesuffix(".kd"))
 
 
 def fusion_of(kernel: str) -> str | None:
-    """From `loop_add_fusion_2` back to `loop_add_fusion.2`. None for a kernel that XLA did not compile."""
+    """Turn a kernel's `loop_add_fusion_2` back into `loop_add_fusion.2`. Return None if XLA did not compile it."""
     if not (match := _XLA_KERNEL.fullmatch(kernel.removesuffix(".kd"))):
         return None
     return f"{match['sort']}.{match['number']}" if match["number"] else match["sort"]
 
 
 def in_module(module: str | None, name: str | None) -> str | None:
-    """Every program has a `fusion.1`."""
-    return f"{program_name(module)}/{name}" if module and name else name
+    """Prefix an instruction's name with its program's, since every program has a `fusion.1`."""
+    return f"{labels.program_name(module)}/{name}" if module and name else name
 
 
 def copy_size(details: str) -> int:
+    """Return the bytes that the stat `memcpy_details` gives, or -1."""
     match = _COPY_SIZE.search(details)
     return int(match[1]) if match else -1

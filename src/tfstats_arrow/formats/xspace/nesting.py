@@ -1,4 +1,4 @@
-"""Which event ran inside which, on one line. In picoseconds, since rounding would push a child out."""
+"""Finds which event ran inside which, on one line. It works in picoseconds, since rounding would push a child out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ class _Holder:
 
 
 class Nesting:
-    """Takes the intervals of one thread, a part at a time: by start, and the longer first."""
+    """Nests the intervals of one thread. They must come in order of their start, the longer first, in any parts."""
 
     def __init__(self) -> None:
         self._under_way: list[_Holder] = []  # each holds the next
 
     def add(self, rows: Indices, start_ps: Vector, end_ps: Vector, parent: Indices, covered_ns: Vector) -> None:
-        """Writes the innermost holder of each of `rows` to `parent`, and adds to that holder's `covered_ns`."""
+        """Write the innermost holder of each of `rows` to `parent`, and add to that holder's `covered_ns`."""
         under_way = self._under_way
         for row, start, end in np.column_stack([rows, start_ps, end_ps]).tolist():
             while under_way and under_way[-1].end < end:
@@ -46,7 +46,7 @@ def best_nesting() -> Nesting:
 
 
 def nest(events: Events, among: Mask) -> tuple[Indices, Vector]:
-    """For each event, the innermost one that holds it, or -1; and the nanoseconds that its children cover.
+    """Return, for each event, the innermost one that holds it, or -1; and the nanoseconds that its children cover.
 
     Only the events of the mask `among` are looked at.
     """
@@ -60,7 +60,7 @@ def nest(events: Events, among: Mask) -> tuple[Indices, Vector]:
 
 
 def _in_order(events: Events, line: int, among: Mask) -> Iterator[Indices]:
-    """These rows of one line, a part at a time: by start, and the longer first."""
+    """Yield one line's rows of `among`, a part at a time, in order of their start and the longer first."""
     first, last = events.line_bounds[line : line + 2]
     if line not in events.unsorted_lines:
         return (rows + first for rows in rows_by_part(among[first:last]))

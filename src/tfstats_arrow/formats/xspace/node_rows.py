@@ -1,4 +1,4 @@
-"""A profile's events to `nodes`, and its lines to `devices` and `threads`."""
+"""Turns a profile's events into `nodes`, its lines into `devices` and `threads`, and its stats into their tables."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Ids, Indices, Rows, Vector
 from tfstats_arrow.formats.executions.node_kinds import kind_column
-from tfstats_arrow.formats.rows.arrays import Maybe, names, spread, text, to_arrow, used_names
+from tfstats_arrow.formats.rows.arrays import Maybe, names, same_name, spread, text, to_arrow, used_names
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.formats.rows.parts import parts
+from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
 from tfstats_arrow.formats.xspace.hosts import Naming
-from tfstats_arrow.formats.xspace.kinds import Nodes
 from tfstats_arrow.formats.xspace.tables import NODE_STATS, PLANE_STATS
 from tfstats_arrow.schema.executions import DEVICES, NODES, THREADS
 from tfstats_arrow.schema.table import INT, NAME, TEXT, Table
@@ -25,12 +25,12 @@ def add_node_stats(events: Events, node_ids: NodeIds, out: Output) -> None:
     for owners, columns in events.stats.columns():
         out.add(NODE_STATS, node_id=node_ids(owners), **columns)
     for rows, occurrences in events.occurrences:
-        key = spread(["num_occurrences"], np.zeros_like(rows), NAME)
+        key = same_name("num_occurrences", len(rows))
         out.add(NODE_STATS, node_id=node_ids(rows), key=key, int_value=occurrences)
 
 
 def add_plane_stats(planes: Rows, events: Events, origin: Origin, out: Output) -> Maybe:
-    """Returns the id of each event type that has stats, and last a NULL for the events of no type."""
+    """Add `plane_stats`. Return the id of each event type that has stats, and last a NULL for events of no type."""
     types = events.types
     type_ids = out.new_ids("event_type_id", len(types))
 
@@ -50,12 +50,12 @@ def add_plane_stats(planes: Rows, events: Events, origin: Origin, out: Output) -
         add_for_types(owners, **columns)
         described[owners] = True
     blobs = types.text("value.metadata").take(to_arrow(rows)).dictionary_decode()
-    add_for_types(rows, key=spread(["metadata"], np.zeros_like(rows), NAME), bytes_value=blobs)
+    add_for_types(rows, key=same_name("metadata", len(rows)), bytes_value=blobs)
     return Maybe(np.append(type_ids, 0), np.append(described, False))
 
 
 class Places(NamedTuple):
-    """What has been worked out for each event. A row of -1 stands for none."""
+    """The step, parent, launch and corrections of time of each event. A row of -1 stands for none."""
 
     step: Indices
     parent: Indices
@@ -74,7 +74,7 @@ def add_nodes(
     naming: Naming,
     out: Output,
 ) -> None:
-    """A part at a time, so that an export writes one while the next is made."""
+    """Add `nodes` a part at a time, so that an export writes one part while the next is made."""
     stretch_bounds, device_ids = _add_devices(events, places.step, steps, naming, out)
     devices = pa.array([naming.qualified(device) for device in nodes.devices.words()], TEXT)
     texts = {
@@ -82,7 +82,7 @@ def add_nodes(
         "op": (nodes.op, nodes.ops.dictionary()),
         "kernel": (nodes.kernel, nodes.kernels.dictionary()),
         "raw_name": (events.raw_name, events.raw_names.dictionary()),
-        "label": (events.label, events.labels.dictionary()),
+        "label": (events.display_name, events.display_names.dictionary()),
     }
     for part in parts(len(events)):
         start, has_length = events.start.at(part), events.has_length[part]
@@ -109,19 +109,22 @@ def add_nodes(
 
 
 def _repeated(values: Vector, bounds: Indices, part: slice) -> Vector:
-    """A part of the column that has each value from its bound to the next."""
+    """Return a part of the column in which each of `values` repeats from its bound to the next."""
     first, last = np.searchsorted(bounds, part.start, "right") - 1, np.searchsorted(bounds, part.stop)
     return np.repeat(values[first:last], np.diff(np.clip(bounds[first : last + 1], part.start, part.stop)))
 
 
 def _inherit(table: Table, steps: StepColumns, step: Indices) -> StepColumns:
-    """Those columns of `steps` that `table` repeats."""
+    """Return the columns of `steps` that `table` repeats, for rows that are in the steps `step`."""
     rows = to_arrow(step, pa.int32())
     return {name: pc.take(column, rows, boundscheck=False) for name, column in steps.items() if name in table.columns}
 
 
 def _add_devices(events: Events, step: Indices, steps: StepColumns, naming: Naming, out: Output) -> tuple[Indices, Ids]:
-    """A row for each line in each step. Returns the bounds of the stretches of events that share one, and its id."""
+    """Add a row to `devices` and `threads` for each line in each step.
+
+    Return the bounds of the runs of events that share such a row, and the `device_id` of each run.
+    """
     lines = events.lines
     # Neighbours mostly share their step, so only the first of each stretch is sorted.
     firsts = np.flatnonzero(np.append(True, (step[1:] != step[:-1]) | (events.line[1:] != events.line[:-1])))
@@ -134,7 +137,7 @@ def _add_devices(events: Events, step: Indices, steps: StepColumns, naming: Nami
         **_inherit(DEVICES, steps, step),
         track=spread([f"{each.plane}/{each.name}" for each in lines], line, NAME),
         role=spread([each.role for each in lines], line, NAME),
-        host=spread([naming.host], np.zeros_like(line), NAME),
+        host=same_name(naming.host, len(line)),
         device=spread([naming.qualified(each.device) for each in lines], line, NAME),
         type=spread([each.type for each in lines], line, NAME),
         stream=spread([each.stream for each in lines], line, INT),

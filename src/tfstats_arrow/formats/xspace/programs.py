@@ -1,4 +1,4 @@
-"""The XLA programs that a profile holds: which one an event ran, and what node its instruction was made from."""
+"""Looks up the XLA programs in a profile: which one an event ran, and what node its instruction was made from."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,15 +16,15 @@ from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
 from tfstats_arrow.decode.pool import descriptor_of
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.formats.executions.programs import LABEL
+from tfstats_arrow.formats.executions.labels import PROGRAM_LABEL
 from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.names import Node, kernel_spelling
 
 _INSTRUCTIONS = "hlo_module.computations.instructions"
-_TOLD = ("opcode", "metadata.op_name", "metadata.op_type")
+_DETAILS = ("opcode", "metadata.op_name", "metadata.op_type")
 # Naming events takes only these fields, and only of the programs that ran. The rest waits for the tables of programs.
-_PLAN = plan_for(descriptor_of("HloProto"), only=[f"{_INSTRUCTIONS}.{field}" for field in ("name", *_TOLD)])
+_PLAN = plan_for(descriptor_of("HloProto"), only=[f"{_INSTRUCTIONS}.{field}" for field in ("name", *_DETAILS)])
 
 
 class Program(NamedTuple):
@@ -51,15 +51,15 @@ class Programs:
             written = names[row].as_py()
             label = by_content.setdefault(xxhash.xxh3_128_digest(proto), written)
             self.protos.setdefault(label, proto)
-            if match := LABEL.fullmatch(written):
+            if match := PROGRAM_LABEL.fullmatch(written):
                 self._labels[match["name"]][wire.signed(int(match["id"]) % 2**64)] = label
 
     @cached_property
     def of_events(self) -> tuple[Vector, list[Program]]:
-        """For each event, a place in a list of the programs that events name."""
+        """Return each event's index into a list of the programs that events name, and that list."""
         events = self._events
         for name in events.raw_names.words():
-            if match := LABEL.fullmatch(name):
+            if match := PROGRAM_LABEL.fullmatch(name):
                 self._modules[wire.signed(int(match["id"]) % 2**64)] = match["name"]
         ids, module, words = events.integers("program_id"), events.texts("hlo_module"), events.stats.words.words()
         rows = np.flatnonzero(ids.known | (module != 0))
@@ -77,7 +77,9 @@ class Programs:
         return place, [Program(), *(Program(name, self._label(name, number, ran[name])) for name, number in named)]
 
     def _label(self, module: str | None, number: int | None, ran: set[int | None]) -> str | None:
-        """`ran` has the ids that events give for this module.
+        """Return the label of the stored program that ran under this module and id, or None if that cannot be told.
+
+        `ran` has the ids that events give for this module.
 
         A program from JAX's persistent cache runs under the id that it had in the process that compiled it. So an id
         counts only with its module's name, and the name alone does where it can mean nothing else.
@@ -92,7 +94,7 @@ class Programs:
         return held.get(number)
 
     def describe(self, wanted: Sequence[tuple[Program, str]]) -> list[Instruction]:
-        """For each name of an instruction, what its program says of it."""
+        """Return the opcode and the source node of each wanted pair of a program and an instruction's name."""
         found, places = [Instruction()] * len(wanted), defaultdict(list)
         for place, (program, _) in enumerate(wanted):
             places[program.label].append(place)
@@ -105,12 +107,13 @@ class Programs:
             is_asked = pc.index_in(rows.text("name").dictionary, asked).take(rows["name"])
             matching = pc.indices_nonzero(is_asked.is_valid())
             row = matching.take(pc.index_in(pc.index_in(names, asked), is_asked.drop_null()))
-            told = (rows.text(field).take(row).dictionary_decode().to_pylist() for field in _TOLD)
-            for place, opcode, name, op in zip(chosen, *told, strict=True):
+            details = (rows.text(field).take(row).dictionary_decode().to_pylist() for field in _DETAILS)
+            for place, opcode, name, op in zip(chosen, *details, strict=True):
                 found[place] = Instruction(opcode or None, Node((name or "").partition(";")[0] or None, op or None))
         return found
 
     def instruction_of(self, program: Program, kernel: str) -> str | None:
+        """Return the name of the program's instruction that a kernel was compiled from, or None."""
         if not program.label or not (rows := self._instructions(program.label)):
             return None
         if program.label not in self._by_kernel:

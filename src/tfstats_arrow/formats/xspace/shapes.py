@@ -1,4 +1,4 @@
-"""The shapes that a profile spells out in text."""
+"""Parses the shapes that a profile spells out in text."""
 
 import re
 
@@ -12,14 +12,14 @@ from tfstats_arrow.formats.rows.arrays import Maybe, spread
 from tfstats_arrow.formats.rows.output import Output, Values
 from tfstats_arrow.formats.tensors.dtypes import dtype_name
 from tfstats_arrow.formats.xspace.events import Events, NodeIds
-from tfstats_arrow.formats.xspace.ids import distinct
+from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.tables import INPUTS
 from tfstats_arrow.schema.table import BOOL, INTS, NAME
 
 _DIMS = re.compile(r"\[((?:\d{1,18}|\?)(?:,(?:\d{1,18}|\?)){0,31})?\]", re.ASCII)
 _INPUT = re.compile(r"(\w+?)(_ref)?(\[.*\])")
 # One string can serve every event, so a small file could ask for any number of rows.
-_SPARE_INPUTS, _INPUTS_PER_EVENT = 1 << 20, 16
+_INPUTS_ALWAYS_ALLOWED, _INPUTS_PER_EVENT = 1 << 20, 16
 _TOO_MANY = Problem("too_large", "the ops list too many inputs, so their shapes are in node_stats only")
 
 
@@ -31,37 +31,35 @@ def _shape(text: str) -> list[int] | None:
 
 
 def _dtype(spelled: str) -> str:
-    """From C++'s `float` or `half`."""
+    """Turn a C++ type's name, such as `float` or `half`, into the name in TensorFlow's Python."""
     value = messages.DataType.DESCRIPTOR.values_by_name.get(f"DT_{spelled.upper()}")
     return (value and dtype_name(value.number)) or spelled
 
 
 def output_columns(events: Events, rows: Vector) -> dict[str, Values]:
-    """From the stats of allocations."""
-    codes, place = distinct(events.texts("shape", rows))
-    words = events.stats.words.words()
+    """Return the type and shape columns of `outputs`, from the stats of the allocations `rows`."""
+    shapes, place = distinct_words(events.stats.words, events.texts("shape", rows))
     dtypes, dtype = np.unique(events.stats.integers("data_type", rows).values, return_inverse=True)
     return {
         "dtype": spread([dtype_name(number) for number in dtypes.tolist()], dtype, NAME),
         "is_ref": Maybe(np.zeros(len(rows), bool), dtypes[dtype] != 0),
-        "shape": pa.array([_shape(words[code]) for code in codes], INTS).take(place),
+        "shape": pa.array([_shape(text) for text in shapes], INTS).take(place),
     }
 
 
 def add_inputs(events: Events, among: Vector, node_ids: NodeIds, out: Output) -> None:
-    """An op's stat `shape` lists its inputs: `(float[8,4];;int32[])`, with a gap for a resource or a variant."""
+    """Add `inputs` from each op's stat `shape`: `(float[8,4];;int32[])`, with a gap for a resource or a variant."""
     rows = np.flatnonzero(among)
     text = events.texts("shape", rows)
     rows = rows[text != 0]
-    codes, place = distinct(text[text != 0])
-    words = events.stats.words.words()
+    written, place = distinct_words(events.stats.words, text[text != 0])
     listed = [
-        [(slot, match) for slot, part in enumerate(words[code][1:-1].split(";")) if (match := _INPUT.fullmatch(part))]
-        for code in codes
+        [(slot, match) for slot, part in enumerate(inputs[1:-1].split(";")) if (match := _INPUT.fullmatch(part))]
+        for inputs in written
     ]
     lengths = np.array([len(inputs) for inputs in listed], np.int64)
     counts = lengths[place]
-    if counts.sum() > _SPARE_INPUTS + _INPUTS_PER_EVENT * len(events):
+    if counts.sum() > _INPUTS_ALWAYS_ALLOWED + _INPUTS_PER_EVENT * len(events):
         events.complain(_TOO_MANY)
     elif counts.any():
         slots, matches = zip(*(entry for inputs in listed for entry in inputs), strict=True)

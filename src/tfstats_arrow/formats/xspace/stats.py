@@ -15,7 +15,6 @@ from tfstats_arrow.formats.xspace.ids import IdMap, NameCodes, text_codes
 
 _UNDEFINED = Problem("undefined_id", "some stats use an id that their plane does not define; its text is NULL")
 
-
 # What a stat holds.
 _INTEGER, _FLOAT, _TEXT, _BYTES = 1, 2, 3, 4
 _MEMBERS = {
@@ -48,11 +47,11 @@ class Stats:
         self._batches: list[_Batch] = []
 
     def append(self, rows: Rows, bounds: Indices, first_owner: int = 0) -> None:
-        """Takes the stats of some owners in a row. Of those, a plane's lie between two `bounds`."""
+        """Add the stats of consecutive owners. The owners of one plane lie between two `bounds`."""
         if not len(rows):
             return
         bounds = rows.offsets[bounds]
-        key = self._named(rows["metadata_id"], bounds, self._key_codes)
+        key = self._name_codes(rows["metadata_id"], bounds, self._key_codes)
         holds = np.zeros(len(rows), np.int8)  # a stat chooses one member at most
         for member, held in _MEMBERS.items():
             holds += rows.chose(member).view(np.int8) * held
@@ -62,51 +61,51 @@ class Stats:
         value |= text_codes(rows, "str_value", self.words) | rows["bytes_value"]
         references = np.flatnonzero(rows.chose("ref_value"))
         referred = rows["ref_value"].take(references)
-        value[references] = self._named(referred, np.searchsorted(references, bounds), self._word_codes)
+        value[references] = self._name_codes(referred, np.searchsorted(references, bounds), self._word_codes)
         owner = np.add(rows.parent, first_owner, out=pooled_vector(len(rows), np.int32))
         self._batches.append(_Batch(owner, narrow(key), holds, value, rows.text("bytes_value").dictionary))
 
     def clear(self) -> None:
         self._batches.clear()
 
-    def _named(self, ids: Vector, bounds: Indices, codes: NameCodes) -> Codes:
+    def _name_codes(self, ids: Vector, bounds: Indices, codes: NameCodes) -> Codes:
         entry = self._ids.rows_of(ids, bounds)
         if ids[entry < 0].any():
             self._complain(_UNDEFINED)
         return codes.of(entry)
 
     def integers(self, key: str, owners: Indices | None = None) -> Maybe:
-        """For each of these owners, or of all, its integer of this name."""
-        return self._of(owners, key, _INTEGER, np.int64)
+        """Return the integer stat of this name, for these owners or for all."""
+        return self._column(owners, key, _INTEGER, np.int64)
 
     def floats(self, key: str, owners: Indices) -> Vector:
-        """For each of these owners, its floating-point number of this name, or NaN."""
-        bits = self._of(owners, key, _FLOAT, np.int64)
+        """Return the floating-point stat of this name for these owners, or NaN where one has none."""
+        bits = self._column(owners, key, _FLOAT, np.int64)
         return np.where(bits.known, bits.values.view(np.float64), np.nan)
 
     def texts(self, key: str, owners: Indices | None = None) -> Codes:
-        """For each of these owners, or of all, its string of this name, as a code of `words`."""
-        return self._of(owners, key, _TEXT, np.int32).values
+        """Return the string stat of this name, for these owners or for all, as codes of `words`."""
+        return self._column(owners, key, _TEXT, np.int32).values
 
     def with_integer(self, key: str) -> tuple[Indices, Vector]:
-        """The owners that have an integer of this name, in order, and those integers."""
-        return self._with(key, _INTEGER)
+        """Return the owners that have an integer stat of this name, in order, and those integers."""
+        return self._find(key, _INTEGER)
 
     def has(self, key: str) -> Mask:
-        """Whether each owner has a stat of this name, of whatever type."""
+        """Return True for each owner that has a stat of this name, of whatever type."""
         found = np.zeros(self._owners, bool)
         for batch in self._batches if key in self.keys else []:
             found[batch.owner.compress(batch.key == self.keys.code(key))] = True
         return found
 
     def blobs(self, *keys: str) -> Iterator[tuple[int, memoryview]]:
-        """Each owner that has bytes of one of these names, with them."""
+        """Yield each owner that has a bytes stat of one of these names, with the bytes."""
         for batch in self._batches:
             for row in np.flatnonzero(self.keys.has(batch.key, keys) & (batch.holds == _BYTES)):
                 yield batch.owner[row], memoryview(batch.blobs[batch.value[row]].as_buffer()).cast("B")
 
-    def _of(self, owners: Indices | None, key: str, holds: int, dtype: type) -> Maybe:
-        having, values = self._with(key, holds)
+    def _column(self, owners: Indices | None, key: str, holds: int, dtype: type) -> Maybe:
+        having, values = self._find(key, holds)
         count = self._owners if owners is None else len(owners)
         if not len(having):
             return Maybe(constant(count, 0, dtype), constant(count, False, bool))
@@ -120,8 +119,8 @@ class Stats:
         known = having.take(place, mode="clip") == owners
         return Maybe(np.where(known, values.take(place, mode="clip"), 0).astype(dtype, copy=False), known)
 
-    def _with(self, key: str, holds: int) -> tuple[Indices, Vector]:
-        """If an owner has this stat twice, the last counts."""
+    def _find(self, key: str, holds: int) -> tuple[Indices, Vector]:
+        """Return the owners that have a stat of this name and type, and its values. Of two, the last counts."""
         owners, values = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for batch in self._batches if key in self.keys else []:
             rows = np.flatnonzero((batch.key == self.keys.code(key)) & (batch.holds == holds))
@@ -133,7 +132,7 @@ class Stats:
         return np.concatenate(owners), np.concatenate(values)
 
     def columns(self) -> Iterator[tuple[Indices, dict[str, Values]]]:
-        """A batch at a time, the owners and the other columns of a table of stats."""
+        """Yield, a batch at a time, the owners and the other columns of a table of stats."""
         keys, words = self.keys.dictionary(), self.words.dictionary()
         for owner, key, holds, value, blobs in self._batches:
             columns: dict[str, Values] = {

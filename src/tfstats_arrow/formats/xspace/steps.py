@@ -7,17 +7,17 @@ import numpy as np
 from tfstats_arrow.decode.columns import Mask, Vector
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.executions.clocks import LATEST_NS, LONGEST_NS
+from tfstats_arrow.formats.executions.node_kinds import DROPPED_EVENT
 from tfstats_arrow.formats.rows.arrays import Maybe
 from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.parts import gather, rows_by_part, type_for
-from tfstats_arrow.formats.xspace.causes import during, latest
+from tfstats_arrow.formats.xspace.causes import enclosing_span, latest_before
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
-from tfstats_arrow.formats.xspace.losses import DROPPED_EVENT
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
 
 _EARLIEST_NS, _NEVER_NS = -2 * LONGEST_NS, LATEST_NS + LONGEST_NS
-# The SQL macro `_compile_phase` tells these apart.
+# The events that trace or compile a function. views/profiles.py tells their phases apart.
 COMPILER_EVENTS = (
     "tf.function-graph_building",
     "trace_to_jaxpr_dynamic",
@@ -45,7 +45,7 @@ def find_steps(events: Events, markers: Markers, parent: Vector, cause: Vector, 
         _place_by_group(events, markers.rows, step)
         if not markers.on_host:  # the launch of a program is then in no step, so the program cannot follow it
             programs = np.flatnonzero((events.shows == Shows.MODULES) & (step < 0))
-            _adopt(step, programs, during(events, markers.rows, programs, events.plane))
+            _take_steps_of_markers(step, programs, enclosing_span(events, markers.rows, programs, events.plane))
         # Work belongs to the step that asked for it, even if it runs after that step's marker has ended.
         root = climb(np.where(cause >= 0, cause, parent), step >= 0)
         step = gather(step, root)
@@ -63,34 +63,35 @@ def _place_by_group(events: Events, markers: Vector, step: Vector) -> None:
     group = events.stats.integers("group_id")
     leaders = markers[group.known[markers]]
     for members in rows_by_part(group.known & (step < 0)):
-        _adopt(step, members, latest(events, leaders, group.values[leaders], members, group.values[members]))
+        leader = latest_before(events, leaders, group.values[leaders], members, group.values[members])
+        _take_steps_of_markers(step, members, leader)
 
 
-def _adopt(step: Vector, rows: Vector, markers: Vector) -> None:
+def _take_steps_of_markers(step: Vector, rows: Vector, markers: Vector) -> None:
     """Put each of `rows` in the step of its marker, where it has one."""
     step[rows] = np.where(markers >= 0, step[markers], -1)
 
 
 def _place_by_time(events: Events, markers: Vector, root: Vector, cause: Vector, is_op: Vector, step: Vector) -> None:
-    """What no marker is known to have caused belongs to the step in which its first cause began."""
+    """Put each event that no marker is known to have caused in the step in which its first cause began."""
     on_host = events.shows == Shows.THREAD
     caller = None if on_host.all() else climb(cause, on_host)
     starts, limits = events.start.values[markers], np.append(events.end[markers], _NEVER_NS)
     for rows in rows_by_part(step < 0):
         first = root.take(rows).astype(np.int64)
-        marker = during(events, markers, first)
-        # Unless that outlasts a step, as a loader's loop does. Then each part counts where it began on the host.
+        marker = enclosing_span(events, markers, first)
+        # A first cause can outlast a step, as a loader's loop does. Then each part counts where it began on the host.
         limit, between = events.end.take(marker), np.flatnonzero(marker < 0)
         limit[between] = limits[np.searchsorted(starts, events.start.values[first[between]])]
         outlasts = np.flatnonzero(events.end.take(first) > limit)
-        marker[outlasts] = during(events, markers, rows[outlasts] if caller is None else caller[rows[outlasts]])
+        marker[outlasts] = enclosing_span(events, markers, rows[outlasts] if caller is None else caller[rows[outlasts]])
         # A thread that waits in the background must not stretch the step.
         marker[on_host[rows] & ~is_op[rows] & (events.end[rows] > events.end[marker])] = -1
-        _adopt(step, rows, marker)
+        _take_steps_of_markers(step, rows, marker)
 
 
 def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) -> dict[str, Maybe]:
-    """The columns of `steps` that say when each ran."""
+    """Return the columns of `steps` that say when each step ran."""
     count, start = len(steps.names), events.start.values
     first = _earliest(steps, start, events.start.known)
     last = _latest(steps, events.end, events.start.known)
@@ -108,21 +109,23 @@ def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) ->
     is_marker[markers.rows] = True
     work_end, marker_end = _latest(steps, events.end, work), _latest(steps, events.end, is_marker)
     end = np.maximum(work_end, marker_end)
-    # It waits for the work of earlier steps, unless threads mark them side by side.
+    # A step waits for the work of earlier steps, unless threads mark them side by side.
     is_marked = np.arange(count) < len(markers.names)
     marker_start = np.full(count, _NEVER_NS)
     np.minimum.at(marker_start, markers.step, start[markers.rows])
     begin = np.append(_EARLIEST_NS, np.maximum.accumulate(work_end[:-1]))
     if not (work & (events.shows != Shows.THREAD)).any():
-        begin = np.minimum(begin, _own_turns(events, steps, work))
+        begin = np.minimum(begin, _dequeue_times(events, steps, work))
     waits = (first < begin) & (begin < end) & (np.append(_EARLIEST_NS, marker_end[:-1]) <= marker_start)
     columns["queued_ns"] = Maybe(np.where(waits, begin - first, 0), known & is_marked)
     columns["trailing_ns"] = Maybe(last - end, known & is_marked)
     return columns
 
 
-def _own_turns(events: Events, steps: Steps, ops: Mask) -> Vector:
-    """For each step, when its first op began after all those of earlier steps had begun.
+def _dequeue_times(events: Events, steps: Steps, ops: Mask) -> Vector:
+    """Return, for each step, the start of its first op that began after all those of earlier steps had begun.
+
+    The step is then no longer queued, even if a thread that lost its core closes an earlier op's event much later.
 
     It is then no longer queued, even if a thread that lost its core closes the event of an earlier op much later.
     """
@@ -134,7 +137,7 @@ def _own_turns(events: Events, steps: Steps, ops: Mask) -> Vector:
 
 
 def compiling_steps(events: Events, steps: Steps) -> Vector:
-    """For each step, whether a function was traced or compiled in it."""
+    """Return True for each step in which a function was traced or compiled."""
     return np.bincount(steps.of_event[events.named(*COMPILER_EVENTS)], minlength=len(steps.names)) > 0
 
 

@@ -1,4 +1,4 @@
-"""Tells what each event is: its node, its op and its kind."""
+"""Works out what each event of a profile is: its node, its op and its kind."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.rows.parts import constant, gather, parts
 from tfstats_arrow.formats.xspace import names
 from tfstats_arrow.formats.xspace.events import Events
-from tfstats_arrow.formats.xspace.ids import distinct
+from tfstats_arrow.formats.xspace.ids import distinct, distinct_words
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import Node
 from tfstats_arrow.formats.xspace.programs import Program, Programs
@@ -20,7 +20,7 @@ _CONTROL_FLOW = ("while", "conditional", "call")
 
 
 class Nodes:
-    """The events as rows of `nodes`. Text is held as codes of a vocabulary.
+    """The columns of `nodes` that say what each event is. Text is held as codes of a vocabulary.
 
     Several stats can name an event. They are read from the least telling to the most, and each overwrites the last.
     """
@@ -64,17 +64,17 @@ class Nodes:
 
     def _read_threads(self, among: Mask) -> None:
         events = self._events
-        raw_names, labels = events.raw_names.words(), events.labels.words()
-        label_of, is_used = np.zeros(len(raw_names), np.int32), np.zeros(len(raw_names), bool)
+        raw_names, display_names = events.raw_names.words(), events.display_names.words()
+        display_name_of, is_used = np.zeros(len(raw_names), np.int32), np.zeros(len(raw_names), bool)
         for part in parts(len(events)):
             codes = events.raw_name[part].astype(np.int64)
-            label_of[codes], is_used[codes.compress(among[part])] = events.label[part], True
-        # Nothing has named an event yet, so all of one raw name get the same.
-        told = [Node()] * len(raw_names)
+            display_name_of[codes], is_used[codes.compress(among[part])] = events.display_name[part], True
+        # No stat has named an event yet, so its raw name alone decides its node.
+        parsed = [Node()] * len(raw_names)
         for code in np.flatnonzero(is_used).tolist():
-            told[code] = names.host_event(raw_names[code], labels[label_of[code]])
-        name_of = self.names.encode(node.name or raw for node, raw in zip(told, raw_names, strict=True))
-        op_of = self.ops.encode(node.op for node in told)
+            parsed[code] = names.host_event(raw_names[code], display_names[display_name_of[code]])
+        name_of = self.names.encode(node.name or raw for node, raw in zip(parsed, raw_names, strict=True))
+        op_of = self.ops.encode(node.op for node in parsed)
         for column, codes in ((self.name, name_of), (self.op, op_of)):
             np.copyto(column, gather(codes, events.raw_name), where=among)
         with_instructions = np.flatnonzero(among & (events.texts("hlo_op") != 0))
@@ -84,18 +84,16 @@ class Nodes:
 
     def _read_streams(self, rows: Vector) -> None:
         events = self._events
-        codes, place = distinct(events.raw_name[rows])
-        raw_names = events.raw_names.words()
-        self.kernel[rows] = self.kernels.encode(raw_names[code] for code in codes)[place]
+        raw_names, place = distinct_words(events.raw_names, events.raw_name[rows])
+        self.kernel[rows] = self.kernels.encode(raw_names)[place]
         by_name = {"memcpy": NodeKind.COPY, "memset": NodeKind.RUNTIME}
-        self.kind[rows] = np.array([by_name.get(raw_names[code][:6].lower(), NodeKind.KERNEL) for code in codes])[place]
+        self.kind[rows] = np.array([by_name.get(name[:6].lower(), NodeKind.KERNEL) for name in raw_names])[place]
         self.kind[rows[events.texts("kernel_details", rows) != 0]] = NodeKind.KERNEL
 
         details = events.texts("memcpy_details", rows)
         copies = rows[details != 0]
-        codes, place = distinct(details[details != 0])
-        words = events.stats.words.words()
-        sizes = np.array([names.copy_size(words[code]) for code in codes], np.int64)[place]
+        texts, place = distinct_words(events.stats.words, details[details != 0])
+        sizes = np.array([names.copy_size(text) for text in texts], np.int64)[place]
         self.kind[copies], self.size.values[copies], self.size.known[copies] = NodeKind.COPY, sizes, sizes >= 0
 
     def _name_kernels(self, rows: Vector) -> None:
@@ -125,7 +123,7 @@ class Nodes:
         self._fill(unsure, self.kernel[unsure], lambda code: names.collective_kernel(kernels[code]))
 
     def _find_instructions(self, rows: Vector) -> Vector:
-        """Name kernels after the instructions that they were compiled from. Returns those that have one."""
+        """Name kernels after the instructions that they were compiled from. Return the rows that have one."""
         if not len(rows):
             return rows
         kernels = self.kernels.words()
@@ -142,9 +140,8 @@ class Nodes:
         events = self._events
         raw_names = events.raw_names.words()
         self._fill(rows, events.raw_name[rows], lambda code: names.instruction(raw_names[code]))
-        codes, place = distinct(self.name[rows])
-        words = self.names.words()
-        self.kernel[rows] = self.kernels.encode(words[code] for code in codes)[place]
+        instructions, place = distinct_words(self.names, self.name[rows])
+        self.kernel[rows] = self.kernels.encode(instructions)[place]
         self._fill_from_stat(rows, "hlo_category", lambda category: Node(op=category))
         self.instruction[rows] = self.name[rows]
         self._place_in_programs(rows, *self._by_program(rows))
@@ -154,7 +151,7 @@ class Nodes:
         self._fill_from_stat(rows, "hlo_category", names.communication)
 
     def _name_compiled(self, rows: Vector) -> None:
-        """From the name of an XLA instruction to that of the node it was made from, or else one with its program."""
+        """Rename XLA instructions after the nodes that they were made from, or else prefix their program's name."""
         if not len(rows):
             return
         self.instruction[rows] = self.name[rows]
@@ -175,7 +172,7 @@ class Nodes:
         self.program[rows] = self.programs.encode(program.label for _, program in examples)[group]
 
     def _by_program(self, rows: Vector, *keys: Vector) -> tuple[Vector, Sequence[tuple[int, Program]]]:
-        """Groups rows by their program and `keys`. Gives each row's group, and a row and the program of each."""
+        """Group rows by their program and `keys`. Return each row's group, and an example row and program for each."""
         program, programs = self._programs.of_events
         combined = group_ids(program[rows], *(key[rows] for key in keys))
         _, first, group = np.unique(combined, return_index=True, return_inverse=True)
@@ -187,14 +184,14 @@ class Nodes:
         return self._fill(rows[codes != 0], codes[codes != 0], lambda code: parse(words[code]))
 
     def _fill(self, rows: Vector, codes: Vector, parse: Callable[[int], Node]) -> Vector:
-        """Each row has a code. Parses each distinct one, and overwrites what it tells. Returns the rows it named."""
+        """Parse each distinct code of `rows` once, and set the name and op that it gives. Return the rows named."""
         occurring, place = distinct(codes)
         parsed = [parse(code) for code in occurring]
 
-        def overwrite(column: Vector, told: Vector) -> Vector:
-            chosen = np.flatnonzero((told != 0).take(place))
+        def overwrite(column: Vector, new_codes: Vector) -> Vector:
+            chosen = np.flatnonzero((new_codes != 0).take(place))
             changed: Vector = rows.take(chosen)
-            column[changed] = told.take(place.take(chosen))
+            column[changed] = new_codes.take(place.take(chosen))
             return changed
 
         overwrite(self.op, self.ops.encode(node.op for node in parsed))
