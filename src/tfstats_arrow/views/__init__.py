@@ -7,8 +7,9 @@ from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Library
 from tfstats_arrow.views import advice, profiles, trend
 
+SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
-    definitions={found.name: found for found in parse(advice.SQL + profiles.SQL + sql_beside(__file__))},
+    definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend},
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(

@@ -6,7 +6,6 @@ from timed_steps import in_us
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
-from tfstats_arrow.database import engine_of
 from tfstats_arrow.formats.xspace.steps import COMPILER_EVENTS
 
 
@@ -86,8 +85,8 @@ def test_the_reason_is_in_the_programs():
     ],
 )
 def test_other_reasons(new, reason):
-    query = "SELECT _change_of_arguments(['float32[2]', 'float32[3,4]'], ?::VARCHAR[], ['x', 'XLA_Args'])"
-    assert engine_of(steps(1, {}), "this test").value(query, [new]) == reason
+    query = "SELECT private._change_of_arguments(['float32[2]', 'float32[3,4]'], ?::VARCHAR[], ['x', 'XLA_Args'])"
+    assert rows(steps(1, {}), query, new) == [(reason,)]
 
 
 @pytest.mark.slow

@@ -96,7 +96,8 @@ def test_the_intervals_of_each_recorded_op_add_up_to_its_time():
     assert value(db, "SELECT count(DISTINCT step_id) FROM nodes WHERE kind = 'op' AND self_ns < dur_ns") >= 2
     # A profile's picoseconds are cut to nanoseconds, at either end of each piece.
     query = """SELECT name FROM ops LEFT JOIN (SELECT node_id, sum(end_ns - start_ns) AS ns, count(*) AS pieces
-               FROM private._work GROUP BY ALL) USING (node_id) WHERE ns IS NULL OR abs(ns - dur_ns) > 2 * pieces"""
+               FROM private.shared_work GROUP BY ALL) USING (node_id)
+               WHERE ns IS NULL OR abs(ns - dur_ns) > 2 * pieces"""
     assert rows(db, query) == []
 
 

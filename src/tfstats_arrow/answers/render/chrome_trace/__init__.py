@@ -6,7 +6,7 @@ import zlib
 from itertools import islice
 from pathlib import Path
 
-from tfstats_arrow.answers.render.chrome_trace.events import events
+from tfstats_arrow.answers.render.chrome_trace.events import event_lines
 from tfstats_arrow.answers.render.chrome_trace.selection import Selection
 from tfstats_arrow.decode.files.replacing import replacing
 
@@ -16,7 +16,7 @@ _LINES_AT_ONCE = 10_000
 
 def write_chrome_trace(selection: Selection, destination: str | os.PathLike[str], *, flows: bool = True) -> None:
     """Write the selected steps to a file, which is compressed if its name ends in .gz."""
-    lines = events(selection, flows=flows)
+    lines = event_lines(selection, flows=flows)
     with (
         replacing(destination, "tfstats timeline did not write", _is_replaceable) as staged,
         staged.open("wb") as plain,

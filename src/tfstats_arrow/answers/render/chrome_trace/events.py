@@ -61,7 +61,7 @@ def edges(db: Engine, steps: pa.Table) -> Iterator[tuple[Vector, Vector]]:
         yield rows.node_id[src], rows.node_id[dst]
 
 
-def events(selection: Selection, *, flows: bool) -> Iterator[str]:
+def event_lines(selection: Selection, *, flows: bool) -> Iterator[str]:
     drawing = _Drawing(selection)
     yield from drawing.steps()
     yield from drawing.bars()
