@@ -108,3 +108,9 @@ def flip(path, offset, bit=0):
 
 def append(path, *parts):
     return write(path, path.read_bytes(), *parts)
+
+
+def scratch(path, offset):
+    """Damage that is worse than a flipped bit, which a repair could undo."""
+    flip(path, offset)
+    flip(path, offset, 1)

@@ -1,6 +1,7 @@
 """This module has the functions of the package's top level. Those that change a dataset load their code when called."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from datetime import UTC, date, datetime, timedelta
@@ -15,8 +16,8 @@ from tfstats_arrow.answers.results import Result
 from tfstats_arrow.database import Database
 from tfstats_arrow.decode.files.listing import path_text
 from tfstats_arrow.decode.files.remote import Place
-from tfstats_arrow.errors import Error
-from tfstats_arrow.export.rollups import keep_rollups
+from tfstats_arrow.errors import Error, InputWarning, printable
+from tfstats_arrow.exporting.rollups import keep_rollups
 from tfstats_arrow.formats import TABLES, kind_named
 from tfstats_arrow.formats.reading.loader import Progress
 from tfstats_arrow.formats.reading.patterns import Folders, Patterns, patterns_in, runs_named
@@ -116,7 +117,7 @@ def export(
     are read again, if they still exist, whether or not they are among the inputs. The other options are `read`'s.
     The database's `result` says what was added.
     """
-    from tfstats_arrow.export.job import Job
+    from tfstats_arrow.exporting.job import Job
     from tfstats_arrow.store.labels import as_text
     from tfstats_arrow.store.writer import open_writer
 
@@ -147,6 +148,9 @@ def export(
         job.run(sources, executor, workers, must_read=found.described if needs_input and not datasets else None)
     keep_rollups(folder)
     job.problems.warn(stacklevel=2)
+    for name in sorted(job.tally.pooled_into):
+        cause = f"--run (run=) pools a new recording with the earlier ones of {name!r}; give another name to part them"
+        warnings.warn(printable(cause), InputWarning, stacklevel=2)
     return _opened(folder, results.of_export(job.tally, has_labels=bool(values), was_refresh=refresh))
 
 
@@ -181,8 +185,8 @@ def drop(
 ) -> Database:
     """Remove runs from a dataset, as safely as an export adds them, and open it. Exports then pass over their files.
 
-    `runs` is a name, a glob or a list. A folder of runs needs its slash, as in `nightly/`. `before` is a date or a time,
-    in UTC unless it has a zone: a run has to have ended by then, and one that records no time stays. With `undo`,
+    `runs` is a name, a glob or a list. A folder of runs needs its slash, as in `nightly/`. `before` is a date or a
+    time, in UTC unless it has a zone: a run has to have ended by then, and one that records no time stays. With `undo`,
     exports take the runs again, if their files exist.
 
     `confirm` is first called with the time at which each run ended, by its name. Nothing goes unless it returns True.

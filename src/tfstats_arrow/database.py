@@ -17,7 +17,7 @@ from tfstats_arrow.answers.results import Result
 from tfstats_arrow.engine import user_queries
 from tfstats_arrow.engine.engine import Engine, Library
 from tfstats_arrow.errors import Error, InputWarning
-from tfstats_arrow.export.rollups import keep_rollups
+from tfstats_arrow.exporting.rollups import keep_rollups
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.formats.reading.memory import MemoryStore
 from tfstats_arrow.formats.tensors.constants import constant

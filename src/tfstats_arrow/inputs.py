@@ -1,8 +1,9 @@
 """This module opens what the user named: it picks the runs, and leaves out what one input repeats of another."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,16 +13,19 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.files.listing import path_text
 from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.decode.files.window import UnreadableError, open_window
 from tfstats_arrow.engine.connect import LazyScan
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error, InputWarning
-from tfstats_arrow.export.identity import Request, identify
+from tfstats_arrow.exporting.identity import identify
+from tfstats_arrow.exporting.verdicts import Request
 from tfstats_arrow.formats import kind_named
 from tfstats_arrow.formats.events import RESERVED_NAME
 from tfstats_arrow.formats.reading.memory import MemoryStore
 from tfstats_arrow.formats.reading.patterns import Patterns, patterns_in, runs_named
 from tfstats_arrow.formats.reading.sources import Found, Source
 from tfstats_arrow.schema.table import TEXT, TEXT_MAP
+from tfstats_arrow.store.fingerprint import TELLING_BYTES
 from tfstats_arrow.store.labels import labels_of
 from tfstats_arrow.store.ledger import Entry, Ledger
 from tfstats_arrow.store.merging import plan_merge
@@ -51,13 +55,15 @@ def without_repeats(
 
 
 def _without_copies(sources: Sequence[Source], kind: str | None) -> list[Source]:
-    """Leave out a file that repeats one beside it. Only those are opened whose names or sizes suggest that."""
+    """Leave out a gzip of a file beside it, and an event file that is a copy of another, or of its beginning."""
     alike: dict[object, list[Source]] = defaultdict(list)
-    for source in sources:
-        if source.folder:
-            alike[source.uri.removesuffix(".gz")].append(source)
-            if RESERVED_NAME in source.path.rpartition("/")[2]:
-                alike[source.folder, source.size].append(source)
+    logs = [source for source in sources if source.folder and RESERVED_NAME in source.path.rpartition("/")[2]]
+    logs_in = Counter(source.folder for source in logs)
+    for source in (each for each in logs if logs_in[each.folder] > 1):
+        with suppress(UnreadableError), open_window(source.content) as window:
+            alike[source.folder, bytes(window.peek(TELLING_BYTES))].append(source)
+    for source in (each for each in sources if each.folder):
+        alike[source.uri.removesuffix(".gz")].append(source)
     suspects = {source.uri: source for group in alike.values() if len(group) > 1 for source in group}
     verdicts = identify([replace(each) for each in suspects.values()], Ledger(), lambda *_: (), Request(kind))
     copies = {verdict.source.uri for verdict in verdicts if verdict.action == "copy"}

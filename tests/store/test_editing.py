@@ -52,7 +52,7 @@ def test_a_merge_keeps_the_later_label(two_runs, history, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["label", "c", "x=1"], "no run matches 'c'; there are 2, such as 'b'"),
+        (["label", "c", "x=1"], "no run matches 'c'; the runs are 'a', 'b'"),
         (["label", "a", "x"], "'x' is not KEY=VALUE"),
         (["drop", "a", "c*", "--yes"], "no run matches 'c*'"),
         (["drop", "--yes"], "name the runs to drop, or give a date"),
@@ -191,3 +191,52 @@ def test_a_drop_on_a_full_disk_that_breaks_off_is_finished_by_the_next_writer(sm
         tfs.drop(history, "cnn_regressed")
     tfs.repair(history)
     assert_holds(history, DATA / "logs/cnn_baseline", DATA / "logs/cnn_baseline2")
+
+
+@pytest.fixture
+def nested(tmp_path, history):
+    for number, run in enumerate(["n1", "n1/eval", "nightly/a", "nightly/b"]):
+        write_log(tmp_path / "logs" / run / EVENTS, [number])
+    tfs.export(tmp_path / "logs", history)
+    return history
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("pattern", "dropped"),
+    [("n1", ["n1"]), ("n?", ["n1"]), ("n1/", ["n1", "n1/eval"]), ("nightly/", ["nightly/a", "nightly/b"])],
+)
+def test_a_drop_takes_only_what_was_named(nested, pattern, dropped):
+    db = tfs.drop(nested, pattern)
+    assert (db.result.runs, len(db.sources)) == (dropped, 4 - len(dropped))
+
+
+@pytest.mark.slow
+def test_only_a_drop_that_lists_its_runs_takes_a_folder_without_its_slash(nested, tfstats):
+    for pattern, cause in {"nightly": "write 'nightly/' for all 2 in it", "": "no run", "/": "no run"}.items():
+        with pytest.raises(tfs.Error, match=cause):
+            tfs.drop(nested, pattern)
+    assert tfs.label(nested, "nightly", {"x": 1}).result.runs == ["nightly/a", "nightly/b"]
+    assert tfstats("drop", nested, "nightly", "--yes").out.count("nightly/") == 2
+    assert [tfstats("drop", nested, "n1", "--yes").status for _ in range(2)] == [0, 2]
+    assert list(steps_by_run(tfs.read(nested))) == ["n1/eval"]
+
+
+@pytest.mark.slow
+def test_python_gets_what_each_command_prints(two_runs, tmp_path, tfstats):
+    changes = [
+        (lambda out: tfs.export(two_runs / "a", out), ["export", two_runs / "a", "-o", None]),
+        (lambda out: tfs.export(two_runs, out), ["export", two_runs, "-o", None]),
+        (lambda out: tfs.label(out, "*", {"x": 1}), ["label", None, "*", "x=1"]),
+        (tfs.compact, ["compact", None]),
+        (lambda out: tfs.drop(out, "a"), ["drop", None, "a", "--yes"]),
+        (lambda out: tfs.drop(out, "a", undo=True), ["drop", None, "a", "--undo"]),
+        (tfs.repair, ["repair", None]),
+    ]
+    results = []
+    for call, command in changes:
+        results.append(call(tmp_path / "python").result)
+        assert tfstats(*(word or tmp_path / "shell" for word in command)).err == f"{results[-1]}\n"
+    assert [list(result.runs) for result in results] == [["a"], ["b"], ["a", "b"], [], ["a"], ["a"], []]
+    assert (results[1].rows["nodes"], results[1].files) == (2, {"new": 1, "unchanged": 1})
+    assert tfs.read(tmp_path / "python").result is None

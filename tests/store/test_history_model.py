@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from datasets import assert_tidy, flip, move
+from datasets import assert_tidy, flip, move, scratch
 from marked_files import FIRST_MARK, MARKED_TABLES, WRITERS, log_header, log_record, marks_in, runs_by_mark
 from support import write
 
@@ -30,7 +30,9 @@ pytestmark = pytest.mark.slow
 RUNNER = """
 import itertools, json, os, signal, sys
 from tfstats_arrow import cli
-from tfstats_arrow.api import exporting, history
+from tfstats_arrow import api
+from tfstats_arrow.exporting import job
+from tfstats_arrow.store import repair, upkeep
 from tfstats_arrow.cli import commands
 from tfstats_arrow.formats.keras import listing
 import pandas
@@ -124,9 +126,9 @@ class History:
         if "tfevents" in name:
             item = Item(folder, name, [(log_header(mark), None), *self.records(0)])
         else:
-            (scratch := self.base / f"scratch/{mark}").mkdir(parents=True)
-            WRITERS[name](scratch / name, mark)
-            shards = {file.name: file.read_bytes() for file in scratch.iterdir()}
+            (made := self.base / f"made/{mark}").mkdir(parents=True)
+            WRITERS[name](made / name, mark)
+            shards = {file.name: file.read_bytes() for file in made.iterdir()}
             item = Item(folder, name, [(shards.pop(name), mark)], shards)
         self.items.append(item)
         item.save()
@@ -275,7 +277,7 @@ class History:
         if self.dice.random() < 0.3:
             path.unlink()
         else:
-            flip(path, self.dice.randrange(path.stat().st_size), self.dice.randrange(8))
+            self.dice.choice([flip, scratch, scratch])(path, self.dice.randrange(path.stat().st_size))
         self.run(self.dice.randrange(30), "repair", self.dataset)
         assert self.run(None, "repair", self.dataset) == 0
         lost = self.given.keys() - runs_by_mark(tfs.read(self.dataset)).keys()

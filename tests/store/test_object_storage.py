@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 from support import DATA, rows, trace_event, value
 
 import tfstats_arrow as tfs
-from tfstats_arrow.export import plan, workers
+from tfstats_arrow.exporting import plan, workers
 from tfstats_arrow.store import lock, records
 
 pytestmark = pytest.mark.slow
@@ -233,17 +233,17 @@ def test_a_move_within_a_bucket_and_a_copy_from_it(bucket, tmp_path):
     assert steps_of(tfs.export(f"{bucket.url}/copies", tmp_path / "out")) == [0, 0, 1, 1, 2, 2]
 
 
-@pytest.mark.parametrize("harm", ["flip", "delete"])
+@pytest.mark.parametrize("harm", ["scratch", "delete"])
 def test_damage_in_a_bucket_is_named_and_repaired(bucket, harm):
     logs, out = f"{bucket.url}/logs", f"{bucket.url}/out"
     bucket.put("logs/a/x", *map(trace_event, range(3)))
     tfs.export(logs, out)
     (name,) = bucket.keys("out/nodes/")
-    if harm == "flip":
+    if harm == "scratch":
         data = bytearray(bucket.client.get_object(Bucket=bucket.name, Key=f"out/nodes/{name}")["Body"].read())
         file = pq.ParquetFile(io.BytesIO(data))
         column = file.metadata.row_group(0).column(file.schema.names.index("dur_ns"))
-        data[column.data_page_offset + column.total_compressed_size - 1] ^= 1
+        data[column.data_page_offset + column.total_compressed_size - 1] ^= 3
         bucket.put(f"out/nodes/{name}", data)
     else:
         bucket.client.delete_object(Bucket=bucket.name, Key=f"out/nodes/{name}")
@@ -252,6 +252,6 @@ def test_damage_in_a_bucket_is_named_and_repaired(bucket, harm):
         value(tfs.read(out), "SELECT sum(dur_ns) FROM nodes")
     with pytest.raises(tfs.Error, match=name):
         tfs.read(out, strict=True)
-    assert (len(tfs.repair(out).nodes), len(bucket.keys("out/_set-aside/"))) == (0, harm == "flip")
+    assert (len(tfs.repair(out).nodes), len(bucket.keys("out/_set-aside/"))) == (0, harm == "scratch")
     assert content(tfs.export(logs, out)) == content(tfs.read(logs))
     bucket.assert_tidy()

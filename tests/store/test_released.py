@@ -160,8 +160,33 @@ def test_a_repair_keeps_the_rows_whose_owners_are_lost_and_a_drop_finds_them(sto
 def test_it_outlasts_the_loss_of_all_its_records(stored, tmp_path):
     copy = shutil.copytree(stored, tmp_path / "copy")
     (copy / "_tfstats.json").unlink()
-    for spare in copy.glob("_spare-*"):
-        spare.unlink()
     with pytest.raises(tfs.Error, match="tfstats repair"):
         tfs.read(copy)
+    for record in copy.glob("_*.json"):
+        record.unlink()
     assert_has_every_cell(tfs.repair(copy), stored)
+
+
+@pytest.mark.slow
+def test_a_profile_that_format_2_had_gzipped_is_known_when_it_is_unzipped(tmp_path):
+    copy = shutil.copytree(RELEASED / "format_2", tmp_path / "copy")
+    path = write(
+        tmp_path / "compiled/sort.xplane.pb", gzip.decompress((DATA / "causes/jax_sort.xplane.pb.gz").read_bytes())
+    )
+    with open_writer(copy) as writer:  # as if it had been exported from here
+        entry = next(entry for entry in writer.ledger.sources() if entry.run == "compiled")
+        writer.ledger.seen[f"{path.as_uri()}.gz"] = writer.ledger.seen.pop(entry.uri)
+        entry.move_to(f"{path.as_uri()}.gz", f"{path}.gz")
+        writer.commit()
+    assert len(tfs.export(path, copy).nodes) == len(tfs.read(RELEASED / "format_2").nodes)
+
+
+@pytest.mark.slow
+def test_a_new_export_of_its_files_merges_into_it_without_doubling(stored, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    before = rows(tfs.read(copy), "SELECT run, format FROM sources ORDER BY ALL")
+    shutil.copytree(DATA / "graphs/saved_model_tf2", tmp_path / "logs/model")
+    shutil.copytree(DATA / "profiles/function", tmp_path / "logs/profile")
+    tfs.export(tmp_path / "logs", tmp_path / "new")
+    db = quietly(tfs.export, tmp_path / "new", copy, run="model")
+    assert rows(db, "SELECT run, format FROM sources ORDER BY ALL") == before

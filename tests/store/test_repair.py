@@ -1,16 +1,18 @@
 """A damaged dataset gives no wrong number, answers what it can, and can be mended."""
 
+import itertools
 import random
 import shutil
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import assert_holds, assert_tidy, content, flip, labels_by_run, problem_kinds, steps_by_run
-from summaries import logged, simple
+from datasets import assert_holds, assert_tidy, content, flip, labels_by_run, problem_kinds, scratch, steps_by_run
+from summaries import curve, logged, simple
 from support import DATA, ROOT, rows, value, write, write_log
 
 import tfstats_arrow as tfs
@@ -93,6 +95,16 @@ def test_a_query_verifies_all_that_it_reads_of_a_large_file_and_no_more(many_blo
         total("00")
 
 
+@pytest.mark.slow
+def test_flipped_bits_are_undone_wherever_they_are(many_blocks, history, tfstats):
+    (path,) = (shutil.copytree(many_blocks, history) / "scalars").iterdir()
+    expected = pq.read_table(path)
+    for place in ((0, 0), (2 * BLOCK_BYTES - 1, 7), (5 * BLOCK_BYTES + 77, 3), (path.stat().st_size - 1, 7)):
+        flip(path, *place)
+    assert "no row was lost" in tfstats("repair", history).err
+    assert pq.read_table(history / "scalars").to_pylist() == expected.to_pylist()
+
+
 def test_a_path_that_looks_like_a_glob_is_no_damage(two_runs, tmp_path):
     db = tfs.export(two_runs, tmp_path / "a\\b[1]*'?")
     assert value(db, TOTAL) == 1000 * (1 + 2 + 3 + 11 + 12)
@@ -151,7 +163,7 @@ def test_sound_row_groups_of_a_damaged_file_are_kept(exported, monkeypatch):
     monkeypatch.setattr(parquet, "ROW_GROUP_ROWS", 2)
     tfs.compact(exported)
     path = file_of(exported, "nodes")
-    flip(path, end_of_values(path, 0))
+    scratch(path, end_of_values(path, 0))
     assert tfs.repair(exported).nodes["dur_ns"].to_pylist() == [11_000, 12_000]
 
 
@@ -210,11 +222,11 @@ def test_of_several_spares_a_repair_takes_the_latest(exported):
 
 
 @pytest.mark.slow
-def test_a_flip_in_the_steps_costs_no_node_and_the_file_is_set_aside(exported, two_runs, tfstats):
+def test_damage_to_the_steps_costs_no_node_and_the_file_is_set_aside(exported, two_runs, tfstats):
     nodes = tfs.compact(exported).nodes.to_pylist()
     shutil.rmtree(two_runs / "a")
     path = file_of(exported, "steps")
-    flip(path, end_of_values(path, 0))
+    scratch(path, end_of_values(path, 0))
     damaged, err = path.read_bytes(), tfstats("repair", exported).err
     assert (path.name in err, "Moved 1 file to _set-aside" in err, "Rows lost: 5 of steps" in err) == (True,) * 3
     assert [file.read_bytes() for file in (exported / "_set-aside").iterdir()] == [damaged]
@@ -228,9 +240,9 @@ def test_a_flip_in_the_steps_costs_no_node_and_the_file_is_set_aside(exported, t
 
 @pytest.mark.slow
 def test_whatever_bit_is_flipped_the_rows_that_are_saved_are_right(exported):
-    """And a file that pyarrow still reads rightly loses none."""
+    """In a file of format 2, whose checksum cannot undo a flip. One that pyarrow still reads rightly loses none."""
     store, table = DatasetStore(exported, 0), TABLES["steps"]
-    part, dice = store.parts(table)[0], random.Random(2)
+    part, dice = replace(store.parts(table)[0], checksum="0" * 16), random.Random(2)
     path, outcomes = store.files.path(table, part), Counter()
     expected = pq.read_table(path).to_pylist()
     for place in ((offset, dice.randrange(8)) for offset in range(0, part.size, 3)):
@@ -312,3 +324,20 @@ def test_any_table_can_be_lost_and_mended(tmp_path, history):
         tfs.repair(history)
         assert content(tfs.export(logs, history)) == expected
         shutil.rmtree(history)
+
+
+@pytest.mark.slow
+def test_no_flip_in_a_footer_makes_a_repair_save_other_values(tmp_path, history):
+    """The pages' checksums do not cover it, and one bit there turns a double into a float."""
+    tfs.export(write(tmp_path / "logs/log", curve("loss", range(20), lambda step: 1000.5 + step)), history)
+    store, table = DatasetStore(history, 0), TABLES["scalars"]
+    part = replace(store.parts(table)[0], checksum="0" * 16)  # as in format 2, whose checksum cannot undo a flip
+    path, lost = store.files.path(table, part), 0
+    footer = part.size - 8 - pq.read_metadata(path).serialized_size
+    for place in itertools.product(range(footer, footer + 700), range(8)):
+        flip(path, *place)
+        saved = [value for rows in store.files.sound_row_groups(table, part) for value in rows["value"].to_pylist()]
+        assert saved in ([], [1000.5 + step for step in range(20)]), place
+        lost += not saved
+        flip(path, *place)
+    assert 0 < lost < 700 * 8

@@ -11,7 +11,7 @@ from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.store.storage import SET_ASIDE
 
 if TYPE_CHECKING:
-    from tfstats_arrow.export.recording import Tally
+    from tfstats_arrow.exporting.recording import Tally
     from tfstats_arrow.store.repair import Repaired
 
 _TALLIED = {"steps": "step", "nodes": "node", "scalars": "scalar", "tensors": "tensor"}
@@ -84,11 +84,12 @@ def of_repair(repaired: "Repaired") -> Result:
     if repaired.restored_sources:
         sentences.append(f"Restored {counted(repaired.restored_sources, 'source')} from the files of an older backup.")
     if repaired.set_aside:
-        sentences.append(f"Moved {counted(len(repaired.set_aside), 'file')} to {SET_ASIDE}, which you may delete.")
+        sentences.append(f"Moved {counted(len(repaired.set_aside), 'file')} to {SET_ASIDE}.")
     lost = repaired.lost_rows if repaired.sources else {}
     if lost:
         sources = counted(len(repaired.sources), "source")
-        sentences.append(f"Rows lost: {_by_table(lost)}. All other rows are kept.")
+        when = " before that" if repaired.restored_sources else ""
+        sentences.append(f"Rows lost{when}: {_by_table(lost)}. All other rows are kept.")
         sentences.append(f"`problems` names {sources}; the next export reads again those that still exist.")
     else:
         sentences.append("Repaired, and no row was lost." if sentences else "Nothing to repair.")

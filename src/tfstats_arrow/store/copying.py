@@ -203,6 +203,7 @@ def _renumbered(merge: Merge, renumbering: Renumbering) -> Entry:
 def _enter(entry: Entry, merge: Merge, seen: Mapping[str, SeenFile], writer: Writer) -> None:
     ledger, ours = writer.ledger, merge.ours
     is_at_its_path = ledger.entry_at(entry.uri) in (None, ours)
+    entry.first_source_id = ours.rank if ours else None
     if ours:
         entry.earlier_uris = list(dict.fromkeys([*ours.uris, *entry.earlier_uris]))
         writer.remove(ours)

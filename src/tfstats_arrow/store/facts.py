@@ -53,7 +53,8 @@ def try_reading(source: Source, kind: str | None) -> Trial:
         if name in _OF_OTHER_FILES:
             facts.update(_facts_in(rows.select(_OF_OTHER_FILES[name])))
         elif name == "problems":
-            damage.extend(row["message"] for row in rows.to_pylist() if row["severity"] == "damage")
+            for row in (each for each in rows.to_pylist() if each["severity"] == "damage"):
+                damage.append(row["message"] if row["path"] == source.path else f"{row['path']}: {row['message']}")
 
     loader = Loader(sink, kind=kind)
     loader.load([replace(source, named=False)], must_read=None)

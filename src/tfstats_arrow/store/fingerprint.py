@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import xxhash
@@ -31,6 +31,7 @@ class Fingerprint:
     digest: str
     marks: str = ""  # short hashes of ever longer beginnings, which tell roughly where two contents part
     is_sampled: bool = False  # formats 1 and 2 hashed only the first and the last 64 KiB of one file, as stored
+    sample: str = field(default="", compare=False)  # the digest that they would have given to this content
 
     @property
     def opening(self) -> str | None:
@@ -45,6 +46,12 @@ class Fingerprint:
                 return _MARKS[index]
         is_comparable = (self.size, self.is_sampled) == (other.size, other.is_sampled)
         return self.size if is_comparable and self.digest != other.digest else math.inf
+
+    def is_same_as(self, other: "Fingerprint") -> bool:
+        """Return True if both are of the same content, as far as the less exact of them can tell."""
+        if self.is_sampled == other.is_sampled:
+            return self == other
+        return self.digest == other.sample if self.is_sampled else other.digest == self.sample
 
     def looks_like_start_of(self, other: "Fingerprint") -> bool:
         """Return True if nothing tells against it. The last fifth of this content may not have been compared."""
@@ -123,7 +130,8 @@ def hash_file(source: Source, kind: str | None = None, lengths: Collection[int] 
             file = HashedFile(source, detected.kind.name if detected else None, is_gzipped=window.gzipped)
             file.has_damaged_start = file.grows and payload_length(head.data) is None
             chunks = _with_shards(window, source.shards) if detected else _chunks(window, HEAD_BYTES)
-            file.fingerprint, file.digests = _hashed(chunks, lengths)
+            fingerprint, file.digests = _hashed(chunks, lengths)
+            file.fingerprint = replace(fingerprint, sample=_stored_sample(window, window.stored_size()))
             file.gzip_failure = window.failure
     except UnreadableError as error:
         return HashedFile(source, failure=str(error))
@@ -175,11 +183,17 @@ def _with_shards(window: Window, shards: Iterable[Source]) -> Iterator[memoryvie
                 yield memoryview(chunk)
 
 
+def _stored_sample(window: Window, size: int) -> str:
+    head = window.stored_bytes(0, min(size, _SAMPLE_BYTES))
+    tail = window.stored_bytes(size - _SAMPLE_BYTES, _SAMPLE_BYTES) if size > _SAMPLE_BYTES else head
+    return xxhash.xxh3_64_hexdigest(tail + head)
+
+
 def _sampled_digests(content: Place | bytes, size: int) -> Iterator[str]:
     """Yield the digest that formats 1 and 2 gave to the first `size` bytes: as stored, and then after unzipping."""
     sample = min(size, _SAMPLE_BYTES)
     with open_window(content) as window:
-        yield xxhash.xxh3_64_hexdigest(window.stored_bytes(size - sample, sample) + window.stored_bytes(0, sample))
+        yield _stored_sample(window, size)
         if window.gzipped:
             head = bytes(window.peek(sample))
             window.skip_to(size - sample)

@@ -13,7 +13,10 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import FORMAT_OF_KIND, FORMATS, KINDS
 from tfstats_arrow.formats.format import Format
 from tfstats_arrow.formats.reading.cursor import Cursor
+from tfstats_arrow.formats.reading.sources import Source
+from tfstats_arrow.schema.checkpoints import TENSOR_STATS
 from tfstats_arrow.schema.inputs import PROBLEMS
+from tfstats_arrow.schema.table import Table
 from tfstats_arrow.store.damage import damaged_file, read_whole
 from tfstats_arrow.store.fingerprint import Fingerprint, is_recording
 from tfstats_arrow.store.labels import Labels, labels_of
@@ -64,6 +67,7 @@ class Entry:
     keys: dict[str, Ranges] | None = None  # of its rows, in each table that owns others; formats 1 and 2 had none
     earlier_fingerprints: list[Fingerprint] = field(default_factory=list)  # from before it was cut and written on
     earlier_uris: list[str] = field(default_factory=list)
+    first_source_id: int | None = None  # if it has been read again under another
     has_left_folder: bool = False
     is_irreplaceable: bool = False  # whether reading its file again could lose or double rows
     is_dropped: bool = False
@@ -71,6 +75,11 @@ class Entry:
     @property
     def source_id(self) -> int:
         return int(self.source["source_id"])
+
+    @property
+    def rank(self) -> int:
+        """Return a number that is greater for a source that the dataset got later."""
+        return self.source_id if self.first_source_id is None else self.first_source_id
 
     @property
     def uri(self) -> str:
@@ -104,6 +113,15 @@ class Entry:
         return self.readable and is_recording(self.format)
 
     @property
+    def tables(self) -> set[Table]:
+        """Return the tables in which it may have rows."""
+        return {table for each in formats_reading(self.format) for table in each.tables} if self.readable else set()
+
+    @property
+    def has_tensors(self) -> bool:
+        return TENSOR_STATS in self.tables
+
+    @property
     def is_outdated(self) -> bool:
         return are_outdated(self.revisions, self.format if self.readable else None)
 
@@ -112,6 +130,11 @@ class Entry:
         """List the damage that the file had when it was read."""
         since = (*PASSING_PROBLEMS, "lost", "unfinished")
         return [row for row in self.problems if row["severity"] == "damage" and row["kind"] not in since]
+
+    @property
+    def is_impaired(self) -> bool:
+        """Return True if it has rows, and its file was cut or unreadable at the last export."""
+        return self.readable and any(map(self.has_problem, PASSING_PROBLEMS))
 
     def has_problem(self, kind: str) -> bool:
         return any(row["kind"] == kind for row in self.problems)
@@ -173,6 +196,11 @@ class Ledger:
         """Return the source whose content was last found at this URI."""
         seen = self.seen.get(uri)
         return self.entries.get(seen.source_id) if seen and seen.source_id is not None else None
+
+    def is_untouched(self, source: Source) -> bool:
+        """Return True if a file itself has the size and the time that it had at the last export."""
+        seen = self.seen.get(source.uri)
+        return bool(seen and seen.stamp[:2] == source.stamp[:2])
 
     def encoded(self) -> bytes:
         return json.dumps({"entries": list(self.entries.values()), "seen": self.seen}, default=vars).encode()

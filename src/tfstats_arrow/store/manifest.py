@@ -1,8 +1,8 @@
 """The record that makes a folder a dataset. It lists every file, and a commit replaces it in one step."""
 
 import json
-import math
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 SLOT_IDS = 1 << 32
 MAX_SLOTS = 1 << 30
 BLOCK_BYTES = 1 << 18  # a Parquet file has a checksum for each block, so that a query verifies only what it reads
-CHECKSUM_DIGITS = 16
+_BLOCKWISE, _CRC_DIGITS = "crc:", 8
 STAGING = "_tfstats-staging-"  # how the name of a writer's own folder begins
 OUR_FILES = re.compile(r"part-[0-9]+-[0-9a-f]{12}\.parquet|_(?:ledger|spare)-[0-9a-f]{12}\.json")
 
@@ -34,12 +34,17 @@ class Part:
     columns: int  # columns are only ever added, so their number tells which ones it has
     first_slot: int
     last_slot: int
-    # The XXH3-64 of each block, one after another. Format 2 had one for the whole file, and format 1 had none.
+    # `crc:` and the CRC-32C of each block. Format 2 had an XXH3-64 of the whole file, and format 1 had nothing.
     checksum: str | None = None
 
     @property
     def has_block_checksums(self) -> bool:
-        return len(self.checksum or "") == CHECKSUM_DIGITS * math.ceil(self.size / BLOCK_BYTES)
+        return (self.checksum or "").startswith(_BLOCKWISE)
+
+    def block_checksum(self, offset: int) -> int:
+        """Return the checksum of the block that begins at this offset."""
+        start = len(_BLOCKWISE) + offset // BLOCK_BYTES * _CRC_DIGITS
+        return int((self.checksum or "")[start : start + _CRC_DIGITS], 16)
 
     def overlaps(self, first_slot: int, last_slot: int) -> bool:
         return first_slot <= self.last_slot and self.first_slot <= last_slot
@@ -70,6 +75,11 @@ class Manifest:
         """Their paths within the dataset."""
         listed: set[tuple[str, ...]] = {(table, part.name) for table, parts in self.parts.items() for part in parts}
         return listed | {(name,) for name in (self.ledger, self.spare) if name}
+
+
+def block_checksums(checksums: Iterable[int]) -> str:
+    """Return a part's `checksum`, given those of its blocks."""
+    return _BLOCKWISE + "".join(f"{checksum:0{_CRC_DIGITS}x}" for checksum in checksums)
 
 
 def read_manifest(folder: Place) -> Manifest:

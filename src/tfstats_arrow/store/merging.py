@@ -42,7 +42,9 @@ def plan_merge(
         # Recordings tell which of our runs theirs is. A graph cannot, as it can be the same in every run.
         twins = {entry: pairing.twin_of(entry, name) for entry in entries if entry.is_recording}
         known = [twin for twin in twins.values() if twin]
-        run, clash = (name, None) if share_runs else _run_for(name, entries, known, names)
+        run, clash = names.namesake_among((twin for twin in known if not twin.is_dropped), name), None
+        if not run:
+            run, clash = (name, None) if share_runs else _run_for(name, entries, names)
         twins |= {entry: pairing.twin_of(entry, run) for entry in entries if not entry.is_recording}
         is_dropped = _was_dropped(entries[0], known or [twin for twin in twins.values() if twin])
         for entry in entries:
@@ -64,10 +66,8 @@ def _was_dropped(theirs: Entry, twins: Sequence[Entry]) -> bool:
     )
 
 
-def _run_for(name: str, entries: Sequence[Entry], twins: Sequence[Entry], names: RunNames) -> tuple[str, Error | None]:
+def _run_for(name: str, entries: Sequence[Entry], names: RunNames) -> tuple[str, Error | None]:
     """Return the name that one of their runs gets, and an error if that stands for another folder."""
-    if run := names.namesake_among((twin for twin in twins if not twin.is_dropped), name):
-        return run, None
     ours, folder = names.entries_of(name), entries[0].folder
     if not ours:
         return names.numbered(name), None
@@ -103,6 +103,8 @@ class _Pairing:
     def is_better(self, theirs: Entry, ours: Entry) -> bool:
         if not (theirs.readable and ours.readable):
             return theirs.readable
+        if not (theirs.grows or theirs.has_tensors):  # a file of one message has all its rows, or is damaged
+            return bool(theirs.fingerprint and ours.fingerprint) and _soundness(theirs) > _soundness(ours)
         if not _has_all_rows_of_its_content(theirs, ours):
             mine, other = self._our_facts(ours), self._their_facts(theirs)
             if mine != other or ours.is_irreplaceable:
@@ -110,35 +112,32 @@ class _Pairing:
         return _soundness(theirs) > _soundness(ours)
 
     def _are_twins(self, theirs: Entry, ours: Entry) -> bool:
+        """Return True if one source certainly has all the rows of the other. In doubt, both are kept."""
         one, other = theirs.fingerprint, ours.fingerprint
         shares_path = not set(theirs.uris).isdisjoint(ours.uris)
         if not (theirs.readable and ours.readable):  # one has no rows to lose
             return shares_path and (theirs.readable == ours.readable or not ours.is_dropped)
-        if theirs.format != ours.format or _step(theirs) != _step(ours):
+        is_telling = shares_path or _name(theirs) == _name(ours) or bool(one and one.opening)
+        if theirs.format != ours.format or _step(theirs) != _step(ours) or not is_telling:
             return False
-        is_exact = bool(one and other and not (one.is_sampled or other.is_sampled))
-        if is_exact and one == other:
-            return shares_path or _name(theirs) == _name(ours) or bool(one and one.opening)
-        if theirs.grows:
-            pairs = [(a, b) for a in theirs.fingerprints for b in ours.fingerprints]
-            are_alike = any(a.parts_from(b) == math.inf for a, b in pairs) or not pairs or theirs.damage or ours.damage
-            if not (are_alike and (shares_path or _name(theirs) == _name(ours) or (one and one.opening))):
-                return False
-        elif is_exact and not (theirs.damage or ours.damage):
-            return False
-        elif not (theirs.damage or ours.damage):
-            is_unlike = bool(one and other and one.is_sampled == other.is_sampled and one != other)
-            if is_unlike or theirs.source["size_bytes"] != ours.source["size_bytes"]:
-                return False
+        if one and other and one.is_same_as(other):
+            is_in_doubt = (one.is_sampled or other.is_sampled) and theirs.has_tensors and not ours.is_dropped
+            return not is_in_doubt or self._their_facts(theirs) == self._our_facts(ours)
+        pairs = [(a, b) for a in theirs.fingerprints for b in ours.fingerprints if a.marks and b.marks]
+        parts_at = max((a.parts_from(b) for a, b in pairs), default=0)
+        is_damaged = bool(theirs.damage or ours.damage)
         if ours.is_dropped:
-            return True
+            return parts_at == math.inf and (theirs.grows or is_damaged)
         mine, found = self._our_facts(ours), self._their_facts(theirs)
-        if any(entry.has_problem("lost") for entry in (theirs, ours)) and one and one == other:
-            return True
-        is_partial = (
-            theirs.grows or theirs.damage or ours.damage or theirs.has_problem("lost") or ours.has_problem("lost")
-        )
-        return mine == found or bool(is_partial and (mine <= found or found <= mine))
+        is_contained = (mine <= found or found <= mine) and bool(mine and found)
+        if theirs.grows:
+            gaps = (row["offset_bytes"] or 0 for row in (*theirs.damage, *ours.damage))
+            may_be_alike = not pairs or any(offset < parts_at for offset in gaps)
+            return (mine <= found or found <= mine) if parts_at == math.inf else may_be_alike and is_contained
+        if is_damaged:
+            return is_contained if theirs.has_tensors and mine and found else parts_at == math.inf
+        is_alike = shares_path and theirs.source["size_bytes"] == ours.source["size_bytes"] and mine == found
+        return is_alike and not (one and other)
 
 
 def _keys(entry: Entry, run: str) -> Iterator[object]:

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
+import google_crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
 from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.schema.frames import pandas_metadata
 from tfstats_arrow.schema.table import INT, INTS, NAME, Table
-from tfstats_arrow.store.manifest import BLOCK_BYTES, Part
+from tfstats_arrow.store.manifest import BLOCK_BYTES, Part, block_checksums
 from tfstats_arrow.store.storage import token
 
 ROW_GROUP_ROWS = 1 << 17
@@ -49,7 +49,7 @@ class _HashingFile(io.RawIOBase):
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._size = file, 0
-        self._hashes: list[xxhash.xxh3_64] = []
+        self._checksums: list[int] = []
 
     def writable(self) -> bool:
         return True
@@ -58,14 +58,14 @@ class _HashingFile(io.RawIOBase):
         left = memoryview(data)
         while left:
             if self._size % BLOCK_BYTES == 0:
-                self._hashes.append(xxhash.xxh3_64())
+                self._checksums.append(0)
             piece = left[: BLOCK_BYTES - self._size % BLOCK_BYTES]
-            self._hashes[-1].update(piece)
+            self._checksums[-1] = google_crc32c.extend(self._checksums[-1], piece)
             left, self._size = left[len(piece) :], self._size + len(piece)
         return self._file.write(data)
 
     def checksum(self) -> str:
-        return "".join(each.hexdigest() for each in self._hashes)
+        return block_checksums(self._checksums)
 
 
 class PartWriter:

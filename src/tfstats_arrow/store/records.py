@@ -45,16 +45,17 @@ class ManifestFile:
             # Only white space changes, so that the object has a new version and is the same manifest in any format.
             self._put(self._path, self._data.rstrip() + bytes(secrets.choice(b" \t") for _ in range(64)))
 
-    def taken_over(self) -> Error:
-        return Error("this command stalled, and another has taken over the dataset", path_text(self._path.parent))
-
     def _put(self, path: Remote, data: bytes) -> None:
         from tfstats_arrow.decode.files.conditional import ConflictError, put_if_unchanged
 
         try:
             self._data, self._version = data, put_if_unchanged(path, data, self._version)
         except ConflictError:
-            raise self.taken_over() from None
+            raise taken_over(path.parent) from None
+
+
+def taken_over(folder: Place) -> Error:
+    return Error("this command stalled, and another has taken over the dataset", path_text(folder))
 
 
 def encode_spare(manifest: Manifest, ledger: bytes) -> bytes:

@@ -19,7 +19,7 @@ from tfstats_arrow.store import storage
 from tfstats_arrow.store.copying import copy_stores
 from tfstats_arrow.store.damage import LostFileError
 from tfstats_arrow.store.labels import Label
-from tfstats_arrow.store.ledger import LEDGER_TABLES, Entry, Ledger, SeenFile, formats_reading, read_ledger
+from tfstats_arrow.store.ledger import LEDGER_TABLES, Entry, Ledger, SeenFile, read_ledger
 from tfstats_arrow.store.manifest import OUR_FILES, SLOT_IDS, STAGING, Manifest, Part
 from tfstats_arrow.store.ownership import OwnedRows, filtered, joined, parents_first, trace_keys
 from tfstats_arrow.store.parquet import write_part
@@ -41,7 +41,7 @@ class Repaired:
 
 def repair(folder: Place) -> Repaired:
     repaired = Repaired()
-    if not records_in(folder):
+    if not (records_in(folder) or _parts_in(folder / "sources")):
         require_dataset(folder)
     with open_writer(folder, mend=partial(_mended_records, repaired=repaired)) as writer:
         damaged = {}
@@ -98,9 +98,8 @@ def _mended_records(folder: Place, repaired: Repaired) -> tuple[Manifest, Ledger
 
 def _manifest_from_files(folder: Place) -> Manifest:
     """List the Parquet files that are there. Without any record of them, they count only if no writer has crashed."""
-    found = {name: children(folder / name) for name in TABLES if (folder / name).is_dir()}
-    found = {name: [file for file in files if OUR_FILES.fullmatch(file.name)] for name, files in found.items()}
-    if len(found.get("sources", [])) != 1 or any(child.name.startswith(STAGING) for child in children(folder)):
+    found = {name: _parts_in(folder / name) for name in TABLES}
+    if len(found["sources"]) != 1 or any(child.name.startswith(STAGING) for child in children(folder)):
         cause = "this file cannot be made anew, as its spare is lost too and the folder has files of several commits"
         raise Error(f"{cause}; restore it from a backup", path_text(folder / DATASET_MARKER))
     footers, slots = {}, 1
@@ -114,6 +113,10 @@ def _manifest_from_files(folder: Place) -> Manifest:
             footers[file] = 1, file.stat().st_size, len(TABLES[name].columns)  # it will be found to be damaged
     parts = {name: [Part(file.name, *footers[file], 0, slots - 1) for file in files] for name, files in found.items()}
     return Manifest(slots, parts=parts)
+
+
+def _parts_in(folder: Place) -> list[Place]:
+    return [file for file in children(folder) if OUR_FILES.fullmatch(file.name)] if folder.is_dir() else []
 
 
 def _save_sound_rows(table: Table, part: Part, writer: Writer, repaired: Repaired) -> bool:
@@ -152,7 +155,7 @@ def _adopt_orphans(entries: list[Entry], writer: Writer) -> None:
                 orphans[row[table.owner] // SLOT_IDS, row.get("run")].add(row[table.owner])
         for (slot, run), keys in orphans.items():
             in_slot = (entry for entry in entries if entry.first_slot <= slot <= entry.last_slot)
-            owners = [entry for entry in in_slot if run in (None, entry.run) and table in _tables_of(entry)]
+            owners = [entry for entry in in_slot if run in (None, entry.run) and table in entry.tables]
             for entry in owners if run and len(owners) > 1 else ():
                 entry.is_irreplaceable = True
             if owners and (own := owners[0].keys) is not None:
@@ -164,7 +167,7 @@ def _adopt_orphans(entries: list[Entry], writer: Writer) -> None:
 def _mark_as_lost(ledger: Ledger, losses: list[tuple[Table, Part]]) -> None:
     """Give a problem to each source that may have had rows in these files, which has the next export read it again."""
     for entry in ledger.sources():
-        names = {table.name for table, part in losses if table in _tables_of(entry) and entry.may_have_rows_in(part)}
+        names = {table.name for table, part in losses if table in entry.tables and entry.may_have_rows_in(part)}
         if names:
             cause = f"rows of {', '.join(sorted(names))} were lost to damage, and some may have been this source's"
             advice = (
@@ -175,10 +178,6 @@ def _mark_as_lost(ledger: Ledger, losses: list[tuple[Table, Part]]) -> None:
             earlier = [row for row in entry.problems if row["kind"] == "lost"]
             row = entry.set_problem("lost", f"{cause}; {advice}")
             entry.problems += [old for old in earlier if old != row]
-
-
-def _tables_of(entry: Entry) -> set[Table]:
-    return {table for each in formats_reading(entry.format) for table in each.tables} if entry.readable else set()
 
 
 def _restore_from_older_commits(writer: Writer) -> int:

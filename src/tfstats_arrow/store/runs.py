@@ -17,7 +17,7 @@ class RunNames:
     def __init__(self, ledger: Ledger) -> None:
         self._by_folder: dict[str | None, list[Entry]] = defaultdict(list)
         self._by_run: dict[str, list[Entry]] = defaultdict(list)
-        for entry in ledger.sources():
+        for entry in sorted(ledger.sources(), key=lambda entry: entry.rank):
             if entry.readable:
                 self._by_folder[entry.folder].append(entry)
                 self._by_run[entry.run].append(entry)

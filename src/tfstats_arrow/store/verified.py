@@ -7,9 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
@@ -19,11 +21,12 @@ from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.store.damage import LostFileError, damaged_file, error_reading
-from tfstats_arrow.store.manifest import BLOCK_BYTES, CHECKSUM_DIGITS, Part
+from tfstats_arrow.store.manifest import BLOCK_BYTES, Part, block_checksums
 from tfstats_arrow.store.records import latest_manifest
 
 _READ_AHEAD_BYTES = 16 * BLOCK_BYTES  # for whoever goes through a whole file
 _CACHED_BLOCKS = 256
+_CRC_POLYNOMIAL = 0x82F63B78
 
 
 class ChangedError(Error):
@@ -67,21 +70,24 @@ class PartFiles:
 
     def checksum_of(self, table: Table, part: Part) -> str:
         """Return the checksums of the file's blocks as they are now."""
-        return "".join(map(_checksum, self._unverified_chunks(table, part)))
+        chunks = self._unverified_chunks(table, part)
+        return block_checksums(google_crc32c.value(block) for chunk in chunks for _, block in _blocks_in(chunk))
 
     def sound_row_groups(self, table: Table, part: Part) -> Iterator[pa.Table]:
-        """Yield the row groups of a damaged file that have their length, and whose pages pass their own checksums."""
+        """Yield the row groups of a damaged file whose pages pass their own checksums, and whose footer fits them."""
         schema = pa.schema(list(table.schema)[: part.columns])
         with suppress(LostFileError), self._decoding(table, part):
-            file = _parquet_file(io.BytesIO(self._fetch(table, part, 0, None)))
-            counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-            for group, count in enumerate(counts):
+            data = bytearray(self._fetch(table, part, 0, None))
+            if part.has_block_checksums and len(data) == part.size:
+                _undo_flipped_bits(data, part)
+            file = _parquet_file(io.BytesIO(data))
+            for group in range(file.num_row_groups):
                 with suppress(LostFileError), self._decoding(table, part):
                     rows = file.read_row_group(group, use_threads=False)
                     rows.validate(full=True)
                     # By position, since the damage can be in a column's name.
                     rows = rows.rename_columns(schema.names).cast(schema)
-                    if len(rows) == count:
+                    if _is_described_as_written(file, group, rows):
                         yield _with_columns(rows, table.schema)
 
     def _blocks(self, table: Table, part: Part, start: int, end: int) -> bytes:
@@ -89,9 +95,8 @@ class PartFiles:
             self._verify_whole(table, part)
             self._verified_whole.add(part)
         data = self._fetch(table, part, start, end)
-        if part.checksum and part.has_block_checksums:
-            found = _checksum(data)
-            if not part.checksum.startswith(found, start // BLOCK_BYTES * CHECKSUM_DIGITS):
+        for offset, block in _blocks_in(data) if part.has_block_checksums else ():
+            if google_crc32c.value(block) != part.block_checksum(start + offset):
                 raise damaged_file(self.path(table, part), "it fails its checksum")
         return data
 
@@ -189,14 +194,47 @@ class BlockFile(io.RawIOBase):
         return data[start - first : end - first]
 
 
-def _checksum(data: bytes) -> str:
-    view = memoryview(data)
-    return "".join(xxhash.xxh3_64_hexdigest(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES))
+def _blocks_in(data: bytes | bytearray) -> Iterator[tuple[int, memoryview]]:
+    return ((offset, memoryview(data)[offset : offset + BLOCK_BYTES]) for offset in range(0, len(data), BLOCK_BYTES))
+
+
+def _undo_flipped_bits(data: bytearray, part: Part) -> None:
+    """Correct each block in which one bit has flipped, up to the first that has worse damage.
+
+    A flip changes a CRC in a way that depends only on the bit's distance from the end, so the change tells the bit.
+    """
+    for offset, block in _blocks_in(data):
+        if change := google_crc32c.value(bytes(block)) ^ part.block_checksum(offset):
+            change_by_bit = _CRC_POLYNOMIAL
+            for bit in reversed(range(8 * len(block))):
+                if change_by_bit == change:
+                    block[bit // 8] ^= 1 << bit % 8
+                    break
+                change_by_bit = change_by_bit >> 1 ^ _CRC_POLYNOMIAL * (change_by_bit & 1)
+            else:
+                return
 
 
 def _parquet_file(raw: io.IOBase) -> pq.ParquetFile:
     # A thread of Arrow's that still holds a Python buffer at exit aborts the process, so none may read ahead.
     return pq.ParquetFile(raw, pre_buffer=False, page_checksum_verification=True)
+
+
+def _is_described_as_written(file: pq.ParquetFile, group: int, rows: pa.Table) -> bool:
+    """Return True if the footer, which no page's checksum covers, describes a row group as we would have written it."""
+    sink = io.BytesIO()
+    pq.write_table(rows, sink, row_group_size=len(rows) or None, compression="zstd")
+    expected, found = pq.read_metadata(sink), file.metadata
+
+    def described(metadata: Any, group: int, index: int) -> tuple[object, ...]:
+        chunk, column = metadata.row_group(group).column(index), metadata.schema.column(index)
+        levels = column.max_definition_level, column.max_repetition_level
+        return chunk.physical_type, column.physical_type, chunk.num_values, chunk.compression, levels
+
+    columns = range(expected.num_columns)
+    starts = [found.row_group(group).column(index).data_page_offset for index in columns]
+    is_in_order = all(before < after for before, after in pairwise(starts))
+    return is_in_order and all(described(found, group, index) == described(expected, 0, index) for index in columns)
 
 
 def _with_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:

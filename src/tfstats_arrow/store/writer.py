@@ -25,7 +25,7 @@ from tfstats_arrow.store.lock import LOCK, StillHeld, exclusive
 from tfstats_arrow.store.manifest import MAX_SLOTS, OUR_FILES, SLOT_IDS, STAGING, Manifest, Part, read_manifest
 from tfstats_arrow.store.ownership import trace_keys
 from tfstats_arrow.store.parquet import write_part
-from tfstats_arrow.store.records import ManifestFile, encode_spare, latest_manifest, records_in
+from tfstats_arrow.store.records import ManifestFile, encode_spare, latest_manifest, records_in, taken_over
 from tfstats_arrow.store.rewriting import remove_sources, repeated_sources, with_even_columns
 from tfstats_arrow.store.stores import parts_of
 from tfstats_arrow.store.verified import PartFiles
@@ -111,7 +111,7 @@ class Writer:
         else:
             self._place(manifest.files())
             if not self._still_held():
-                raise self._manifest_file.taken_over()
+                raise taken_over(self.folder)
             self._manifest_file.replace(self.staging)
         self.committed = manifest
         self._delete_all_but(manifest.files())
@@ -208,9 +208,11 @@ def open_writer(folder: Place, mend: Mend | None = None, stage_in: Path | None =
         writer = Writer(folder, staging, still_held, mend)
         try:
             yield writer
-        except BaseException:
+        except BaseException as error:
             with suppress(OSError, Error):  # the first cause is the one to tell
                 writer.roll_back()
+            if isinstance(error, OSError) and not still_held():  # its successor has cleared its files away
+                raise taken_over(folder) from None
             raise
 
 

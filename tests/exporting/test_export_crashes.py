@@ -10,7 +10,7 @@ from datasets import append, assert_holds, assert_tidy, content, graphed_event, 
 from support import trace_event, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.export import job, plan
+from tfstats_arrow.exporting import job, plan
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,9 @@ pytestmark = pytest.mark.slow
 KILLER = """
 import itertools, os, shutil, signal, sys
 from tfstats_arrow import cli
-from tfstats_arrow.api import exporting
+from tfstats_arrow import api
+from tfstats_arrow.exporting import job
+from tfstats_arrow.store import repair, upkeep
 import pandas
 
 template, *command = sys.argv[1:]
@@ -139,7 +141,7 @@ def test_an_export_that_was_killed_between_two_files_does_not_look_complete(tmp_
         write_log(tmp_path / f"logs/{number}/log", range(number, number + 6))
     script = f"""if True:
         import os, sys, tfstats_arrow as tfs
-        from tfstats_arrow.export import job, plan
+        from tfstats_arrow.exporting import job, plan
         plan.TASK_BYTES, job.COMMIT_SECONDS, job.COMMIT_RATIO = 640, {0 if commits else 999}, 0
         tfs.export(*sys.argv[1:], workers=1, progress=lambda done, total: done > total / 2 and os._exit(9))"""
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "logs", tmp_path / "out"]).returncode == 9

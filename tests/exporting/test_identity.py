@@ -270,3 +270,96 @@ def test_what_was_read_into_memory_is_not_taken_for_what_its_file_is_now(tmp_pat
     save(tmp_path / "out", "host.xplane.pb", TUESDAY)
     db.to_parquet(history)
     assert marks(tfs.export(tmp_path / "out", history)) == {0: ["out"], 1: ["out~2"]}
+
+
+def test_a_graph_that_arrives_after_its_log_is_still_its_runs(tmp_path, history):
+    for night, mark in {"mon": MONDAY, "tue": TUESDAY}.items():
+        shutil.rmtree(tmp_path / "runs", ignore_errors=True)
+        for name, own in {"host.xplane.pb": mark, "graph.pb": FIRST_MARK + 9}.items():
+            db = tfs.export(save(tmp_path / "runs" / night, name, own).parent.parent, history)
+    assert marks(db) == {0: ["mon"], 1: ["tue"], 9: ["mon", "tue"]}
+
+
+def test_the_graph_of_a_dropped_run_does_not_keep_a_later_run_out(tmp_path, history):
+    tfs.export(save(tmp_path / "runs/mon", "graph.pb", FIRST_MARK + 9).parent.parent, history)
+    tfs.drop(history, "mon")
+    move(tmp_path / "runs/mon", tmp_path / "runs/tue")
+    tfs.export(tmp_path / "runs", history)
+    save(tmp_path / "runs/tue", "best.weights.h5", TUESDAY)
+    assert marks(tfs.export(tmp_path / "runs", history))[1] == ["tue"]
+
+
+def test_weights_that_are_saved_over_with_earlier_ones_are_the_latest_version(tmp_path, history):
+    for mark in (MONDAY, TUESDAY, MONDAY):
+        db = tfs.export(save(tmp_path / "run", "best.weights.h5", mark), history)
+    query = f"SELECT list(max ORDER BY checkpoint_id) FROM tensor_stats WHERE max >= {FIRST_MARK}"
+    assert value(db, query) == [MONDAY, TUESDAY, MONDAY]
+
+
+def test_a_file_that_was_caught_being_saved_over_leaves_no_damage(tmp_path, history):
+    tfs.export((path := save(tmp_path / "run", "best.weights.h5", MONDAY)).parent, history)
+    quietly(tfs.export, write(path, b"").parent, history)
+    db = tfs.export(save(tmp_path / "run", "best.weights.h5", TUESDAY).parent, history)
+    assert (marks(db), problem_kinds(db)) == ({0: ["run"], 1: ["run"]}, [])
+
+
+def test_a_run_that_is_read_again_does_not_get_its_old_folder_back(tmp_path, history):
+    logs = write_log(tmp_path / "logs/train/log", [0]).parent.parent
+    tfs.export(logs, history)
+    move(logs / "train", logs / "train_old")
+    write_log(logs / "train/log", [5])
+    tfs.export(logs, history)
+    min((history / "nodes").iterdir()).unlink()
+    tfs.repair(history)
+    tfs.export(logs, history)
+    write_log(logs / "train/more", [6])
+    assert steps_by_run(tfs.export(logs, history)) == {"train": [0], "train~2": [5, 6]}
+
+
+def test_a_log_beside_a_copy_of_its_beginning_is_read_once(tmp_path):
+    write(tmp_path / f"logs/.{EVENTS}.Xy12Ab", log_header(FIRST_MARK), records(range(4)))
+    write(tmp_path / "logs" / EVENTS, log_header(FIRST_MARK), records(range(9)))
+    assert marks(tfs.read(tmp_path / "logs")) == {mark: ["logs"] for mark in range(9)}
+
+
+def test_a_merged_dataset_beside_one_that_it_was_made_of(tmp_path):
+    for name, mark in {"a": MONDAY, "b": TUESDAY}.items():
+        save(tmp_path / "out", "best.weights.h5", mark + 10)
+        tfs.export(save(tmp_path / "out", "host.xplane.pb", mark).parent, tmp_path / name)
+    tfs.export(tmp_path / "b", tmp_path / "a")
+    for pair in ("ab", "ba"):
+        found = marks(tfs.read(tmp_path / name for name in pair))
+        assert {mark: len(runs) for mark, runs in found.items()} == dict.fromkeys([0, 1, 10, 11], 1)
+
+
+def test_a_merge_keeps_an_incomplete_checkpoint_beside_another_from_its_path(tmp_path, history):
+    next(save(tmp_path / "run", "v2.index", MONDAY).parent.glob("*.data-*")).unlink()
+    quietly(tfs.export, tmp_path / "run", history)
+    tfs.export(save(tmp_path / "run", "v2.index", TUESDAY), tmp_path / "other")
+    assert len(tfs.export(tmp_path / "other", history).checkpoints) == 2
+
+
+def test_a_merge_does_not_take_a_cut_log_for_the_dropped_one_from_its_path(tmp_path, history):
+    path = write(tmp_path / "run" / EVENTS, log_header(FIRST_MARK), records(range(4)))
+    tfs.export(path, history)
+    tfs.drop(history, "run")
+    quietly(tfs.export, write(path, log_header(FIRST_MARK + 10), records(range(10, 14))[:-5]), tmp_path / "other")
+    assert marks(tfs.export(tmp_path / "other", history)).keys() == {10, 11, 12}
+
+
+def test_a_cut_log_is_no_longer_damage_once_it_is_deleted(two_runs, history):
+    tfs.export(two_runs, history)
+    quietly(tfs.export, write(two_runs / "a" / EVENTS, b"").parent.parent, history)
+    shutil.rmtree(two_runs / "a")
+    db = tfs.export(two_runs, history)
+    assert (steps_by_run(db)["a"], problem_kinds(db)) == ([0, 1, 2], [])
+
+
+def test_a_named_run_says_when_it_takes_in_a_recording_that_would_have_started_another(tmp_path, history, tfstats):
+    def says_so(folder):
+        return "--run (run=) pools a new recording" in tfstats("export", folder, "-o", history, "--run", "ci").err
+
+    assert not says_so(save(tmp_path / "out", "host.xplane.pb", MONDAY).parent)
+    assert not says_so(write_log(tmp_path / "out/log", [0]).parent)
+    assert says_so(save(tmp_path / "out", "host.xplane.pb", TUESDAY).parent)
+    assert says_so(write_log(tmp_path / "elsewhere/log", [1]).parent)

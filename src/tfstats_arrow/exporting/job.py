@@ -7,17 +7,19 @@ from concurrent.futures import Executor
 
 from tfstats_arrow.decode.files.remote import Locator
 from tfstats_arrow.errors import Error, Problem
-from tfstats_arrow.export import plan
-from tfstats_arrow.export.identity import Request, Verdict, identify
-from tfstats_arrow.export.recording import Recorder
-from tfstats_arrow.export.task import Outcome, Piece, Reading, Task
-from tfstats_arrow.export.workers import Workers
+from tfstats_arrow.exporting import plan
+from tfstats_arrow.exporting.identity import identify
+from tfstats_arrow.exporting.recording import Recorder
+from tfstats_arrow.exporting.task import Outcome, Piece, Reading, Task
+from tfstats_arrow.exporting.verdicts import Request, Verdict
+from tfstats_arrow.exporting.workers import Workers
 from tfstats_arrow.formats import FORMATS
 from tfstats_arrow.formats.reading.cursor import Cursor
 from tfstats_arrow.formats.reading.loader import NOTHING_READ, Progress
 from tfstats_arrow.formats.reading.sources import Source, stored_source
 from tfstats_arrow.formats.rows.output import Origin
 from tfstats_arrow.store.copying import copy_stores
+from tfstats_arrow.store.fingerprint import file_name
 from tfstats_arrow.store.labels import set_labels
 from tfstats_arrow.store.ledger import Entry
 from tfstats_arrow.store.stores import DatasetStore
@@ -87,6 +89,10 @@ class Job:
         verdicts = self._identify(sources, workers)
         self._has_read |= any(each.action == "dropped" or (each.entry and each.entry.readable) for each in verdicts)
         self._recorder.enter(verdicts)
+        self._recorder.end_problems_of_deleted_files(
+            Locator([self._writer.folder, *(each.content for each in sources)])
+        )
+        self.tally.pooled_into |= {each.source.run for each in verdicts if each.is_pooled}
         # Only reading a file tells whether it is a source, so those that would be refused come first.
         to_read = sorted((each for each in verdicts if each.needs_reading), key=lambda each: not each.clash)
         pieces = [plan.first_piece(each.file, each.start) for each in to_read]
@@ -136,7 +142,7 @@ class Job:
     def _profiles_with_new_peers(self, sources: Sequence[Source]) -> Iterator[Entry]:
         """Yield the sources that give other rows now that their run has another host, which their devices must name."""
         for pattern in (each.neighbour_names for each in FORMATS if each.neighbour_names):
-            alike = [(source, source.uri.rpartition("/")[2]) for source in sources]
+            alike = [(source, file_name(source.uri)) for source in sources]
             alike = [(source, name) for source, name in alike if re.search(pattern, name)]
             known = {(source.folder, name) for source, name in alike if source.uri in self._ledger.seen}
             joined = {source.folder for source, name in alike if (source.folder, name) not in known}

@@ -26,7 +26,7 @@ from xspaces import ev, host, space
 
 import tfstats_arrow as tfs
 from benchmarks.checkpoint_writer import write_v2
-from tfstats_arrow.export import plan
+from tfstats_arrow.exporting import plan
 from tfstats_arrow.store import copying
 
 EVENTS = "events.out.tfevents.1"

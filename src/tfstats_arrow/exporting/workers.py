@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from tfstats_arrow.decode.files.remote import REQUESTS_AT_ONCE, Place, Remote
 from tfstats_arrow.errors import Error
-from tfstats_arrow.export.plan import hashing_batches, weight
-from tfstats_arrow.export.task import Outcome, Piece, Task, hash_batch, probe, run_task
+from tfstats_arrow.exporting.plan import hashing_batches, weight
+from tfstats_arrow.exporting.task import Outcome, Piece, Task, hash_batch, probe, run_task
 from tfstats_arrow.formats.reading.sources import Source
 from tfstats_arrow.store.fingerprint import HashedFile
 from tfstats_arrow.store.storage import token

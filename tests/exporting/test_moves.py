@@ -11,7 +11,7 @@ from support import DATA, record, rows, trace_event, value, write, write_log
 import tfstats_arrow as tfs
 from tfstats_arrow.decode.files.tfrecord import masked_crc
 from tfstats_arrow.decode.files.window import Window
-from tfstats_arrow.export import plan
+from tfstats_arrow.exporting import plan
 
 EVENTS = "events.out.tfevents.1"
 BOTH = {"a": [0, 1, 2], "b": [10, 11]}

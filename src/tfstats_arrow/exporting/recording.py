@@ -3,12 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from tfstats_arrow.decode.files.remote import Locator
 from tfstats_arrow.errors import Error, Problem
-from tfstats_arrow.export.identity import Verdict
-from tfstats_arrow.export.task import Reading
+from tfstats_arrow.exporting.task import Reading
+from tfstats_arrow.exporting.verdicts import Verdict
 from tfstats_arrow.formats.reading.problems import Problems
 from tfstats_arrow.formats.rows.output import Origin
 from tfstats_arrow.store.ledger import PASSING_PROBLEMS, Entry, Row, SeenFile, todays_revisions
@@ -26,6 +27,7 @@ class Tally:
     damaged: set[str] = field(default_factory=set)
     rows: Counter[str] = field(default_factory=Counter)  # added, by table; of `steps`, only the marked ones
     new_runs: set[str] = field(default_factory=set)
+    pooled_into: set[str] = field(default_factory=set)  # the runs that only `--run` gave a new recording
     outdated: int = 0  # how many of the dataset's sources an older reader wrote, when all is done
 
 
@@ -50,6 +52,14 @@ class Recorder:
         for verdict in verdicts:
             if not verdict.needs_reading:
                 self._enter_unread(verdict)
+
+    def end_problems_of_deleted_files(self, locator: Locator) -> None:
+        """Stop saying that a file is cut or unreadable once it is gone. Its rows were whole all along."""
+        for entry in self._ledger.sources():
+            with suppress(OSError):
+                if entry.is_impaired and (place := locator.place_of(entry.uri)) and not place.exists():
+                    entry.end_problems(*PASSING_PROBLEMS)
+                    self.has_changes = True
 
     def record(self, verdict: Verdict, reading: Reading, slot: int) -> Entry | None:
         """Record a piece of a file, and return the entry that it went to."""
@@ -109,7 +119,8 @@ class Recorder:
         change = {"copy": "copy", "dropped": "dropped"}.get(
             verdict.action, "moved" if verdict.has_moved else "unchanged"
         )
-        if entry or change != "unchanged":
+        is_impaired = verdict.action == "keep" or (verdict.action == "skip" and entry and entry.is_impaired)
+        if change != "unchanged" or (entry and not is_impaired):
             self.tally.changes.setdefault(source.uri, change)
         if verdict.action == "keep":
             if source.named and not verdict.file.kind:
@@ -134,7 +145,7 @@ class Recorder:
         entry.move_to(source.uri, source.path)
         if verdict.action == "same":
             entry.source["size_bytes"] = source.size  # it may have been zipped
-        entry.folder = source.folder if verdict.is_in_namesake else entry.folder
+        entry.folder = source.folder if verdict.is_named_like_run else entry.folder
         entry.has_left_folder = entry.folder != source.folder
         self._ledger.seen[source.uri] = SeenFile([], False, entry.source_id)
 
@@ -160,6 +171,8 @@ class Recorder:
         entry.cursor, entry.problems, entry.keys = reading.cursor, reading.problems, reading.keys
         entry.revisions = todays_revisions(entry.format if reading.readable else None)
         self._ledger.entries[entry.source_id] = entry
+        if reading.readable and not verdict.entry and (overwritten := self._ledger.entry_at(entry.uri)):
+            overwritten.end_problems(*PASSING_PROBLEMS)  # its file was not cut after all, but was being saved over
         if reading.readable or not verdict.entry:
             self._report(verdict, reading.problems)
         return entry
@@ -179,6 +192,7 @@ class Recorder:
             self._keep(verdict, new, cause)
             return
         new.folder, new.has_left_folder, new.earlier_uris = old.folder, old.has_left_folder, old.earlier_uris
+        new.first_source_id = old.rank
         self._writer.remove(old)
         self._see(verdict, new)
         change = "refreshed" if new.fingerprint == old.fingerprint or old.is_outdated else "rewritten"

@@ -10,7 +10,7 @@ from summaries import curve
 from support import DATA, rows, trace_event, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.export import job, plan, recording, task
+from tfstats_arrow.exporting import job, plan, recording, task
 from tfstats_arrow.formats.summaries import SummaryReader
 from tfstats_arrow.store import ledger as revisions
 from tfstats_arrow.store import migration

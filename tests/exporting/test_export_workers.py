@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster
 from support import rows, write, write_log
 
 import tfstats_arrow as tfs
-from tfstats_arrow.export import plan, task, workers
-from tfstats_arrow.export import task as staged
+from tfstats_arrow.exporting import plan, task, workers
+from tfstats_arrow.exporting import task as staged
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.formats.rows import batch
 
@@ -68,7 +68,7 @@ def dying_once(marker):
     """A task that kills its process after it has written its files, the first time that slot 4 is done."""
 
     def run(given, attempt):
-        from tfstats_arrow.export.task import run_task
+        from tfstats_arrow.exporting.task import run_task
 
         outcome = run_task(given, attempt)
         if given.slot == 4 and not marker.exists():
@@ -142,7 +142,7 @@ def test_dask_from_python_and_from_the_shell(logs, tmp_path, assert_serial, clus
 
 def test_a_source_that_kills_every_worker_is_a_problem(tmp_path, monkeypatch):
     def run(given, attempt):
-        from tfstats_arrow.export.task import run_task
+        from tfstats_arrow.exporting.task import run_task
 
         if any(piece.source.path.endswith("/1") and not piece.failure for piece in given.pieces):
             os.kill(os.getpid(), signal.SIGKILL)

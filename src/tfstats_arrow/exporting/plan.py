@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tfstats_arrow.export.task import Piece
+from tfstats_arrow.exporting.task import Piece
 from tfstats_arrow.formats.reading.cursor import Cursor
 from tfstats_arrow.formats.reading.sources import Source
 from tfstats_arrow.store.fingerprint import HashedFile

@@ -5,12 +5,13 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Literal, NamedTuple
 
+from tfstats_arrow.decode.files.tfrecord import records
 from tfstats_arrow.decode.files.window import UnreadableError, open_window
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.events.embedded import logged_records
 from tfstats_arrow.store.facts import stored_facts, try_reading
 from tfstats_arrow.store.fingerprint import TELLING_BYTES, Fingerprint, HashedFile
-from tfstats_arrow.store.ledger import Entry, formats_reading
+from tfstats_arrow.store.ledger import Entry
 from tfstats_arrow.store.ownership import ReadRows
 
 
@@ -36,20 +37,23 @@ class Comparer:
         self._facts = cache(partial(stored_facts, read=read))
 
     def by_hashes(self, file: HashedFile, entry: Entry) -> Match | None:
+        """Return a match if the file has exactly the source's content, or is an event file that begins with it."""
         if not (known := entry.fingerprint):
             return None
-        if file.equals(known):
-            if file.gzip_failure and not entry.damage:
-                return Match("impaired", entry)
-            # The two ends of a file of weights say little about its middle, and nothing about its shards.
-            is_in_doubt = known.is_sampled and not entry.is_dropped and _has_tensors(entry)
-            if not is_in_doubt or try_reading(file.source, self._kind).facts == self._facts(entry):
-                return Match("same", entry)
-        elif entry.grows and file.begins_with(known):
-            return Match("grown", entry)
-        return None
+        is_same = file.equals(known)
+        if not (is_same or (entry.grows and file.begins_with(known))):
+            return None
+        if known.is_sampled and not entry.is_dropped:  # the two ends of a file say nothing of its middle or its shards
+            if entry.grows and _has_new_gaps(file, entry):
+                return None
+            if entry.has_tensors and try_reading(file.source, self._kind).facts != self._facts(entry):
+                return None
+        if is_same and file.gzip_failure and not entry.damage:
+            return Match("impaired", entry)
+        return Match("same" if is_same else "grown", entry)
 
     def by_rows(self, file: HashedFile, entry: Entry, *, is_at_its_path: bool) -> Match | None:
+        """Return a match if the file is the source, but damage to either of them has changed its hash."""
         if not (file.kind and file.fingerprint):
             cause = file.failure or ("it is of no kind that tfstats reads" if file.source.size else None)
             return Match("impaired", entry, cause=cause) if is_at_its_path else None
@@ -105,6 +109,10 @@ class Comparer:
     def _other_by_rows(self, file: HashedFile, entry: Entry, is_at_its_path: bool) -> Match | None:
         assert file.fingerprint
         known = entry.fingerprint
+        if known and known.is_sampled and entry.uri.endswith(".gz") and is_at_its_path and not file.is_gzipped:
+            # Formats 1 and 2 hashed it as it was stored, so only its steps can tell that it has been unzipped.
+            is_unzipped = any(len(fact) > 1 for fact in self._facts(entry) & try_reading(file.source, self._kind).facts)
+            return Match("mended", entry) if is_unzipped else None
         was_cut = bool(known and entry.damage and file.begins_with(known))
         is_cut = bool(known and known.marks and file.fingerprint.size < known.size)
         is_cut = is_cut and known is not None and file.fingerprint.looks_like_start_of(known)
@@ -114,7 +122,7 @@ class Comparer:
         cause = now.damage[0] if now.damage else "it gives no rows"
         if not now.is_readable:
             return Match("impaired", entry, cause=None if is_cut else cause)
-        if _has_tensors(entry):
+        if entry.has_tensors:
             has_all, has_no_more = held <= now.facts, now.facts <= held
         else:
             has_all = has_no_more = held == now.facts and not known and file.source.size == entry.source["size_bytes"]
@@ -135,5 +143,9 @@ def _parting(file: HashedFile, known: Fingerprint) -> float:
     )
 
 
-def _has_tensors(entry: Entry) -> bool:
-    return any(table.name == "tensor_stats" for each in formats_reading(entry.format) for table in each.tables)
+def _has_new_gaps(file: HashedFile, entry: Entry) -> bool:
+    """Return True if more of an event file's records fail their checksums than did when it was read."""
+    with suppress(UnreadableError), open_window(file.source.content) as window:
+        gaps = sum(isinstance(found, Problem) and found.kind == "corrupt" for found in records(window))
+        return gaps > sum(row["kind"] == "corrupt" for row in entry.problems)
+    return True
