@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from tfstats_arrow.engine.definitions import names_used, parse
-from tfstats_arrow.views import advice
+from tfstats_arrow.views import advice, profiles
 
 PACKAGE = Path(__file__).resolve().parent.parent / "src/tfstats_arrow"
 BELOW_VIEWS = ("schema", "decode", "formats", "store", "engine")
@@ -71,5 +71,11 @@ def texts(pattern):
     return {path.relative_to(PACKAGE): path.read_text(encoding="utf-8") for path in sorted(PACKAGE.rglob(pattern))}
 
 
+def package_faults():
+    sql = texts("*.sql") | {Path("views/advice.sql"): advice.SQL}  # some macros are written by Python
+    sql[Path("views/profiles.sql")] += profiles.SQL
+    return list(faults(sql, texts("*.py")))
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(faults(texts("*.sql") | {Path("views/advice.sql"): advice.SQL}, texts("*.py"))) or None)
+    sys.exit("\n".join(package_faults()) or None)

@@ -43,8 +43,7 @@ def step(*tracks):
 
 
 def rows(db, query, *params):
-    # As the command does, which creates only the views that a query names. All of them take longer than most tests.
-    return (db.sql(query, params) if params else db._sql_once(query)).fetchall()
+    return db.sql(query, params or None).fetchall()
 
 
 def value(db, query, *params):

@@ -63,6 +63,11 @@ def by_name(lines):
     return found
 
 
+def columns_in(text):
+    """Each with its type. Their order is not promised."""
+    return sorted(re.split(r", (?![^(]*\))", text))
+
+
 def still_takes(old, new):
     """Whether every call that fits the old signature means the same under the new one."""
     before, after = (
@@ -88,7 +93,7 @@ def test_the_public_names_are_those_that_were_promised():
             assert members == pinned[name][-1], name
             assert all(still_takes(old, members) for old in pinned[name]), name
         else:
-            assert members == ", ".join(pinned[name]), name
+            assert columns_in(members) == columns_in(", ".join(pinned[name])), name
 
 
 @pytest.mark.parametrize("new", ["(a, *, c=2)", "(b=1, a=0, *, c=2)", "(a, b=3, *, c=2)", "(a, b=1, *, c=2, d)"])

@@ -138,6 +138,7 @@ def export(
         )
         needs_input = not (refresh and writer.ledger.entries)
         found, own = find(inputs, may_be_empty=not needs_input), uri_of(folder)
+        job.note_search(found)
         sources = [source for source in found.sources if not source.uri.startswith(f"{own}/")]
         others = [dataset for dataset in found.datasets if uri_of(dataset.folder) != own]
         chosen, neighbours = choose(Found(sources, others, found.described), only, run)

@@ -291,9 +291,6 @@ class Database:
             cause = "runs that were dropped from the dataset are left out; `drop(..., undo=True)` lets them in again"
             warnings.warn(cause, InputWarning, stacklevel=2)
 
-    def _sql_once(self, query: str) -> duckdb.DuckDBPyRelation:
-        return user_queries.relation_to_print(self._engine, query)
-
     def _schedules(self, run: str | None, step: int | None, step_id: int | None) -> Iterator[schedule.Schedule]:
         return schedule.schedules(self._engine.scoped(run), run, step, step_id)
 

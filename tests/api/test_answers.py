@@ -7,8 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from timed_steps import in_us, log_of, three_workers
 from support import CPU, DATA, op, step, trace_event, write, write_log
+from timed_steps import in_us, log_of, three_workers
 from xspaces import ev, host, space
 
 import tfstats_arrow as tfs

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
-from timed_steps import three_workers
 from support import CPU, DATA, op, step, trace_event, write, write_log
+from timed_steps import three_workers
 from traitlets.config import Config
 
 import tfstats_arrow as tfs

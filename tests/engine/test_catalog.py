@@ -8,6 +8,7 @@ import pytest
 from support import CPU, op, rows, step
 
 import tfstats_arrow as tfs
+from tfstats_arrow import views
 from tfstats_arrow.answers.analyses import ANALYSES, DEFINITIONS, LIBRARY, PUBLIC, VIEWS
 from tfstats_arrow.answers.render.reference import list_columns, list_tables
 from tfstats_arrow.engine import definitions
@@ -47,7 +48,7 @@ def test_macros_and_private_views(db, monkeypatch):
 
 
 def test_every_statement_is_found_under_a_name_of_its_own():
-    texts = [definitions.SHARED_SQL, *(analysis.sql for analysis in ANALYSES)]
+    texts = [views.SQL, *(analysis.sql for analysis in ANALYSES)]
     assert sum(len(re.findall(r"^\s*CREATE ", text, re.I | re.M)) for text in texts) == len(DEFINITIONS)
     for path in Path(tfs.__file__).parent.rglob("*.sql"):
         assert any(path.read_text("utf-8") in text for text in texts), f"no analysis declares {path}"
@@ -93,10 +94,10 @@ def test_a_relation_can_name_a_view_that_no_query_has_used(db):
 
 
 def test_a_run_may_have_the_name_of_a_private_view():
-    db = tfs.read(step((CPU, [op("a", "Add")])), run="shared_lanes")
-    assert tfs.plot.top_ops(db, run="shared_lanes").data["values"][0]["op"] == "Add"
+    db = tfs.read(step((CPU, [op("a", "Add")])), run="shared_device_steps")
+    assert tfs.plot.top_ops(db, run="shared_device_steps").data["values"][0]["op"] == "Add"
 
 
 def test_no_name_is_defined_twice():
-    texts = [definitions.SHARED_SQL, *(analysis.sql for analysis in ANALYSES)]
+    texts = [views.SQL, *(analysis.sql for analysis in ANALYSES)]
     assert sorted(found.name for text in texts for found in definitions.parse(text)) == sorted(DEFINITIONS)

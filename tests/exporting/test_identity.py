@@ -185,6 +185,7 @@ def test_a_new_training_in_the_folder_of_a_removed_one(tmp_path, history, tfstat
     db = tfs.export(tmp_path / "logs", history)
     query = "SELECT run, count(*), count(*) FILTER (isnan(value)) FROM scalars WHERE NOT is_superseded GROUP BY run"
     assert (sorted(rows(db, query)), tfstats("check", history).status) == ([("train", 5, 2), ("train~2", 8, 0)], 1)
+    assert "In the run train: loss is NaN" in " ".join(tfstats("check", history).out.split())
     write(tmp_path / "logs/train/events.out.tfevents.3", log_header(1600), curve("loss", [8], seconds=200))
     assert sorted(rows(tfs.export(tmp_path / "logs", history), query)) == [("train", 5, 2), ("train~2", 9, 0)]
 
@@ -363,3 +364,12 @@ def test_a_named_run_says_when_it_takes_in_a_recording_that_would_have_started_a
     assert not says_so(write_log(tmp_path / "out/log", [0]).parent)
     assert says_so(save(tmp_path / "out", "host.xplane.pb", TUESDAY).parent)
     assert says_so(write_log(tmp_path / "elsewhere/log", [1]).parent)
+
+
+def test_versions_of_a_checkpoint_are_told_apart_and_a_diff_takes_the_latest(tmp_path, history, tfstats):
+    for number in (MONDAY, math.nan, TUESDAY):
+        tfs.export(save(tmp_path / "run", "best.weights.h5", number), history)
+    story = "best.weights.h5 (version 2) is the first checkpoint with NaNs"
+    assert story in " ".join(tfstats("check", history).out.split())
+    assert "best.weights.h5 (version 3)" in tfstats("summary", history).out
+    assert set(tfs.diff(tmp_path / "run", history)["verdict"].to_pylist()) == {"same"}

@@ -88,7 +88,7 @@ def compact(dataset: str) -> None:
 @click.argument("run")
 @click.argument("labels", nargs=-1, required=True, callback=_pairs, metavar="KEY=VALUE...")
 def label(dataset: str, run: str, labels: dict[str, str | None]) -> None:
-    """Label a run of a dataset, or those in a folder or that match a glob.
+    """Label runs of a dataset, by name, folder or glob.
 
     The view `runs` shows the labels. KEY= removes one.
 

@@ -19,7 +19,7 @@ class CoreDecoder:
         """For each slot: rows, values, counts, dictionary offsets, dictionary bytes. None is all zeros."""
 
 class Nesting:
-    """See ../rows/nesting.py."""
+    """See ../formats/xspace/nesting.py."""
 
     def add(self, rows: Vector, start_ps: Vector, end_ps: Vector, parent: Vector, covered_ns: Vector, /) -> None: ...
 

@@ -16,7 +16,7 @@ from tfstats_arrow.exporting.workers import Workers
 from tfstats_arrow.formats import FORMATS
 from tfstats_arrow.formats.reading.cursor import Cursor
 from tfstats_arrow.formats.reading.loader import NOTHING_READ, Progress
-from tfstats_arrow.formats.reading.sources import Source, stored_source
+from tfstats_arrow.formats.reading.sources import Found, Source, stored_source
 from tfstats_arrow.formats.rows.output import Origin
 from tfstats_arrow.store.copying import copy_stores
 from tfstats_arrow.store.fingerprint import file_name
@@ -66,6 +66,10 @@ class Job:
         has_changes = copied.relabelled or not {"unchanged", "dropped"}.issuperset(copied.changes.values())
         self._recorder.has_changes |= has_changes
 
+    def note_search(self, found: Found) -> None:
+        """Take note of which files the inputs' folders have, before any are left out."""
+        self._recorder.end_problems_of_deleted_files(found.folders, {source.uri for source in found.sources})
+
     def run(
         self, sources: Sequence[Source], executor: Executor | None, count: int | None, must_read: str | None
     ) -> None:
@@ -89,9 +93,6 @@ class Job:
         verdicts = self._identify(sources, workers)
         self._has_read |= any(each.action == "dropped" or (each.entry and each.entry.readable) for each in verdicts)
         self._recorder.enter(verdicts)
-        self._recorder.end_problems_of_deleted_files(
-            Locator([self._writer.folder, *(each.content for each in sources)])
-        )
         self.tally.pooled_into |= {each.source.run for each in verdicts if each.is_pooled}
         # Only reading a file tells whether it is a source, so those that would be refused come first.
         to_read = sorted((each for each in verdicts if each.needs_reading), key=lambda each: not each.clash)

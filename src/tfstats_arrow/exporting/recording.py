@@ -2,11 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tfstats_arrow.decode.files.remote import Locator
 from tfstats_arrow.errors import Error, Problem
 from tfstats_arrow.exporting.task import Reading
 from tfstats_arrow.exporting.verdicts import Verdict
@@ -53,13 +52,13 @@ class Recorder:
             if not verdict.needs_reading:
                 self._enter_unread(verdict)
 
-    def end_problems_of_deleted_files(self, locator: Locator) -> None:
-        """Stop saying that a file is cut or unreadable once it is gone. Its rows were whole all along."""
+    def end_problems_of_deleted_files(self, searched: Sequence[str], listed: Collection[str]) -> None:
+        """Stop saying that a file is cut or unreadable once it is gone from the folders that were searched."""
+        folders = tuple(f"{uri}/" for uri in searched)
         for entry in self._ledger.sources():
-            with suppress(OSError):
-                if entry.is_impaired and (place := locator.place_of(entry.uri)) and not place.exists():
-                    entry.end_problems(*PASSING_PROBLEMS)
-                    self.has_changes = True
+            if entry.is_impaired and entry.uri.startswith(folders) and entry.uri not in listed:
+                entry.end_problems(*PASSING_PROBLEMS)
+                self.has_changes = True
 
     def record(self, verdict: Verdict, reading: Reading, slot: int) -> Entry | None:
         """Record a piece of a file, and return the entry that it went to."""

@@ -87,7 +87,7 @@ class PartFiles:
                     rows.validate(full=True)
                     # By position, since the damage can be in a column's name.
                     rows = rows.rename_columns(schema.names).cast(schema)
-                    if _is_described_as_written(file, group, rows):
+                    if _is_described_as_written(file, group, schema):
                         yield _with_columns(rows, table.schema)
 
     def _blocks(self, table: Table, part: Part, start: int, end: int) -> bytes:
@@ -220,21 +220,16 @@ def _parquet_file(raw: io.IOBase) -> pq.ParquetFile:
     return pq.ParquetFile(raw, pre_buffer=False, page_checksum_verification=True)
 
 
-def _is_described_as_written(file: pq.ParquetFile, group: int, rows: pa.Table) -> bool:
-    """Return True if the footer, which no page's checksum covers, describes a row group as we would have written it."""
-    sink = io.BytesIO()
-    pq.write_table(rows, sink, row_group_size=len(rows) or None, compression="zstd")
-    expected, found = pq.read_metadata(sink), file.metadata
-
-    def described(metadata: Any, group: int, index: int) -> tuple[object, ...]:
-        chunk, column = metadata.row_group(group).column(index), metadata.schema.column(index)
-        levels = column.max_definition_level, column.max_repetition_level
-        return chunk.physical_type, column.physical_type, chunk.num_values, chunk.compression, levels
-
-    columns = range(expected.num_columns)
-    starts = [found.row_group(group).column(index).data_page_offset for index in columns]
-    is_in_order = all(before < after for before, after in pairwise(starts))
-    return is_in_order and all(described(found, group, index) == described(expected, 0, index) for index in columns)
+def _is_described_as_written(file: pq.ParquetFile, group: int, schema: pa.Schema) -> bool:
+    """Return True if the footer, which no page's checksum covers, has the types and the order that we would write."""
+    pq.write_table(schema.empty_table(), sink := io.BytesIO())
+    found, expected = (
+        [(column.physical_type, column.max_definition_level, column.max_repetition_level) for column in columns]
+        for columns in (file.schema, pq.ParquetFile(sink).schema)
+    )
+    chunks = (file.metadata.row_group(group).column(index) for index in range(len(found)))
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    return found == expected and all(before < after for before, after in pairwise(starts))
 
 
 def _with_columns(rows: pa.Table, schema: pa.Schema) -> pa.Table:

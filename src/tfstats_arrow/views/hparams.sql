@@ -1,22 +1,25 @@
 -- Each pair of runs in which `child` is a subfolder of `parent`. Their names mostly show that. But the folder that the
 -- user named is called by its last part, and its subfolders by theirs alone, so for those only the paths show it. Where
 -- a dataset has several runs from the parent folder, such as `trial` and `trial~2`, a child goes with the one that has
--- its number.
+-- its number, or else with the one that was exported nearest to it.
 CREATE VIEW _nested_runs AS
 WITH folders AS (
-    SELECT DISTINCT run, regexp_replace(run, '~[0-9]+$', '') AS name, regexp_extract(run, '~[0-9]+$') AS number,
-           regexp_replace(replace(path, '\', '/'), '(/plugins/profile/[^/]*|/variables)?/[^/]*$', '') AS folder
-    FROM sources WHERE format IS NOT NULL
+    SELECT run, regexp_replace(run, '~[0-9]+$', '') AS name, nullif(regexp_extract(run, '~[0-9]+$'), '') AS number,
+           regexp_replace(replace(path, '\', '/'), '(/plugins/profile/[^/]*|/variables)?/[^/]*$', '') AS folder,
+           min(source_id) AS first_id
+    FROM sources WHERE format IS NOT NULL GROUP BY ALL
 ),
 named_after_folder AS (FROM folders WHERE ends_with(folder, '/' || name)),
 pairs AS (
-    SELECT above.run AS parent, below.run AS child, above.number = below.number AS is_alike
-    FROM folders above JOIN folders below ON above.name = regexp_extract(below.name, '^(.*)/', 1)
+    SELECT above, below FROM folders above JOIN folders below ON above.name = regexp_extract(below.name, '^(.*)/', 1)
     UNION
-    SELECT above.run, below.run, above.number = below.number
+    SELECT above, below
     FROM named_after_folder above JOIN named_after_folder below ON above.folder = regexp_extract(below.folder, '^(.*)/', 1)
 )
-SELECT parent, child FROM pairs QUALIFY is_alike OR NOT bool_or(is_alike) OVER (PARTITION BY child);
+SELECT above.run AS parent, below.run AS child FROM pairs
+QUALIFY row_number() OVER (
+    PARTITION BY below.run, above.name ORDER BY (above.number = below.number) IS NOT TRUE, abs(above.first_id - below.first_id)
+) = 1;
 
 -- The hyperparameters of each run that has any. Unlike other views, it looks at a run's neighbours: a run that logged
 -- none takes those of the folder above, where Keras's users put them, or else those of the subfolders that PyTorch and

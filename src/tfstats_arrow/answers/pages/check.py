@@ -15,6 +15,7 @@ from tfstats_arrow.answers.pages import problems
 from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, TEXT
 
 _SCHEMA = pa.schema({"severity": TEXT, "kind": TEXT, "path": TEXT, "offset_bytes": INT, "message": TEXT})
@@ -60,7 +61,7 @@ def _answers(db: Engine) -> Iterator[str]:
         with suppress(duckdb.Error):  # it needs a damaged file, which is listed
             counts[need.answer] += engine.value(f"SELECT count(*) FROM ({need.query}) WHERE {condition}")
 
-    with suppress(duckdb.Error):
+    with suppress(duckdb.Error, Error):
         for _, batch, condition in in_batches(db, divide_runs=True):
             for need in (each for each in _NEEDS if each.noun == "step"):
                 count(batch, need, condition)

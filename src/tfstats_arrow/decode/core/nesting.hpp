@@ -1,4 +1,4 @@
-// Which interval lies in which. ../../rows/nesting.py has the same in Python, and says what the arguments are.
+// Which interval lies in which. ../../formats/xspace/nesting.py has the same in Python, and says what the arguments are.
 #pragma once
 
 #include <algorithm>

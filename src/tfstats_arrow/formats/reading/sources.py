@@ -6,7 +6,7 @@ import re
 import stat
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -76,6 +76,7 @@ class Found:
     datasets: list[FoundDataset]
     described: str  # the inputs, for a message
     paths: list[str] | None = None  # the inputs, absolute and without credentials; None if any is in memory
+    folders: Sequence[str] = ()  # the URIs of those that were searched
 
 
 class ReadCall(NamedTuple):
@@ -110,7 +111,7 @@ def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
     paths = None
     if not any(isinstance(source.content, bytes) for source in search.sources.values()):
         paths = [name if "://" in name else os.path.abspath(os.path.expanduser(name)) for name in described]  # noqa: PTH100, PTH111
-    return Found(list(search.sources.values()), list(search.datasets.values()), text, paths)
+    return Found(list(search.sources.values()), list(search.datasets.values()), text, paths, search.folders)
 
 
 def find_shards(sources: Iterable[Source]) -> None:
@@ -142,6 +143,7 @@ class _Search:
         self.sources: dict[str, Source] = {}
         self.datasets: dict[str, FoundDataset] = {}
         self.runs: dict[str, tuple[Place, int]] = {}  # by URI, a run's folder and how many trailing parts name it
+        self.folders: list[str] = []
         self._uri_of_folder = cache(uri_of)
 
     def add(self, name: str) -> None:
@@ -158,6 +160,7 @@ class _Search:
                 self._dataset(place).is_whole = True  # opening it says how to bring its marker back
                 continue
             named &= not is_folder
+            self.folders += [uri_of(place)] if is_folder else []
             for file in (leader for one in files for leader in _files_for(one, named)):
                 source = stored_source(file, named, self._uri_of_folder)
                 if source.named or source.uri not in self.sources:

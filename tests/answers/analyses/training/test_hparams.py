@@ -70,11 +70,14 @@ def test_a_run_that_is_picked_alone_still_has_them(tmp_path, only, lr):
 def test_a_folder_that_is_used_again_gives_each_training_its_own(tmp_path):
     for lr in (1, 2):
         trial = {"k": hparams(lr, lr=lr), "k/train": curve("loss", range(3), seconds=lr)}
+        trial |= {"p": curve("loss", range(3), seconds=lr), f"p/170{lr}": hparams(lr, lr=lr) + FINAL}
         shutil.rmtree(tmp_path / "logs", ignore_errors=True)
         for run, data in trial.items():
             write(tmp_path / "logs" / run / f"events.out.tfevents.{lr}", data)
         db = tfs.export(tmp_path / "logs", tmp_path / "dataset")
-    assert lr_of(db) == {"k": "1", "k/train": "1", "k~2": "2", "k/train~2": "2"}
+    assert lr_of(db) == dict.fromkeys(["k", "k/train", "p", "p/1701"], "1") | dict.fromkeys(
+        ["k~2", "k/train~2", "p~2", "p/1702"], "2"
+    )
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.diff.changes import Change, Part, Thresholds, Verdict
 from tfstats_arrow.answers.analyses.diff.samples import traced_runs
-from tfstats_arrow.answers.analyses.diff.tensor_changes import tensor_changes
+from tfstats_arrow.answers.analyses.diff.tensor_changes import LATEST_VERSIONS, tensor_changes
 from tfstats_arrow.answers.analyses.diff.trace_changes import trace_changes
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.units import at_most
@@ -30,7 +30,7 @@ SCHEMA = pa.schema(
 def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node") -> pa.Table:
     """Return the table of `tfs.diff`. A subject has no rows if either side lacks what it compares."""
     changes = list(trace_changes(base, new, thresholds, by))
-    counts = [side.value("SELECT count(*) FROM checkpoints") for side in (base, new)]
+    counts = [side.value(f"SELECT count(*) FROM {LATEST_VERSIONS}") for side in (base, new)]
     if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
         detail = "a side has several checkpoints; name one on each side to compare them"
         changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))

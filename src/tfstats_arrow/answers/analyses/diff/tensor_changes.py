@@ -17,21 +17,26 @@ from tfstats_arrow.formats.tensors.open_checkpoint import first_paths
 from tfstats_arrow.formats.tensors.stats import Moments
 from tfstats_arrow.formats.tensors.values import Array
 
+# A dataset keeps each version of a checkpoint that was saved over. The latest stands for it.
+LATEST_VERSIONS = (
+    "(FROM checkpoints QUALIFY checkpoint_id = max(checkpoint_id) OVER (PARTITION BY run, path) ORDER BY ALL)"
+)
 _POSITION = re.compile(r"(^|/)vars/[^/]+$")
 
 
 def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
     """Yield a row for each tensor. Only tensors whose hashes differ are read a second time."""
-    found = [_rows(side, "checkpoints") for side in (base, new)]
+    found = [_rows(side, LATEST_VERSIONS) for side in (base, new)]
     if not all(found):
         return
     for which, checkpoints in zip(("base", "new"), found, strict=True):
         if len(checkpoints) > 1:
             raise Error(f"the {which} side has {len(checkpoints)} checkpoints; name one: {first_paths(checkpoints)}")
-    before, after = _paired(_rows(base, "tensor_stats"), _rows(new, "tensor_stats"))
-    old, fresh = (
-        side.values.checkpoints.get(rows[0]["checkpoint_id"]) for side, rows in zip((base, new), found, strict=True)
+    sides = list(zip((base, new), found, strict=True))
+    before, after = _paired(
+        *(_rows(side, f"tensor_stats WHERE checkpoint_id = {rows[0]['checkpoint_id']}") for side, rows in sides)
     )
+    old, fresh = (side.values.checkpoints.get(rows[0]["checkpoint_id"]) for side, rows in sides)
     # Where a part of the list is lost, a tensor that is not in it may be there all the same.
     gaps = {"added": not found[0][0]["is_complete"], "removed": not found[1][0]["is_complete"]}
     with RangeReader() as old_reader, RangeReader() as new_reader:

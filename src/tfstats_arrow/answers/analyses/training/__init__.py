@@ -11,6 +11,7 @@ from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.decode.files.listing import natural_order
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
@@ -91,7 +92,11 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 def _flaws(db: Engine) -> Iterator[Flaw]:
     for story in (*nans.of_scalars(db), *nans.of_checkpoints(db)):
         severity, kind = ("damage", "nan") if story.is_harm else ("note", "not_finite")
-        yield Flaw(severity, kind, story.path, None, story.text)
+        # Runs from one folder, such as `train` and `train~2`, can have the same paths.
+        is_ambiguous = db.has("FROM sources WHERE starts_with(run, ? || '~')", [unnumbered(story.run)])
+        yield Flaw(
+            severity, kind, story.path, None, f"In the run {story.run}: {story.text}" if is_ambiguous else story.text
+        )
 
 
 ANALYSIS = Analysis(

@@ -128,8 +128,17 @@ def of_checkpoints(db: Engine) -> Iterator[Story]:
         series.setdefault((checkpoint["run"], _series_name(checkpoint)), []).append(checkpoint)
     for _, checkpoints in sorted(series.items()):
         checkpoints.sort(key=lambda each: (each["step"], natural_order(each["path"]), each["checkpoint_id"]))
+        _number_versions(checkpoints)
         if any(checkpoint["nans"] for checkpoint in checkpoints):
             yield _checkpoint_story(db, checkpoints)
+
+
+def _number_versions(checkpoints: Sequence[Record]) -> None:
+    """Add a number to the name of each checkpoint that a dataset has several versions of. They come in order."""
+    for _, same_path in groupby(checkpoints, lambda checkpoint: checkpoint["path"]):
+        versions = list(same_path)
+        for number, checkpoint in enumerate(versions if len(versions) > 1 else [], 1):
+            checkpoint["name"] += f" (version {number})"
 
 
 def _series_name(checkpoint: Record) -> str:

@@ -12,11 +12,15 @@ from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import checkpoint_bytes, may_read_values
 
 _CHECKPOINTS = """
-    SELECT c.run, parse_filename(path) AS checkpoint, format, c.num_tensors AS tensors,
+    SELECT c.run, parse_filename(path){version} AS checkpoint, format, c.num_tensors AS tensors,
            parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes,
            size_bytes AS on_disk_bytes
     FROM checkpoints c LEFT JOIN (FROM tensor_scopes WHERE depth = 0) USING (checkpoint_id)
     ORDER BY c.run, c.step DESC NULLS LAST, path, checkpoint_id DESC"""
+
+_VERSION = """if(count(*) OVER (PARTITION BY c.run, path) = 1, '',
+           ' (version ' || row_number() OVER (PARTITION BY c.run, path ORDER BY checkpoint_id) || ')')"""
+_SAVED_OVER = "SELECT 1 FROM checkpoints GROUP BY run, path HAVING count(*) > 1"
 
 _LATEST = """
     SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints
@@ -45,7 +49,7 @@ _TENSORS = """
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     for checkpoint_id, run, name in db.rows(_LATEST):
-        yield table(db, "Checkpoints", _CHECKPOINTS)
+        yield table(db, "Checkpoints", _CHECKPOINTS, version=f" || {_VERSION}" if db.has(_SAVED_OVER) else "")
         scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
         yield with_rest(scopes, "parameters weights_bytes optimiser_slots_bytes")
         largest = table(db, f"Largest tensors of {run}/{name}, weights first", _LARGEST, checkpoint_id=checkpoint_id)
