@@ -15,7 +15,9 @@ from support import ROOT, write, write_log
 import tfstats_arrow as tfs
 
 pytestmark = pytest.mark.slow
-RECIPES = re.findall(r"```python\n# (\w+)/bench\.py\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+MANUAL = (ROOT / "docs/architecture.md").read_text()
+RECIPES = re.findall(r"```python\n# ([\w/]+)/bench\.py\n(.*?)```", MANUAL, re.DOTALL)
+COLUMN_EDITS = re.findall(r"^-( .*\n)((?:\+ .*\n)+)", MANUAL[MANUAL.index("```diff") :], re.MULTILINE)
 CASES = "SELECT run, suite, name, dur_ns FROM bench_cases JOIN bench_suites USING (suite_id) ORDER BY ALL"
 
 
@@ -24,12 +26,12 @@ class Extended:
 
     def __init__(self, folder):
         self.package = shutil.copytree(Path(tfs.__file__).parent, folder / "tfstats_arrow")
-        assert [listing for listing, _ in RECIPES] == ["formats", "analyses"]
+        assert [listing for listing, _ in RECIPES] == ["formats", "answers/analyses"]
         for (listing, code), (listed, member) in zip(
             RECIPES, [("FORMATS", "FORMAT"), ("ANALYSES", "ANALYSIS")], strict=True
         ):
             write(self.package / listing / "bench.py", code)
-            added = f"from tfstats_arrow.{listing} import bench\n\n{listed} = (\n    bench.{member},"
+            added = f"from tfstats_arrow.{listing.replace('/', '.')} import bench\n\n{listed} = (\n    bench.{member},"
             self.edit(f"{listing}/__init__.py", f"{listed} = (", added)
 
     def edit(self, name, old, new):
@@ -50,9 +52,12 @@ class Extended:
         assert done.returncode == 0, done.stderr
         return done
 
-    def cases(self, path):
-        printed = self._run("sql", CASES, path, "--format", "json").stdout
+    def rows(self, query, path):
+        printed = self._run("sql", query, path, "--format", "json").stdout
         return [tuple(row.values()) for row in json.loads(printed)]
+
+    def cases(self, path):
+        return self.rows(CASES, path)
 
 
 @pytest.fixture
@@ -110,3 +115,14 @@ def test_its_tables_are_exported_merged_and_refreshed(extended, tmp_path):
     extended("export", "--refresh", "-o", second, "--workers", 1)
     assert sorted(ns for *_, ns in extended.cases(second)) == [1, 2, 3000, 5000, 40_000]
     assert "An older reader wrote 1 source " in extended("summary", second)
+
+
+def test_a_new_column_is_null_in_a_dataset_until_it_is_refreshed(extended, tmp_path):
+    dataset, query = tmp_path / "dataset", "SELECT line FROM bench_cases ORDER BY dur_ns"
+    extended("export", write(tmp_path / "a/times", "#bench\nconv small 9\nsum all 2\n"), "-o", dataset, "--workers", 1)
+    assert len(COLUMN_EDITS) == 3
+    for old, new in COLUMN_EDITS:
+        extended.edit("formats/bench.py", old, re.sub(r"(?m)^\+", "", new))
+    assert extended.rows(query, dataset) == [(None,), (None,)]
+    extended("export", "--refresh", "-o", dataset, "--workers", 1)
+    assert extended.rows(query, dataset) == [(3,), (2,)]
