@@ -34,7 +34,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Arrow and DuckDB load on first use, so that `tfstats --help` is quick."""
+    """Import the public names on first use, so that `tfstats --help` need not load Arrow and DuckDB."""
     if name in ("messages", "plot"):
         return import_module(f"tfstats_arrow.{name}")
     if name in __all__:

@@ -1,4 +1,4 @@
-"""This module has the functions of the package's top level. Those that change a dataset load their code when called."""
+"""The package's top-level functions. Those that change a dataset import their code only when called."""
 
 import os
 import warnings
@@ -27,7 +27,7 @@ from tfstats_arrow.store.storage import place_of
 
 Ends = dict[str, datetime | None]  # by run, the last time that it records
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEAR_2000_NS = 946_684_800 * 10**9  # an earlier time counts from a machine's start, or a profile's
+_YEAR_2000_NS = 946_684_800 * 10**9  # an earlier time is no date: it counts from a boot or a profile's start
 
 
 def read(
@@ -126,7 +126,7 @@ def export(
     folder, kind = place_of(destination), kind and kind_named(kind).name
     values = as_text(labels or {})
     with open_writer(folder) as writer:
-        # Listed under the lock, so that no other export can have seen a later state of a file.
+        # Inputs are listed under the lock, so that no other export can have seen a later state of a file.
         job = Job(
             writer,
             kind=kind,
@@ -208,7 +208,7 @@ def drop(
     ends = _last_times(db)
     names = set(ends)
     if runs is not None:
-        # A command that is run twice must not go on from the run `a`, which is gone, to the folder `a`.
+        # Repeating a command that dropped the run `a` must not drop all the runs in the folder `a`.
         known = {entry.run for entry in db._engine.datasets[0].ledger.entries.values()}
         folders: Folders = "unmatched" if confirm and known.isdisjoint(_listed(runs)) else "never"
         names = runs_named(_listed(runs), ends, path_text(folder), folders=folders)

@@ -1,4 +1,4 @@
-"""Tables, and SQL over them."""
+"""The `Database` class: tables, SQL over them, and the analyses as methods."""
 
 import os
 import threading
@@ -27,15 +27,15 @@ from tfstats_arrow.schema.frames import with_exact_integers
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.store.stores import DatasetStore
 
-Class = TypeVar("Class", bound=type)
 if TYPE_CHECKING:
     from tfstats_arrow.answers.pages.report_file import Report
 
+Class = TypeVar("Class", bound=type)
 Span = float | tuple[float | None, float | None]
 
 
 def with_tables(cls: Class) -> Class:
-    """The class's own `__getattr__` gives the rows. `db.ops?` explains the columns."""
+    """Give a class a property for each table and view, so that `db.ops?` explains the columns."""
     for name, table in TABLES.items():
         columns = {column: doc for column, (_, doc) in table.queried_columns.items()}
         setattr(cls, name, _property(name, table.doc, columns))
@@ -78,7 +78,7 @@ class Database:
         if name not in TABLES:
             raise AttributeError(f"there is no table or view named {name!r}", name=name, obj=self)
         with self._lock:
-            if name not in self._tables or name == "problems":  # work that was put off can add problems
+            if name not in self._tables or name == "problems":  # deferred reading can add problems
                 parts = list(self._batches(TABLES[name])) or [TABLES[name].schema.empty_table()]
                 rows = TABLES[name].as_queried(pa.concat_tables(parts).unify_dictionaries())
                 self._tables[name] = with_exact_integers(rows)
@@ -109,7 +109,7 @@ class Database:
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
-        """This thread's DuckDB connection to the tables, for JupySQL, Ibis and the like."""
+        """Return this thread's DuckDB connection to the tables, for JupySQL, Ibis and the like."""
         if not hasattr(self._connections, "own"):
             self._connections.own = user_queries.users_cursor(self._engine, documented=True)
         connection: duckdb.DuckDBPyConnection = self._connections.own
@@ -117,7 +117,7 @@ class Database:
 
     @property
     def result(self) -> Result | None:
-        """What the `export`, `label`, `drop`, `compact` or `repair` that opened this database did. None after `read`.
+        """Return what `export`, `label`, `drop`, `compact` or `repair` did to this dataset. None after `read`.
 
         `str` gives what the command prints. `runs` lists the runs that it added or changed, `rows` counts the rows that
         were added or lost by table, and `files` counts the files by what happened to them.
@@ -125,21 +125,21 @@ class Database:
         return self._result
 
     def summary(self) -> Summary:
-        """What is in the files, and what matters in it. It shows itself in a notebook, and `str` gives its text."""
+        """Return a summary of the files and their findings. It shows itself in a notebook, and `str` gives its text."""
         return summarise(self._engine)
 
     def findings(self) -> pa.Table:
-        """What stands out, with the most at stake first. Each row has its evidence, and a query that shows it."""
+        """Return the findings, the most important first. Each row has its evidence, and a query that shows it."""
         return with_exact_integers(findings.findings_table(self._engine))
 
     def check(self) -> pa.Table:
-        """Damage and NaNs, and then notes on what the files cannot tell. It verifies every checksum."""
+        """Return damage and NaNs, and then notes on what the files cannot tell. It verifies every checksum."""
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)  # they are the result
+            warnings.simplefilter("ignore", InputWarning)  # the result lists the same problems
             return with_exact_integers(check.check(self._engine))
 
     def trend(self) -> pa.Table:
-        """A row for each run, in order of time, with a `verdict` on its median step and the node that explains it.
+        """Return a row for each run, in time order, with a `verdict` on its median step and the node that explains it.
 
         `worse` or `better` marks the first run of a lasting change, and `outlier` a run unlike those on both sides.
         A run is `unknown` if too few others have its nodes, or if only later runs can tell. The rest are `same`.
@@ -152,7 +152,7 @@ class Database:
         return with_exact_integers(self._engine.computed("shared_run_trend"))
 
     def critical_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
-        """For each step, or those chosen, the chain of inputs that ended it, in order of time.
+        """Return the chain of inputs that ended each step, or each chosen step, in order of time.
 
         `position` counts a step's rows from 1. `dur_ns` is the time that a row worked on the path, and `wait_ns` the
         time before that in which it was queued or being launched. The two add up to the step's duration: if the step
@@ -162,7 +162,7 @@ class Database:
         return with_exact_integers(pa.concat_tables(each.path() for each in self._schedules(run, step, step_id)))
 
     def slack(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
-        """For each execution, how much later it could have ended without delaying its step: `slack_ns`.
+        """Return how much later each execution could have ended without delaying its step: `slack_ns`.
 
         A kernel also delays those behind it on its stream, so on a busy GPU even ops off the path have no slack.
         """
@@ -178,7 +178,7 @@ class Database:
         step: int | None = None,
         step_id: int | None = None,
     ) -> pa.Table:
-        """What each step would take if an op type, or the nodes that match the glob `name`, were faster.
+        """Estimate what each step would take if an op type, or the nodes that match the glob `name`, were faster.
 
         With neither, tries the five op types with the most time on the path, or ahead of it on a GPU
         stream. `on_path_ns` is their time on the critical path, and `step_ns` is the step as it was recorded.
@@ -187,7 +187,7 @@ class Database:
         return with_exact_integers(schedule.what_if(self._schedules(run, step, step_id), op, name, speedup))
 
     def cost_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
-        """For each cost graph, the chain of nodes with the greatest cost.
+        """Return the chain of nodes with the greatest cost in each cost graph.
 
         `finish_ns` is the running total. A loop counts once, and transfers cost nothing.
         """
@@ -202,7 +202,7 @@ class Database:
         checkpoint_id: int | None = None,
         max_bytes: int = 2**31,
     ) -> Array:
-        """A checkpoint's tensor or a graph's constant, as a NumPy array. Strings are an object array of bytes.
+        """Return a checkpoint's tensor or a graph's constant, as a NumPy array. Strings are an object array of bytes.
 
         With several checkpoints open, say which. A constant goes by its node's name or graph_node_id,
         and is refused if it would expand beyond `max_bytes`. Raises Error if the tensor is damaged.

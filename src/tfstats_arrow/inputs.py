@@ -1,4 +1,4 @@
-"""This module opens what the user named: it picks the runs, and leaves out what one input repeats of another."""
+"""Opens what the user named: picks the runs, and leaves out what one input repeats of another."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -39,7 +39,7 @@ _RUN_HPARAMS = pa.schema({"run": TEXT, "hparams": TEXT_MAP})
 def without_repeats(
     sources: Sequence[Source], datasets: Sequence[DatasetStore], kind: str | None, run: str | None
 ) -> tuple[list[Source], list[DatasetStore]]:
-    """Return the inputs, of which only the fullest has any one source."""
+    """Return the files and datasets, with each source kept only in the input that has the most of it."""
     kept = list(datasets)
     for later in range(1, len(kept)):
         for earlier in range(later):
@@ -55,7 +55,7 @@ def without_repeats(
 
 
 def _without_copies(sources: Sequence[Source], kind: str | None) -> list[Source]:
-    """Leave out a gzip of a file beside it, and an event file that is a copy of another, or of its beginning."""
+    """Leave out a gzipped copy of a file beside it, and an event file that is a copy or a prefix of another."""
     alike: dict[object, list[Source]] = defaultdict(list)
     logs = [source for source in sources if source.folder and RESERVED_NAME in source.path.rpartition("/")[2]]
     logs_in = Counter(source.folder for source in logs)
@@ -71,7 +71,7 @@ def _without_copies(sources: Sequence[Source], kind: str | None) -> list[Source]
 
 
 def _beside(sources: Sequence[Source], dataset: DatasetStore, request: Request) -> tuple[list[Source], DatasetStore]:
-    """Return the files that have rows which the dataset lacks, and the dataset without what they replace."""
+    """Return the files that have rows which the dataset lacks, and the dataset without the sources they replace."""
     ledger = Ledger.of(dataset.traced_entries(), dataset.ledger.seen)
     files, replaced = [], []
     for verdict in identify(sources, ledger, dataset.rows_of, request, reached=[dataset.folder]):
@@ -93,7 +93,7 @@ def _without(dataset: DatasetStore, entries: Sequence[Entry | None]) -> DatasetS
 
 
 class Choice(NamedTuple):
-    """Some of the inputs' runs."""
+    """A selection of the inputs' runs, as files and datasets."""
 
     sources: list[Source]
     datasets: list[DatasetStore]
@@ -134,7 +134,7 @@ def choose(found: Found, only: Patterns | None, run: str | None) -> tuple[Choice
 
 
 def holders_of_hparams(neighbours: Choice, kind: str | None) -> Choice:
-    """Return those of the runs that logged hyperparameters and did not train."""
+    """Return the neighbouring runs that logged hyperparameters and did not train."""
     if not neighbours:
         return neighbours
     query = """
@@ -154,7 +154,7 @@ def _neighbours(whole: Choice, runs: set[str]) -> set[str]:
 
 
 def hparams_among(chosen: Choice, neighbours: Choice, kind: str | None) -> LazyScan:
-    """Return the chosen runs' hyperparameters as they are among their neighbours, which are read only if need be."""
+    """Return a scan of the chosen runs' hyperparameters, with those from their neighbours. It reads on first use."""
 
     @cache
     def rows() -> list[pa.Table]:
@@ -170,7 +170,7 @@ def hparams_among(chosen: Choice, neighbours: Choice, kind: str | None) -> LazyS
 
 
 def _query(choice: Choice, kind: str | None, query: str) -> pa.Table:
-    """Run a query over runs that the user did not ask for, and so without a word on their damage."""
+    """Run a query over runs that the user did not ask for, without reporting their damage."""
     sources = [replace(source, named=False) for source in choice.sources]
     memory, datasets = load(Choice(sources, sorted(choice.datasets, key=lambda each: each.first_id)), kind, None, None)
     if memory:
@@ -193,7 +193,7 @@ def load(
 
 
 def _doubt_run(run: str, sources: Sequence[Source], datasets: Sequence[DatasetStore]) -> None:
-    """`run` is easily taken for a filter, and the pooled figures would then pass for those of one run."""
+    """Warn if `run` seems to be meant as a filter, since pooled figures would then pass for those of one run."""
     advice = "To read only some runs, use --only (only=)"
     for dataset in (each for each in datasets if each.runs != {run}):
         cause = f"--run (run=) picks no run, and renames none in a dataset. {advice}"

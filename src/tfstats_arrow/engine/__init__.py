@@ -1,1 +1,1 @@
-"""The DuckDB side: the connection, the catalog, and the views that every analysis uses."""
+"""Runs SQL over the stores with DuckDB: the connection, the catalog, and the scans of tables and rollups."""

@@ -1,4 +1,4 @@
-"""Takes a large dataset a part at a time, for queries whose memory grows with their input."""
+"""Splits a large dataset into batches, for queries whose memory grows with their input."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 class Batch(NamedTuple):
     runs: set[str]
     db: Engine
-    steps: str = "true"  # its engine lacks the nodes of other steps, so a query has to ask for this condition too
+    steps: str = "true"  # a condition that queries must apply, since `db` lacks the nodes of other steps
 
 
 def in_batches(db: Engine, runs: Collection[str] | None = None, *, divide_runs: bool = False) -> Iterator[Batch]:

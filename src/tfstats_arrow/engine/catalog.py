@@ -20,7 +20,7 @@ class Catalog:
         stored: Callable[[str], LazyScan | None],
         kept: Collection[str],
     ) -> None:
-        """`stored` gives a view's rows, if they need not be worked out. The views in `kept` become tables."""
+        """Begin an empty catalog. `stored` gives a view's precomputed rows, if any. Views in `kept` become tables."""
         self.schema = schema
         self._connection, self._definitions, self._tables = connection, definitions, tables
         self._stored, self._kept = stored, kept
@@ -29,19 +29,22 @@ class Catalog:
         self._as_handed_out: set[tuple[str, int]] | None = None
 
     def own_cursor(self, query: str) -> duckdb.DuckDBPyConnection:
-        """For a query of ours, which may use private names. It must name each view as a definition would."""
+        """Return a cursor for an internal query, which may use private names.
+
+        Only the views that `names_used` finds in the query are created.
+        """
         self.create(names_used(query) | _tables_in(query))
         cursor = self._connection.cursor()
         cursor.execute(f"SET search_path = 'main,{PRIVATE}'")
         return cursor
 
     def quick_cursor(self, query: str) -> duckdb.DuckDBPyConnection:
-        """A user's cursor that is sure to have only the names which stand in this query."""
+        """Return a cursor for a user's query, after creating only the names that appear in it."""
         self.create(re.findall(r"\w+", re.sub(rf"\b{PRIVATE}_\d+\.\w+", "", query.lower())))
         return self._connection.cursor()
 
     def users_cursor(self, *, documented: bool) -> duckdb.DuckDBPyConnection:
-        """It has every public name. If `documented`, DuckDB's catalog has their comments too, which is slow."""
+        """Return a cursor with every public name. `documented` adds their comments to the catalog, which is slow."""
         self.create([*TABLES, *self._definitions])
         if self._as_handed_out is None:
             self._as_handed_out = self._public_views()
@@ -51,7 +54,7 @@ class Catalog:
         return self._connection.cursor()
 
     def is_as_made(self) -> bool:
-        """False once a user has replaced or dropped one of our views."""
+        """Return True unless a user has replaced or dropped one of our views."""
         return self._as_handed_out is None or self._as_handed_out <= self._public_views()
 
     def _public_views(self) -> set[tuple[str, int]]:
@@ -59,7 +62,7 @@ class Catalog:
         return set(self._connection.sql(query).fetchall())
 
     def create(self, names: Iterable[str]) -> None:
-        """Tables, views and macros, with all that they use. Other words are passed over."""
+        """Create the tables, views and macros with these names, and all that they use. Other words are ignored."""
         words = set(names)
         for name in sorted(self._definitions.keys() & words):
             if name not in self._created:
@@ -69,7 +72,7 @@ class Catalog:
             self._tables.create(TABLES[name])
 
     def _statement(self, definition: Definition) -> str:
-        """It first creates what the statement uses."""
+        """Create all that a definition uses, and return the statement that creates the definition itself."""
         name = self._qualified(definition.name)
         # A view is bound by each query that uses it, so binding it here too would only cost time.
         view = f"CREATE VIEW {name} WITH (defer_binding)"

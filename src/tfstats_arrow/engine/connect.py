@@ -1,4 +1,4 @@
-"""Builds a DuckDB database in which every table has its name."""
+"""Opens a DuckDB connection with a private folder to spill to, and creates a view for each table."""
 
 import atexit
 import os
@@ -34,13 +34,14 @@ _SCAN_NUMBERS = count()
 
 
 def spill_folder() -> str:
-    """A new path in a folder that only this user can read. DuckDB makes it when it has to, and removes it on closing.
+    """Return a new path for DuckDB to spill to, in a folder that only this user can read.
 
-    It is empty, which turns spilling off, if there is no temporary folder.
+    DuckDB creates it when needed, and removes it on closing. If there is no temporary folder, the result is an empty
+    string, which turns spilling off.
     """
     try:
         private = _private_folder(os.getpid())
-        if not private.is_dir():  # it was swept away under a process that has run for days
+        if not private.is_dir():  # the system may clean up temporary files while a process runs for days
             _private_folder.cache_clear()
             private = _private_folder(os.getpid())
     except OSError:
@@ -50,7 +51,7 @@ def spill_folder() -> str:
 
 @cache
 def _private_folder(process_id: int) -> Path:
-    """One for the process, since a query's result can outlive its Database."""
+    """Return one temporary folder for the whole process, since a query's result can outlive its Database."""
     folder = Path(tempfile.mkdtemp(prefix="tfstats-"))
     atexit.register(_remove, folder, process_id)
     return folder
@@ -75,7 +76,7 @@ class LazyScan:
 
 
 def _whole_scan(table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> LazyScan:
-    """Where memory has all of a table's rows, it can give the computed column too."""
+    """Return a scan of a table whose rows are all in memory, with its computed column already added."""
 
     def as_queried() -> Iterator[pa.Table]:
         yield table.as_queried(pa.concat_tables([pa.Table.from_batches([], table.schema), *batches(table)]))
@@ -90,7 +91,7 @@ def connect(limits: dict[str, str]) -> duckdb.DuckDBPyConnection:
 
 
 def limits_of(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
-    """What a user may have set, which should hold for the further connections that work for them."""
+    """Return a connection's limits on memory and threads, so that further connections obey what the user set."""
     query = "SELECT name, value FROM duckdb_settings() WHERE name IN ('memory_limit', 'threads')"
     limits = dict(connection.execute(query).fetchall())
     # DuckDB shows the absence of a limit as a size that it refuses to be given.
@@ -98,7 +99,7 @@ def limits_of(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
 
 
 def register(connection: duckdb.DuckDBPyConnection, data: object) -> str:
-    """Gives Arrow data a name. Unlike a registered table, a view is seen by every cursor."""
+    """Create a private view of Arrow data, and return its name. Every cursor sees it, unlike a registered table."""
     name = f"_scan_{next(_SCAN_NUMBERS)}"
     connection.execute(f"USE {PRIVATE}")
     connection.from_arrow(data).create_view(name)
@@ -107,7 +108,7 @@ def register(connection: duckdb.DuckDBPyConnection, data: object) -> str:
 
 
 class Tables:
-    """Gives each table its name in a schema, when it is first needed."""
+    """Creates each table's view in a schema, when it is first needed."""
 
     def __init__(
         self,

@@ -1,9 +1,9 @@
 """Reads views and macros from SQL text.
 
-The comment above one is its documentation. In it, a line `-- @name: text` documents a column, or an argument of a
-scalar macro. A name that starts with `_` is its file's own, and one that starts with `shared_` is for our other files
-too. Users see neither. A definition ends at the first `;` that ends a line. It uses another by naming it after FROM or
-JOIN, by calling it, or by naming a private one anywhere.
+The comment above a definition is its documentation. In it, a line `-- @name: text` documents a column, or an argument
+of a scalar macro. A name that starts with `_` is private to its file, and one that starts with `shared_` is for our
+other files too. Users see neither. A definition ends at the first `;` that ends a line. It uses another by naming it
+after FROM or JOIN, by calling it, or by naming a private one anywhere.
 """
 
 import re
@@ -34,12 +34,12 @@ class Definition:
 
     @cached_property
     def uses(self) -> set[str]:
-        """The words in it that may name other definitions."""
+        """Return the words in the SQL that may name other definitions."""
         return names_used(re.sub(r"-- .*", "", self.sql)) - {self.name}
 
 
 def names_used(sql: str) -> set[str]:
-    """The words that may name a view or a macro. A column such as `flops` is not taken for the view of that name."""
+    """Return the words that may name a view or a macro. A column such as `flops` is not taken for that view."""
     return {a or b for a, b in _USE.findall(sql)}
 
 
@@ -54,12 +54,12 @@ def parse(text: str) -> list[Definition]:
 
 
 def sql_beside(module_file: str) -> str:
-    """The text of the .sql files in a module's folder."""
+    """Return the text of the .sql files in a module's folder."""
     return "\n".join(path.read_text(encoding="utf-8") for path in sorted(Path(module_file).parent.glob("*.sql")))
 
 
 def in_order(definitions: Mapping[str, Definition], names: Iterable[str]) -> list[Definition]:
-    """The definitions with these names, each after all that it uses. Other names are passed over."""
+    """Return the named definitions and all that they use, dependencies first. Unknown names are ignored."""
     uses: dict[str, list[str]] = {}
     waiting = sorted(definitions.keys() & names)
     while waiting:

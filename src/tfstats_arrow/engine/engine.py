@@ -1,4 +1,4 @@
-"""What an analysis is given: the rows of some stores, and SQL over them."""
+"""The engine that every analysis is given: the rows of some stores, and SQL over them."""
 
 import re
 import threading
@@ -36,15 +36,15 @@ class Library(NamedTuple):
     """The views and macros over the tables."""
 
     definitions: Mapping[str, Definition]
-    # Tables that SQL would be a poor way to work out. Any query of ours may name them, but no view can.
+    # Tables that Python computes, as SQL suits them badly. An internal query may name them, but a view cannot.
     computed: Mapping[str, Compute]
     rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
-    reused: Collection[str]  # views that a page needs again and again, so that it keeps their rows
+    reused: Collection[str]  # views that a page queries repeatedly, so their rows are kept
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
 
 
 class Engine:
-    """Safe to use from several threads, as each query has a cursor to itself."""
+    """Runs SQL over some stores. It is safe to use from several threads, as each query has its own cursor."""
 
     def __init__(self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library) -> None:
         self.memory, self.datasets, self.library = memory, list(datasets), library
@@ -53,19 +53,19 @@ class Engine:
         self._results: dict[str, pa.Table] = {}
         self._has_rows: dict[tuple[str, str], bool] = {}
         self.read_call = None if memory else ReadCall([path_text(dataset.folder) for dataset in datasets], {})
-        self.lock = threading.RLock()  # held by whoever uses a catalog
+        self.lock = threading.RLock()  # must be held while a catalog is used
         self._catalogs: dict[frozenset[str] | None, Catalog] = {}  # by their runs
         self._limits: dict[str, str] = {}  # DuckDB's settings
         self._kept: Collection[str] = ()  # the views that become tables
 
     @cached_property
     def run_names(self) -> set[str]:
-        """Those of the datasets."""
+        """Return the names of the datasets' runs. Runs in memory are not included."""
         return {run for dataset in self.datasets for run in dataset.runs}
 
     @cached_property
     def num_nodes(self) -> int:
-        """In the files of the datasets. With a choice of runs, a file that has any of them counts whole."""
+        """Count the nodes in the datasets' files. A file that also has other runs counts whole."""
         return sum(part.rows for dataset in self.datasets for part in dataset.parts(NODES))
 
     @property
@@ -84,10 +84,10 @@ class Engine:
         step_ids: tuple[int, int] | None = None,
         for_page: bool = False,
     ) -> "Engine":
-        """Return an engine that does only the work for some runs, and for the nodes in a range of `step_ids`.
+        """Return an engine that reads only some runs, and only the nodes in a range of `step_ids`.
 
-        Queries still have to ask for those: rows in memory are never left out, and nothing is if a run is unknown, so
-        that the caller can say which there are. With `for_page`, it works out each reused view once and keeps the rows.
+        Queries must still filter by those. Rows in memory are never left out, and no run is left out if one is unknown,
+        so that the caller can list the runs that exist. With `for_page`, each reused view is computed once and kept.
         """
         wanted = {runs} if isinstance(runs, str) else runs
         datasets, library = self.datasets, self.library
@@ -112,7 +112,7 @@ class Engine:
         return self._results[name]
 
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
-        """Runs a query of ours. It may name the Arrow `tables`, such as the results of other analyses."""
+        """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
         with _plain_errors():
             return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
 
@@ -131,18 +131,18 @@ class Engine:
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def value(self, query: str, params: Params = None) -> Any:
-        """The one value that the query gives, or None if it has no row."""
+        """Return the single value that the query gives, or None if it has no row."""
         return next((value for (value,) in self.rows(query, params)), None)
 
     def has(self, query: str, params: Params = None) -> bool:
-        """The answer is remembered, unless it rests on `problems`: that is the one table which can still grow."""
+        """Return True if the query has a row. This is cached, except for `problems`, the one table that can grow."""
         key = query, repr(params)
         if key not in self._has_rows or "problems" in query:
             self._has_rows[key] = bool(self.rows(f"SELECT 1 FROM ({query}) LIMIT 1", params))
         return self._has_rows[key]
 
     def catalog(self, runs: frozenset[str] | None = None) -> Catalog:
-        """With `runs`, that of a further schema, whose tables have only those."""
+        """Return the main catalog or, given `runs`, that of a separate schema whose tables have only those runs."""
         if runs not in self._catalogs:
             schema, datasets = "main", self.datasets
             if runs is not None:

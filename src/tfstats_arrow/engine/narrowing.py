@@ -1,7 +1,7 @@
 """Finds where a query asks a table or view for a few runs by name.
 
-DuckDB cannot carry `WHERE run = 'a'` through windows, recursion and joins on ids, so it would work a view out for every
-run and then keep one. A view's rows for a run depend on that run alone, so the same view over that run's rows will do.
+DuckDB cannot push `WHERE run = 'a'` down through windows, recursion and joins on ids, so it would compute a view for
+every run and then keep one. A view's rows for a run depend on that run alone, so it can be computed from just that run.
 """
 
 import json
@@ -21,7 +21,7 @@ class Mention(NamedTuple):
 
 
 def mentions(cursor: duckdb.DuckDBPyConnection, query: str, params: Params, names: Collection[str]) -> list[Mention]:
-    """Of `names`, those that are alone in a FROM whose WHERE keeps only some runs. The last comes first."""
+    """Return each use of one of `names` as the sole table of a SELECT that keeps only some runs, last use first."""
     if "run" not in query.lower():
         return []
     ((text,),) = cursor.sql("SELECT json_serialize_sql(?, skip_empty := true)", params=[query]).fetchall()

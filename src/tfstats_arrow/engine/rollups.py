@@ -1,4 +1,4 @@
-"""Answers a view from its stored result."""
+"""Answers a view from its rollup, the result that a dataset stores for it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -24,7 +24,7 @@ class StoredViews:
         self._datasets, self._definitions, self._views = datasets, definitions, views
 
     def scan(self, view: str) -> LazyScan | None:
-        """None unless what is stored is fresh for every run."""
+        """Return a scan of a view's stored rows, or None unless they are up to date for every run."""
         if view not in self._views:
             return None
         key, found = key_of(self._definitions, view), []

@@ -14,11 +14,11 @@ from tfstats_arrow.store.ownership import ranges_of
 from tfstats_arrow.store.stores import DatasetStore
 from tfstats_arrow.store.verified import BlockFile, PartFiles
 
-_MOST_RANGES = 32  # that are spelt out as conditions, by which DuckDB skips row groups
+_MOST_RANGES = 32  # up to this many key ranges become separate conditions, which let DuckDB skip row groups
 
 
 class VerifiedFiles(AbstractFileSystem):  # type: ignore[misc]
-    """Serves the files that it has been told of, under names of its own, so that no path is taken for a glob."""
+    """Serves a dataset's verified files to DuckDB, under made-up names so that no path is taken for a glob."""
 
     protocol, cachable = "tfstats", False
 
@@ -65,7 +65,7 @@ class VerifiedFiles(AbstractFileSystem):  # type: ignore[misc]
 
 
 def _is_chosen(dataset: DatasetStore, table: Table) -> str:
-    """Return the condition that keeps the rows of the dataset's sources, in files that have those of others too."""
+    """Return the condition that keeps the rows of the dataset's sources, in files shared with other sources."""
     if "run" in table.columns and dataset.has_whole_runs:
         return f"run IN ({', '.join(map(_literal, sorted(dataset.runs)))})" if dataset.runs else "false"
     parent, owner = table.parent or SOURCES, table.owner or "source_id"

@@ -12,7 +12,7 @@ from tfstats_arrow.engine.narrowing import Params, mentions
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import TABLES
 
-# A query that can reach DuckDB's catalog, and with it the comments on our tables.
+# Matches a query that can read DuckDB's catalog, and so needs the comments on our tables.
 _ASKS_CATALOG = re.compile(r"\b(duckdb_|pg_|sqlite_|pragma|information_schema|show\b|comment\b)", re.IGNORECASE)
 _ONLY_READS = re.compile(r"\s*(SELECT|FROM|WITH)\b[^;]*;?\s*", re.IGNORECASE)
 
@@ -23,7 +23,7 @@ def users_cursor(db: Engine, *, documented: bool) -> duckdb.DuckDBPyConnection:
 
 
 def relation(db: Engine, query: str, params: Params, tables: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
-    """Every view is created first, as a relation's own methods may go on to name any."""
+    """Run a user's query. Every view is created first, since the relation's own methods may name any of them later."""
     cursor = users_cursor(db, documented=bool(_ASKS_CATALOG.search(query)))
     ours = {*TABLES, *(name for name, each in db.library.definitions.items() if not each.is_private)}
     for name, frame in tables.items():
@@ -38,9 +38,9 @@ def relation(db: Engine, query: str, params: Params, tables: Mapping[str, Any]) 
 
 
 def relation_to_print(db: Engine, query: str) -> duckdb.DuckDBPyRelation:
-    """It saves the time of creating the views that the query does not name."""
+    """Run a query whose result is only printed, and save time by creating only the views that it names."""
     if _ONLY_READS.fullmatch(query) and not _ASKS_CATALOG.search(query):
-        with suppress(duckdb.CatalogException):  # with every view there, DuckDB can suggest the right one
+        with suppress(duckdb.CatalogException):  # retry with every view, so that DuckDB can suggest the right one
             narrowed = narrowed_query(db, query, None)
             with db.lock:
                 cursor = db.catalog().quick_cursor(narrowed)
@@ -49,7 +49,7 @@ def relation_to_print(db: Engine, query: str) -> duckdb.DuckDBPyRelation:
 
 
 def narrowed_query(db: Engine, query: str, params: Params) -> str:
-    """The same query, in which a view that is asked for some runs is worked out for those alone."""
+    """Rewrite a query so that a view which it filters by run is computed for only those runs."""
     if db.memory:
         return query
     views = [each for each in db.library.definitions.values() if each.kind == "VIEW" and not each.is_private]

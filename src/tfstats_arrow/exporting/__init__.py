@@ -1,1 +1,1 @@
-"""From sources to a dataset, incrementally and in parallel."""
+"""Exports sources to a dataset, incrementally and in parallel."""

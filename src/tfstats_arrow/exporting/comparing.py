@@ -1,4 +1,4 @@
-"""Compares a file with one source of a dataset: whether it is that source, and what has become of it."""
+"""Compares a file with one source of a dataset, to tell whether it is that source and how it has changed."""
 
 import math
 from contextlib import suppress
@@ -18,10 +18,10 @@ from tfstats_arrow.store.ownership import ReadRows
 class Match(NamedTuple):
     """How a file relates to a source."""
 
-    # same: it has just that content
-    # grown: it is an event file that begins with it
-    # written_on: it is an event file that has lost some of it, and has later records from `offset`
-    # mended: it has all of it, and is less damaged
+    # same: the file has exactly the source's content
+    # grown: it is an event file that begins with that content
+    # written_on: it is an event file that has lost some of that content, and has later records from `offset`
+    # mended: it has all of that content, and is less damaged
     # impaired: it has nothing more, and is cut, damaged or unreadable
     relation: Literal["same", "grown", "written_on", "mended", "impaired"]
     entry: Entry
@@ -30,7 +30,7 @@ class Match(NamedTuple):
 
 
 class Comparer:
-    """Compares by hashes where it can. Where a file may be damaged, it holds the file against the source's rows."""
+    """Compares a file with a source by hashes or, where either may be damaged, by the source's stored rows."""
 
     def __init__(self, read: ReadRows, kind: str | None) -> None:
         self._kind = kind
@@ -43,7 +43,7 @@ class Comparer:
         is_same = file.equals(known)
         if not (is_same or (entry.grows and file.begins_with(known))):
             return None
-        if known.is_sampled and not entry.is_dropped:  # the two ends of a file say nothing of its middle or its shards
+        if known.is_sampled and not entry.is_dropped:  # a sampled hash misses the file's middle and its shards
             if entry.grows and _has_new_gaps(file, entry):
                 return None
             if entry.has_tensors and try_reading(file.source, self._kind).facts != self._facts(entry):
@@ -63,7 +63,7 @@ class Comparer:
         return self._other_by_rows(file, entry, is_at_its_path)
 
     def _log_by_rows(self, file: HashedFile, entry: Entry, is_at_its_path: bool) -> Match | None:
-        """Follow the file's records for as long as the source has them. Any difference has to be due to damage."""
+        """Match an event file by comparing its records with the source's. Only damage may explain a difference."""
         assert file.fingerprint
         held = self._facts(entry)
         # Formats 1 and 2 hashed a gzipped file as it was stored, which says nothing about its records.
@@ -94,7 +94,7 @@ class Comparer:
         is_its_start = any(known.marks and file.fingerprint.looks_like_start_of(known) for known in contents)
         if is_at_its_path:
             is_related = is_its_start or not has_header or bool(found & held) or (not contents and not later_at)
-        else:  # without marks, only steps and times would speak for it
+        else:  # at another path, equal steps and times are too little evidence without prefix hashes
             has_marks = any(known.marks for known in contents)
             is_related = has_marks and (bool(found & held) or (is_its_start and file.fingerprint.size >= TELLING_BYTES))
         if not is_related:
@@ -135,7 +135,7 @@ class Comparer:
 
 
 def _parting(file: HashedFile, known: Fingerprint) -> float:
-    """Return a length within which the file is known to differ from a content that it does not begin with."""
+    """Return the length of the shortest prefix in which the file is known to differ from a content, or infinity."""
     assert file.fingerprint
     is_long_enough = file.fingerprint.size >= known.size
     return min(

@@ -1,4 +1,4 @@
-"""This module decides what each file is to a dataset. A source is its content, and no decision takes a row away."""
+"""Decides what an export does with each file. A source is identified by its content, and no decision loses rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +14,8 @@ from tfstats_arrow.store.ledger import Entry, Ledger, are_outdated
 from tfstats_arrow.store.ownership import ReadRows
 from tfstats_arrow.store.runs import unnumbered
 
-HashFiles = Callable[[Sequence[tuple[Source, list[int]]]], Sequence[HashedFile]]  # as `hash_file`, with its `lengths`
-IsEligible = Callable[[Entry], bool]  # whether a file may be that source, as far as their runs tell
+HashFiles = Callable[[Sequence[tuple[Source, list[int]]]], Sequence[HashedFile]]  # `hash_file` for many files
+IsEligible = Callable[[Entry], bool]  # tells whether a file may be that source, judging by their runs
 
 
 def identify(
@@ -53,7 +53,8 @@ def _is_up_to_date(source: Source, ledger: Ledger, request: Request) -> bool:
     if entry and (entry.readable or entry.is_dropped):
         is_due = entry.has_problem("unfinished") or entry in request.due or request.kind not in (None, entry.format)
         return entry.is_dropped or not is_due
-    # It gave nothing. Another kind, a newer reader or an extra may do better, and one that is named has to be refused.
+    # The file gave no rows. Try it again with another kind, a newer reader or an optional package that was missing.
+    # A file of no known kind that the user named is also tried again, so that it is refused.
     if entry and entry.has_problem("missing_extra"):
         return False
     is_outdated = are_outdated(entry.revisions if entry else seen.revisions, None)
@@ -75,7 +76,7 @@ class _Identifier:
         verdicts: dict[str, Verdict],
         locator: Locator,
     ) -> None:
-        """Take the verdicts on the files that are skipped, to which `decide_all` adds the others."""
+        """Prepare to decide on `files`. `verdicts` has those of the skipped files, and `decide_all` adds the rest."""
         self._ledger, self._compare, self._request = ledger, comparer, request
         self._files, self._verdicts, self._locator = {file.source.uri: file for file in files}, verdicts, locator
         self._runs = FolderRuns(ledger, request.run, self._has_left)
@@ -88,7 +89,7 @@ class _Identifier:
         self._was_gone: dict[Entry, bool] = {}
 
     def decide_all(self) -> None:
-        """Decide on the recordings first, as only they tell one run from another. A graph can be the same in all."""
+        """Decide on every file. Recordings go first, as only they tell runs apart: a graph can be the same in all."""
         runs, named = self._ledger.runs(), self._request.run
 
         def priority(file: HashedFile) -> tuple[int, ...]:
@@ -117,7 +118,7 @@ class _Identifier:
     def _runs_recorded_in(self, beside: Sequence[Verdict]) -> set[tuple[str, bool]]:
         """Return the runs that a folder's other files may belong to, each with whether it was dropped."""
         new = next((each.source for each in beside if each.is_new_recording), None)
-        # A recording that has only been left lying there says nothing of the files that come with a new one.
+        # When a new recording arrives, an old untouched one is no evidence of which run the other files belong to.
         known = (each.entry for each in beside if not (new and each.action == "skip"))
         runs = {(entry.run, entry.is_dropped) for entry in known if entry and entry.is_recording}
         return runs | {(self._runs.run_for(new, beside)[0], False)} if new else runs
@@ -168,8 +169,8 @@ class _Identifier:
         needs_reading_again = (
             entry in self._request.due
             or self._request.kind not in (None, entry.format)
-            or (has_more and (entry.is_outdated or not entry.cursor))  # so that its rows are of one piece
-            or (not has_more and entry.damage and not self._ledger.is_untouched(file.source))  # a gzip may have its end
+            or (has_more and (entry.is_outdated or not entry.cursor))  # reading on would mix two readers' rows
+            or (not has_more and entry.damage and not self._ledger.is_untouched(file.source))  # a gzip may be whole now
         )
         if needs_reading_again and not entry.is_irreplaceable:
             return Verdict("replace", file, entry)
@@ -183,7 +184,7 @@ class _Identifier:
             entry: (entry.run != run, entry.run != source.run, file_name(entry.uri) != file_name(source.uri))
             for key in (_file_keys(file) if file.kind else ())
             for entry in self._alike.get((True, key), [])
-            # Weights that are saved over with those of an earlier version are the latest version all the same.
+            # A checkpoint that is overwritten with an earlier version's weights still counts as a new version.
             if entry is not last_here and (entry.is_recording or entry.uri != source.uri or not last_here)
         }
         return sorted(found, key=found.__getitem__)
@@ -208,7 +209,7 @@ class _Identifier:
         return entry.uri.removesuffix(".gz") == file.source.uri.removesuffix(".gz") and self._is_gone(entry)
 
     def _earlier_states(self, file: HashedFile) -> Iterator[Entry]:
-        """Yield the sources without rows that were this file when it was still empty, incomplete or unread."""
+        """Yield the sources without rows that stand for this file when it was still empty, incomplete or unread."""
         keys = (file.source.uri, *_file_keys(file))
         for entry in dict.fromkeys(each for key in keys for each in self._alike.get((False, key), [])):
             known = entry.fingerprint
@@ -272,7 +273,7 @@ def _entry_keys(entry: Entry) -> Iterator[object]:
         yield "beside", _directory(entry.uri)
     if not entry.readable:
         yield from (entry.uri, name, entry.folder if known and not known.size else None)
-    # All files of weights open alike, so a sound one is found by its opening only under its name.
+    # Files of weights all begin alike, so an undamaged one is looked up by its first bytes and its name together.
     for opening in {each.opening for each in entry.fingerprints} - {None}:
         yield opening if entry.grows or entry.damage else (opening, name)
 

@@ -1,4 +1,4 @@
-"""An export: identifies the files, plans rounds of tasks, has what they read recorded, and commits as it goes."""
+"""Runs an export: identifies the files, plans rounds of tasks, records what they read, and commits as it goes."""
 
 import re
 import time
@@ -27,7 +27,7 @@ from tfstats_arrow.store.writer import Writer
 
 COMMIT_SECONDS = 5.0
 COMMIT_RATIO = 10
-_FURTHER_ATTEMPTS = 2  # at a file that is overwritten while it is read
+_FURTHER_ATTEMPTS = 2  # retries of a file that is overwritten while it is read
 
 
 class Job:
@@ -42,7 +42,7 @@ class Job:
         labels: Mapping[str, str | None],
         progress: Progress | None,
     ) -> None:
-        """Begin an export. This has to come before the sources are listed."""
+        """Begin an export. Call this before listing the sources, so that it can tell which are still being written."""
         self._writer, self._ledger = writer, writer.ledger
         self._kind, self._run, self._refresh, self._labels = kind, run, refresh, labels
         self._progress = progress or (lambda done, total: None)
@@ -67,7 +67,7 @@ class Job:
         self._recorder.has_changes |= has_changes
 
     def note_search(self, found: Found) -> None:
-        """Take note of which files the inputs' folders have, before any are left out."""
+        """Clear the problems of files that are gone from the searched folders. `found` must not be filtered yet."""
         self._recorder.end_problems_of_deleted_files(found.folders, {source.uri for source in found.sources})
 
     def run(
@@ -94,7 +94,7 @@ class Job:
         self._has_read |= any(each.action == "dropped" or (each.entry and each.entry.readable) for each in verdicts)
         self._recorder.enter(verdicts)
         self.tally.pooled_into |= {each.source.run for each in verdicts if each.is_pooled}
-        # Only reading a file tells whether it is a source, so those that would be refused come first.
+        # A clash of run names is raised only once its file proves to be a source, so read those first to fail early.
         to_read = sorted((each for each in verdicts if each.needs_reading), key=lambda each: not each.clash)
         pieces = [plan.first_piece(each.file, each.start) for each in to_read]
         self._unfinished, self._cursors, self._overwritten = {each.source.uri: each for each in to_read}, {}, []
@@ -141,7 +141,7 @@ class Job:
                     yield source
 
     def _profiles_with_new_peers(self, sources: Sequence[Source]) -> Iterator[Entry]:
-        """Yield the sources that give other rows now that their run has another host, which their devices must name."""
+        """Yield the profiles to read again because their run has gained a host, so their devices must name theirs."""
         for pattern in (each.neighbour_names for each in FORMATS if each.neighbour_names):
             alike = [(source, file_name(source.uri)) for source in sources]
             alike = [(source, name) for source, name in alike if re.search(pattern, name)]
@@ -171,7 +171,7 @@ class Job:
         return False
 
     def _follows_on(self, piece: Piece, reading: Reading) -> bool:
-        """Return True if this piece began exactly where the previous one ended, and knew all that it had to."""
+        """Return True if this piece began exactly where the previous one ended, and guessed its state correctly."""
         if not (piece.is_guess and piece.start and reading.cursor):
             return True
         cursor = self._cursors[piece.source.uri]
@@ -211,7 +211,7 @@ class Job:
             self._commit_at = ended + max(COMMIT_SECONDS, COMMIT_RATIO * (ended - began))
 
     def _commit(self) -> None:
-        """Commit. A run is labelled in the commit that adds it, so that no crash can come between."""
+        """Commit, and label the new runs in the same commit, so that a crash cannot leave them unlabelled."""
         for run in self._readable_runs() - self._old_runs - self.tally.new_runs:
             self.tally.new_runs.add(run)
             if self._labels:

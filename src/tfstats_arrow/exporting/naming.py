@@ -1,4 +1,4 @@
-"""This module gives the new files of a folder their run."""
+"""Assigns the new files of a folder to a run."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,7 +23,7 @@ class FolderRuns:
         return self._named_run or self._names.run_in(source.folder)
 
     def run_for(self, source: Source, beside: Sequence[Verdict]) -> tuple[str, Error | None]:
-        """Return the run of a new file, and an error if another folder has that name. `beside` is of its folder."""
+        """Return a new file's run, and an error if another folder has that name. `beside` has its folder's files."""
         if self._named_run or not source.folder:
             return source.run, None
         if source.folder not in self._decided:
@@ -38,7 +38,7 @@ class FolderRuns:
         return self._decided[source.folder]
 
     def name_new_files(self, beside: Sequence[Verdict]) -> None:
-        """Give a run to the new files among those of one folder, or pass them over if that run was dropped."""
+        """Give a run to the new files of one folder, or mark them as dropped if that run was dropped."""
         new = [each for each in beside if each.action in ("new", "copy")]
         is_dropped = bool(new) and self._is_of_dropped_run(beside)
         if self._named_run and new and (folder := new[0].source.folder):
@@ -69,7 +69,7 @@ class FolderRuns:
         )
 
     def _starts_anew(self, run: str, folder: str, beside: Sequence[Verdict]) -> bool:
-        """Return True if a new recording has taken the place of one of the run's, or finds none of them there."""
+        """Return True if a new recording has overwritten one of the run's, or all of the run's have left the folder."""
         new = {each.source.uri for each in beside if each.is_new_recording}
         earlier = {entry for entry in self._names.entries_in(folder) if entry.run == run and entry.is_recording}
         if not (new and earlier):

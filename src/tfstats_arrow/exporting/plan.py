@@ -1,4 +1,4 @@
-"""What there is to read, in batches of a good size. The plan does not depend on the number of workers."""
+"""Divides the files to read into pieces and batches. The plan does not depend on the number of workers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,21 @@ from tfstats_arrow.formats.reading.cursor import Cursor
 from tfstats_arrow.formats.reading.sources import Source
 from tfstats_arrow.store.fingerprint import HashedFile
 
-Wanted = tuple[Source, list[int]]  # a file, and the lengths of the beginnings that are to be hashed too
+Wanted = tuple[Source, list[int]]  # a file, and the lengths of the prefixes that are to be hashed too
 TASK_BYTES = 256 << 20
 _MAX_PIECES = 2048
 _SCOUT_SHARE = 32  # a long event file's first piece is this much smaller than a task
 
 
 def first_piece(file: HashedFile, start: Cursor | None) -> Piece:
-    """Plan a short piece of a long event file, as its graphs and tags must be known before the rest is shared out."""
+    """Return a file's first piece. A long event file's is short, as the other pieces need its graphs and tags."""
     offset = start.offset if start else 0
     is_long = file.can_be_divided and file.size - offset > TASK_BYTES
     return Piece(file, offset + TASK_BYTES // _SCOUT_SHARE if is_long else file.size, start)
 
 
 def further_pieces(file: HashedFile, cursor: Cursor) -> Iterator[Piece]:
-    """Divide the rest of an event file. All pieces but the first guess where they begin, and what came before."""
+    """Divide the rest of an event file. Each piece after the first guesses its start and the readers' state."""
     left = file.size - cursor.offset
     count = _shares(left)
     edges = [cursor.offset + left * index // count for index in range(count + 1)]
@@ -47,7 +47,7 @@ def batches(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
 
 
 def hashing_batches(wanted: Sequence[Wanted], *, is_remote: bool) -> Iterator[list[Wanted]]:
-    """Group the files that are to be hashed. In a bucket each one is a wait, so the batches are shorter."""
+    """Group the files that are to be hashed. In a bucket each file is a batch, so that the waits overlap."""
     batch: list[Wanted] = []
     load = 0
     for source, lengths in wanted:
@@ -61,11 +61,11 @@ def hashing_batches(wanted: Sequence[Wanted], *, is_remote: bool) -> Iterator[li
 
 
 def weight(piece: Piece) -> int:
-    """Return about how many bytes of traces would be as much work as this piece."""
+    """Estimate the work of reading a piece, in bytes of traces."""
     return max(piece.stop - piece.offset, TASK_BYTES // _MAX_PIECES)
 
 
 def _shares(size: int) -> int:
-    """Return into how many tasks some bytes are divided. Several are an even number, since cores come in pairs."""
+    """Return the number of tasks for this many bytes: one, or an even number, since cores come in pairs."""
     count = math.ceil(size / TASK_BYTES)
     return count + count % 2 if count > 1 else 1

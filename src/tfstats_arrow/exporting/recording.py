@@ -21,17 +21,17 @@ _UNFINISHED = "an export stopped before it had read all of this file; export it 
 
 @dataclass
 class Tally:
-    # By URI: new, grown, rewritten, refreshed, moved, unchanged, copy, or dropped (and so passed over).
+    # Each file's outcome, by URI: new, grown, rewritten, refreshed, moved, unchanged, copy, or dropped (so skipped).
     changes: dict[str, str] = field(default_factory=dict)
     damaged: set[str] = field(default_factory=set)
-    rows: Counter[str] = field(default_factory=Counter)  # added, by table; of `steps`, only the marked ones
+    rows: Counter[str] = field(default_factory=Counter)  # added, by table; `steps` counts only the program's steps
     new_runs: set[str] = field(default_factory=set)
-    pooled_into: set[str] = field(default_factory=set)  # the runs that only `--run` gave a new recording
+    pooled_into: set[str] = field(default_factory=set)  # the runs that a new recording joined only because of `--run`
     outdated: int = 0  # how many of the dataset's sources an older reader wrote, when all is done
 
 
 class Recorder:
-    """Made before the sources are listed, so that it can tell which were still being written."""
+    """Updates the ledger. Create it before listing the sources, so that it can tell which are still being written."""
 
     def __init__(self, writer: Writer, kind: str | None, *, strict: bool) -> None:
         self._writer, self._ledger, self._kind = writer, writer.ledger, kind
@@ -41,7 +41,7 @@ class Recorder:
         self.has_changes = False
 
     def enter(self, verdicts: Sequence[Verdict]) -> None:
-        """Record all that takes no reading."""
+        """Record the moves, and the verdicts on the files that need no reading."""
         moved = [(each.entry, each) for each in verdicts if each.entry and each.has_moved]
         for entry, _ in moved:
             if self._ledger.entry_at(entry.uri) is entry:
@@ -95,7 +95,7 @@ class Recorder:
 
     @contextmanager
     def marking_unread(self, verdicts: Sequence[Verdict]) -> Iterator[None]:
-        """Give each file that is still to be read a problem, for as long as a commit in mid-export takes."""
+        """Mark the files that are still to be read as `unfinished`, for a commit in the middle of an export."""
         unread = [each for each in verdicts if each.source.uri not in self._filling and each.file.kind]
         stand_ins: list[Entry] = []
         for verdict in unread:
@@ -149,7 +149,7 @@ class Recorder:
         self._ledger.seen[source.uri] = SeenFile([], False, entry.source_id)
 
     def _keep(self, verdict: Verdict, filling: Entry | None, cause: str | None) -> None:
-        """Leave a source its rows, and say what is wrong with its file. A replacement that was begun is given up."""
+        """Keep a source's rows, and record what is wrong with its file. A replacement that was begun is given up."""
         entry, source = verdict.entry or filling, verdict.source
         assert entry
         if filling and filling is not entry:
@@ -223,7 +223,7 @@ class Recorder:
 
 
 def _take_up(entry: Entry, verdict: Verdict) -> None:
-    """Make an entry that of the file which is read on."""
+    """Update an entry for the file whose further records are about to be added to it."""
     if verdict.offset is not None:
         entry.earlier_fingerprints += filter(None, [entry.fingerprint])
         entry.is_irreplaceable = True
@@ -233,7 +233,7 @@ def _take_up(entry: Entry, verdict: Verdict) -> None:
 
 
 def _continue(entry: Entry, reading: Reading, slot: int) -> None:
-    """Add a further piece. What was wrong from the cursor on has been looked at again, and a note is made only once."""
+    """Add a further piece to an entry. Its problems replace those from the cursor on, and no note is repeated."""
     assert reading.cursor and reading.source
     cursor = entry.cursor or replace(reading.cursor, offset=reading.began, state={})
     entry.end_problems(*PASSING_PROBLEMS)

@@ -1,4 +1,4 @@
-"""Brings a dataset's stored results up to date."""
+"""Brings a dataset's rollups, the stored results of views, up to date."""
 
 import warnings
 
@@ -17,7 +17,7 @@ from tfstats_arrow.views import LIBRARY
 
 
 def roll_up(db: Engine) -> None:
-    """For an engine over one whole dataset. Only the runs that have changed are read. A small dataset stores none."""
+    """Update the rollups of an engine's one whole dataset, reading only changed runs. A small dataset stores none."""
     (dataset,) = db.datasets
     keys = {view: key_of(db.library.definitions, view) for view in db.library.rollups if db.is_long_history}
     stamps = rollups.stamps_of(dataset) if keys else {}

@@ -1,4 +1,4 @@
-"""What a worker does: hashes some files, or reads some pieces of them and stages their Parquet files."""
+"""The work that a worker does: it hashes files, or reads pieces of them and stages their Parquet files."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _MAX_QUEUED = 16
 
 
 class Staged(ExitStack):
-    """Writes a file for each table."""
+    """Writes a task's rows to the staging folder, one file for each table."""
 
     def __init__(self, folder: Place, slot: int) -> None:
         super().__init__()
@@ -51,11 +51,11 @@ class Staged(ExitStack):
 
 
 class StagedOnThreads(Staged):
-    """For a task with cores to spare. A file is written by one thread, so a large table goes on in further files."""
+    """Writes each file on its own thread, for a task with idle cores. A large table is split into several files."""
 
     def __init__(self, folder: Place, slot: int) -> None:
         super().__init__(folder, slot)
-        self._threads: dict[str, tuple[ThreadPoolExecutor, int]] = {}  # and the cells that each was given
+        self._threads: dict[str, tuple[ThreadPoolExecutor, int]] = {}  # each with its count of cells so far
         self._queued: deque[Future[None]] = deque()
         self._parts: list[tuple[str, Future[Part]]] = []
 
@@ -85,12 +85,12 @@ class StagedOnThreads(Staged):
 
 @dataclass(frozen=True)
 class Piece:
-    """A file, or the records of an event file that begin from `start` and before `stop`."""
+    """A whole file, or the records of an event file that begin at or after `start` and before `stop`."""
 
     file: HashedFile
     stop: int
     start: Cursor | None = None
-    is_guess: bool = False  # whether `start` may lie inside a record
+    is_guess: bool = False  # True if `start` may lie inside a record
     failure: str | None = None  # why it is not to be tried again
 
     @property
@@ -112,7 +112,7 @@ class Task:
 
 @dataclass
 class Reading:
-    """What came of a piece."""
+    """The result of reading a piece."""
 
     has_failed: bool = False
     was_overwritten: bool = False  # since it was hashed, so that it has to be identified again
@@ -133,7 +133,7 @@ class Outcome:
 
 
 def probe(folder: Place, version: str, attempt: str) -> None:
-    """Fail on a worker that could not do a task."""
+    """Raise Error if this worker has another version of the package, or cannot see the dataset."""
     if version != __version__:
         raise Error(f"the workers have tfstats-arrow {__version__}, and this machine has {version}")
     if not (folder / DATASET_MARKER).is_file():
@@ -145,7 +145,7 @@ def hash_batch(batch: Sequence[tuple[Source, list[int]]], kind: str | None, atte
 
 
 def run_task(task: Task, attempt: str, spare_cores: bool = False, progress: Progress | None = None) -> Outcome:
-    """Do a task, any number of times. `attempt` differs each time, so that no executor answers from a cache."""
+    """Run a task, which is safe to repeat. `attempt` differs each time, so that no executor answers from a cache."""
     listed: dict[str, list[Row]] = defaultdict(list)
     tracer, marked_steps = KeyTracer(), []
     with writing(task.staging.parent), (StagedOnThreads if spare_cores else Staged)(task.staging, task.slot) as staged:
@@ -163,7 +163,7 @@ def run_task(task: Task, attempt: str, spare_cores: bool = False, progress: Prog
         readings = {piece.source.uri: _read(piece, loader) for piece in task.pieces}
         loader.finish()
         loader.catch_up()
-        # Only now have a checkpoint's values been read. The failure of the whole attempt discards their rows.
+        # A checkpoint's values are read last, so check only now. Failing the whole attempt discards their rows.
         if any(has_changed(piece.file) for piece in task.pieces if not readings[piece.source.uri].has_failed):
             raise RuntimeError("it was overwritten while it was being read")
         if loader.out.id_limit > (task.slot + 1) * SLOT_IDS:

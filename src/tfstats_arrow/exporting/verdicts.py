@@ -1,4 +1,4 @@
-"""This module defines what an export is asked, and what it can decide about a file."""
+"""The options of an export, and the decisions that it can make about a file."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -27,7 +27,7 @@ class Request:
     kind: str | None = None
     run: str | None = None
     due: frozenset[Entry] = frozenset()  # the sources to read again although their files have not changed
-    unnamed: frozenset[str] = frozenset()  # the URIs of the files that are looked at only for the sake of those
+    unnamed: frozenset[str] = frozenset()  # the URIs of files that are no inputs, but whose sources are `due`
 
 
 @dataclass
@@ -40,9 +40,9 @@ class Verdict:
     offset: int | None = None
     cause: str | None = None  # of damage, for `keep`; None if the file was only cut
     clash: Error | None = None  # why a new file has to be refused, if it turns out to be a source
-    has_moved: bool = False  # whether this file takes the place of the entry's
-    is_named_like_run: bool = False  # whether its folder has the name of the entry's run
-    is_pooled: bool = False  # whether it would have started a run, had the user not named one that exists
+    has_moved: bool = False  # True if the entry's file has moved here
+    is_named_like_run: bool = False  # True if its folder has the name of the entry's run
+    is_pooled: bool = False  # True if it would have started a run, had the user not named one that exists
     supersedes: list[Entry] = field(default_factory=list)  # earlier states of the file, which gave no rows
 
     @property

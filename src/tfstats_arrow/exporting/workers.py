@@ -1,4 +1,4 @@
-"""Runs tasks on an executor, and makes up for workers that are lost."""
+"""Runs tasks on an executor, and retries those whose workers fail."""
 
 import os
 import signal
@@ -22,7 +22,7 @@ from tfstats_arrow.store.fingerprint import HashedFile
 from tfstats_arrow.store.storage import token
 from tfstats_arrow.version import __version__
 
-# Threads start at once, and share the interpreter; beyond this many bytes, processes repay their start.
+# Threads start at once but share the GIL. Beyond this many bytes, processes are worth their start-up time.
 THREADED_BYTES = 1 << 30
 PROBE_SECONDS = 300.0
 _TASK_SECONDS = 3600.0
@@ -32,7 +32,7 @@ _SLOWEST_BYTES_PER_SECOND = 1e5
 
 class Workers:
     def __init__(self, folder: Place, executor: Executor | None, count: int | None, tick: Callable[[], None]) -> None:
-        """`tick` is called now and then during a long wait."""
+        """Use `executor`, or else `count` local workers. `tick` is called now and then during a long wait."""
         self._folder, self._given, self._count, self._large = folder, executor, count, False
         self._tick, self._ended = tick, False
         self._own: Executor | None = None
@@ -49,14 +49,14 @@ class Workers:
         self._stop_own()
 
     def hashes(self, wanted: Sequence[tuple[Source, list[int]]], kind: str | None) -> list[HashedFile]:
-        """Hash files where they will be read. Our own threads will do, as hashing and unzipping release the GIL."""
+        """Hash files on the user's executor, or else on threads, since hashing and unzipping release the GIL."""
         is_remote = any(isinstance(source.content, Remote) for source, _ in wanted)
         batches = list(hashing_batches(wanted, is_remote=is_remote))
         if self._given and batches:
             self._probe(PROBE_SECONDS)
             futures = [self._given.submit(hash_batch, batch, kind, token()) for batch in batches]
             self._await(futures, _TASK_SECONDS)
-            # What a worker has failed at is done here.
+            # A batch that a worker failed to hash is hashed in this process.
             done = (each.done() and not each.cancelled() and not each.exception() and each.result() for each in futures)
             return [
                 file
@@ -76,7 +76,7 @@ class Workers:
         self._large = total_bytes > THREADED_BYTES
 
     def results(self, tasks: Sequence[Task], wanted: Callable[[Task], bool]) -> Iterator[tuple[Task, Outcome]]:
-        """In order, and only those that are still `wanted` when their turn comes."""
+        """Yield each task with its outcome, in order. Skip a task that is no longer `wanted` when its turn comes."""
         if self._given and not self._probed:
             self._probe(PROBE_SECONDS)
         here = not self._given and (self._count == 1 or (len(tasks) == 1 and not self._large))
@@ -96,7 +96,7 @@ class Workers:
             yield task, result
 
     def _rescue(self, task: Task, here: bool) -> Outcome:
-        """Try again; if it fails again, find the sources that fail by themselves, and do without them."""
+        """Retry a failed task. If it fails again, bisect it to find the failing sources, and run it without them."""
 
         def attempt(task: Task) -> Outcome | str:
             return self._wait(task, None if here else self._submit(task))
@@ -110,7 +110,7 @@ class Workers:
                 result = attempt(half)
                 yield from half.pieces if isinstance(result, Outcome) else sift(half, result)
 
-        # A broken pool fails every task. So the tasks that it held wait, and this one runs alone.
+        # A broken pool fails every task. The others are resubmitted later, so that this one can be tried alone.
         result = attempt(task)
         if isinstance(result, str):
             if self._given:
@@ -122,7 +122,7 @@ class Workers:
         return result
 
     def _wait(self, task: Task, future: Future[Outcome] | None) -> Outcome | str:
-        """The outcome, or why there is none. Without a future, the task runs here."""
+        """Return a task's outcome, or the reason why it failed. Without a future, run the task in this thread."""
         if future:
             self._await([future], _TASK_SECONDS + sum(map(weight, task.pieces)) / _SLOWEST_BYTES_PER_SECOND)
         try:
@@ -145,12 +145,12 @@ class Workers:
                     self._tick()
 
     def _cancel(self, future: Future[Outcome]) -> None:
-        """Not loky's: as it shuts down it fails each waiting future, and prints a traceback for a cancelled one."""
+        """Cancel a future, unless it is loky's: loky prints a traceback for each cancelled one as it shuts down."""
         if self._given or not self._large:
             future.cancel()
 
     def _stop_if_ended(self, *_: int) -> None:
-        """Threads cannot be killed, so a task calls this as it progresses, and stops itself."""
+        """Raise CancelledError once the export has ended. Tasks call this to stop, as threads cannot be killed."""
         if self._ended:
             raise CancelledError
 
@@ -183,7 +183,7 @@ class Workers:
                 # Unlike the standard pool, loky does not run the user's script again in each process.
                 import loky
 
-                warnings.filterwarnings("ignore", "A worker was restarted", module="loky")  # for its size; no harm
+                warnings.filterwarnings("ignore", "A worker was restarted", module="loky")  # for memory; harmless
                 self._own = loky.ProcessPoolExecutor(self._count, initializer=_follow_parent, initargs=(os.getpid(),))
             else:
                 self._own = ThreadPoolExecutor(self._count or os.cpu_count())
@@ -204,7 +204,7 @@ class Workers:
 
 
 def _follow_parent(parent: int) -> None:
-    """A worker leaves Ctrl-C to the export, and ends if that is killed."""
+    """Make a worker process ignore Ctrl-C, which the export handles, and exit if the export is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -1,1 +1,1 @@
-"""Tables as a folder of Parquet files."""
+"""Stores tables as a dataset: a folder of Parquet files with a manifest and a ledger."""

@@ -1,6 +1,6 @@
-"""Adds rows that are already in tables to a dataset.
+"""Copies rows from other datasets, or from memory, into a dataset.
 
-So a merge takes as many slots as its rows need, however many the other dataset has used.
+The rows get new ids, so that a merge takes only the slots that they need, however many the other dataset has used.
 """
 
 from collections import Counter
@@ -33,7 +33,7 @@ _CHANGES = {"new": "new", "better": "rewritten", "held": "unchanged", "dropped":
 
 
 class Renumbering:
-    """It has to `note` every id, and then be told where to `start`, before it can `apply`."""
+    """Packs ids into consecutive slots. Call `note` with every id, then `start`, and then `apply`."""
 
     def __init__(self) -> None:
         self._extents: dict[int, tuple[int, int]] = {}  # by slot, its least id and its greatest
@@ -69,7 +69,7 @@ class Renumbering:
 
 
 def _extents(ids: pa.ChunkedArray) -> Iterator[tuple[int, int, int]]:
-    """Each slot that these ids lie in, with the least and the greatest of them there."""
+    """Yield each slot that these ids lie in, with its least and greatest id among them."""
     least, greatest = pc.min_max(ids).as_py().values()
     if least is None:
         return
@@ -83,13 +83,15 @@ def _extents(ids: pa.ChunkedArray) -> Iterator[tuple[int, int, int]]:
 
 @dataclass
 class Copied:
-    changes: dict[str, str] = field(default_factory=dict)  # as in an export's tally, like the rows
+    """What a copy has changed. `changes` and `rows` mean the same as in an export's `Tally`."""
+
+    changes: dict[str, str] = field(default_factory=dict)
     rows: Counter[str] = field(default_factory=Counter)
     relabelled: bool = False
 
 
 def copy_stores(stores: Sequence[DatasetStore | MemoryStore], writer: Writer, *, share_runs: bool = False) -> Copied:
-    """Add the stores' sources. Where both sides have one, keep the fuller reading, and a label's later value."""
+    """Add the stores' sources to a dataset. Where both have one, keep the fuller reading and the later labels."""
     copied = Copied()
     read: ReadRows
     for store in stores:
@@ -105,7 +107,7 @@ def copy_stores(stores: Sequence[DatasetStore | MemoryStore], writer: Writer, *,
         for merge in merges:
             copied.changes[f"{merge.theirs.uri} {store.first_id + merge.theirs.source_id}"] = _CHANGES[merge.action]
         for theirs, ours in {(each.theirs.run, each.run) for each in merges if each.action != "dropped"}:
-            # A run that has only a file in common with one of ours keeps its labels to itself.
+            # Labels pass only between runs of one name, since two different runs can have a file in common.
             if unnumbered(theirs) == unnumbered(ours):
                 copied.relabelled |= merge_labels(writer.labels, ours, labels.get(theirs, {}))
     return copied
@@ -117,7 +119,7 @@ def count_marked(steps: pa.Table) -> int:
 
 
 def _as_dataset(store: MemoryStore) -> tuple[list[Entry], dict[str, SeenFile], ReadRows]:
-    """Return the entries that an export of the same files would have made, what it would have seen, and their rows."""
+    """Return the entries and seen files that an export of these files would record, and a reader of their rows."""
 
     def read(table: Table, entries: Sequence[Entry], columns: Sequence[str] | None) -> Iterator[pa.Table]:
         return (rows.select(columns or rows.column_names) for rows in store.batches(table))
@@ -132,7 +134,7 @@ def _as_dataset(store: MemoryStore) -> tuple[list[Entry], dict[str, SeenFile], R
         entry.folder, entry.readable = source.folder, entry.source_id in store.loader.readable
         entry.revisions = todays_revisions(entry.format if entry.readable else None)
         known = hash_file(source, entry.format).fingerprint
-        # Of a file that has changed since it was read, only the rows tell what it was.
+        # The hash describes the rows only if the file was read whole and has not changed since.
         if source.stamp == source.restated().stamp and not source.first_byte:
             entry.fingerprint = known
         seen[source.uri] = SeenFile(source.stamp, False, entry.source_id)
@@ -141,7 +143,7 @@ def _as_dataset(store: MemoryStore) -> tuple[list[Entry], dict[str, SeenFile], R
 
 
 def _copy(merges: Sequence[Merge], read: ReadRows, seen: Mapping[str, SeenFile], writer: Writer) -> Counter[str]:
-    """Go over the rows twice: to find the ids that they use, and to write them with new ones."""
+    """Copy the sources' rows, and count them by table. A first pass finds their ids, and a second writes new ones."""
     entries = [merge.theirs for merge in merges]
     owned, renumbering = OwnedRows(entries), Renumbering()
     known_ids = [key for entry in entries for ranges in (entry.keys or {}).values() for span in ranges for key in span]

@@ -1,6 +1,6 @@
-"""What a source's rows say, for the cases in which hashes cannot tell whether one reading has all of another.
+"""Summarises a source's rows as facts, which show whether one reading contains another when hashes cannot.
 
-A fact is a row's identity without its ids: when a value was logged, or the hash of a tensor.
+A fact identifies a row without using its ids: the time at which a value was logged, say, or the hash of a tensor.
 """
 
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ _OF_OTHER_FILES = {
 
 
 class Trial(NamedTuple):
-    """What a file gives now."""
+    """The result of reading a file without storing its rows."""
 
     is_readable: bool
     damage: list[str]
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
 
 def stored_facts(entry: Entry, read: ReadRows) -> Facts:
-    """Return the facts of a source's rows. For an event file they are the moments of its records."""
+    """Return the facts of a source's stored rows. An event file's facts are the times and steps of its records."""
     facts: Facts = set()
     owned = OwnedRows([entry])
     for name, columns in (_OF_LOGS if entry.grows else _OF_OTHER_FILES).items():
@@ -45,7 +45,7 @@ def stored_facts(entry: Entry, read: ReadRows) -> Facts:
 
 
 def try_reading(source: Source, kind: str | None) -> Trial:
-    """Read a file that is no event file, and keep only its facts."""
+    """Read a file other than an event file, and return its facts and damage without storing any rows."""
     facts: Facts = set()
     damage: list[str] = []
 
@@ -63,6 +63,6 @@ def try_reading(source: Source, kind: str | None) -> Trial:
 
 
 def _facts_in(rows: pa.Table) -> Iterable[tuple[Any, ...]]:
-    if "content_hash" in rows.column_names:  # a tensor that could not be read tells nothing
+    if "content_hash" in rows.column_names:  # a tensor that could not be read has no hash to compare
         rows = rows.drop_null()
     return zip(*([value or 0 for value in column.to_pylist()] for column in rows.columns), strict=True)

@@ -1,4 +1,4 @@
-"""Hashes of a file's content, which tell whether it is one that was read before, has grown, or was cut."""
+"""Hashes a file's content, to tell whether it was read before, has grown, or was cut short."""
 
 import math
 from bisect import bisect_right
@@ -19,28 +19,28 @@ from tfstats_arrow.formats.reading.sources import Source
 TELLING_BYTES = 100  # a shorter event file may have only a header, which jobs that start in the same second share
 _CHUNK_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 16
-_MARKS = [int(16 * 1.25**power) for power in range(160)]  # the lengths of the beginnings that are hashed
-_DIGITS = 4  # of each of those hashes; a byte that differs changes all that follow it
+_MARKS = [int(16 * 1.25**power) for power in range(160)]  # the lengths of the prefixes that are hashed
+_DIGITS = 4  # kept of each prefix's hash; a few will do, as a changed byte also changes every later hash
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The hashes of a file after unzipping, followed by its shards."""
+    """The hashes of a file's unzipped content, followed by that of its shards."""
 
     size: int
     digest: str
-    marks: str = ""  # short hashes of ever longer beginnings, which tell roughly where two contents part
+    marks: str = ""  # short hashes of ever longer prefixes, which tell roughly where two contents diverge
     is_sampled: bool = False  # formats 1 and 2 hashed only the first and the last 64 KiB of one file, as stored
-    sample: str = field(default="", compare=False)  # the digest that they would have given to this content
+    sample: str = field(default="", compare=False)  # the digest that formats 1 and 2 would have given it
 
     @property
     def opening(self) -> str | None:
-        """Return what all contents share that begin with the same 100 bytes, or None if that is not known."""
+        """Return a key shared by all contents with the same first 100 bytes, or None if it is not known."""
         digits = _DIGITS * bisect_right(_MARKS, TELLING_BYTES)
         return self.marks[:digits] if len(self.marks) >= digits else None
 
     def parts_from(self, other: "Fingerprint") -> float:
-        """Return a length within which the two contents are known to differ, or infinity."""
+        """Return the length of the shortest prefix in which the two contents are known to differ, or infinity."""
         for index, at in enumerate(range(0, min(len(self.marks), len(other.marks)), _DIGITS)):
             if self.marks[at : at + _DIGITS] != other.marks[at : at + _DIGITS]:
                 return _MARKS[index]
@@ -54,7 +54,7 @@ class Fingerprint:
         return self.digest == other.sample if self.is_sampled else other.digest == self.sample
 
     def looks_like_start_of(self, other: "Fingerprint") -> bool:
-        """Return True if nothing tells against it. The last fifth of this content may not have been compared."""
+        """Return True if this content may be a prefix of the other. Its last fifth may not have been compared."""
         return self.size <= other.size and self.parts_from(other) == math.inf
 
 
@@ -64,10 +64,10 @@ class HashedFile:
 
     source: Source
     kind: str | None = None
-    fingerprint: Fingerprint | None = None  # None if it cannot be opened; of only the head, if it is of no known kind
+    fingerprint: Fingerprint | None = None  # None if it cannot be opened; covers only the head of an unknown kind
     failure: str | None = None  # why it cannot be opened
-    digests: dict[int, str] = field(default_factory=dict)  # of some of its beginnings, by their length
-    has_damaged_start: bool = False  # for an event file
+    digests: dict[int, str] = field(default_factory=dict)  # of some of its prefixes, by their length
+    has_damaged_start: bool = False  # True for an event file whose first record header is damaged
     is_gzipped: bool = False
     gzip_failure: str | None = None  # why its gzip stream ended early
 
@@ -89,7 +89,7 @@ class HashedFile:
         return is_recording(self.kind)
 
     def begins_with(self, other: Fingerprint) -> bool:
-        """Return True if the other content is this file's, or its beginning. This may read the file again."""
+        """Return True if the other content is this file's, or a prefix of it. This may read the file again."""
         if not self.fingerprint or other.parts_from(self.fingerprint) < math.inf:
             return False
         with suppress(UnreadableError):
@@ -123,7 +123,7 @@ def file_name(uri: str) -> str:
 
 
 def hash_file(source: Source, kind: str | None = None, lengths: Collection[int] = ()) -> HashedFile:
-    """Read a file to its end. `lengths` are those of the beginnings that are likely to be asked about."""
+    """Detect a file's kind and hash its content. The prefixes of these `lengths` are hashed in the same pass."""
     try:
         with open_window(source.content) as window:
             head, detected = detect_source(window, source, kind)
@@ -139,7 +139,7 @@ def hash_file(source: Source, kind: str | None = None, lengths: Collection[int] 
 
 
 def has_changed(file: HashedFile) -> bool:
-    """Return True if the file no longer has the content that was hashed. An event file may have grown."""
+    """Return True if the file no longer has the content that was hashed. Growth of an event file does not count."""
     source, known = file.source, file.fingerprint
     if not known or source.stamp == source.restated().stamp:
         return False
@@ -152,7 +152,7 @@ def has_changed(file: HashedFile) -> bool:
 
 
 def _hashed(chunks: Iterable[memoryview], lengths: Collection[int]) -> tuple[Fingerprint, dict[int, str]]:
-    """Return the fingerprint of the chunks, and the digests of their beginnings of these lengths."""
+    """Return the fingerprint of the chunks, and the digests of their prefixes of these lengths."""
     hasher, size = xxhash.xxh3_64(), 0
     stops = iter(sorted({*_MARKS, *lengths}) if lengths else _MARKS)
     stop, digests = next(stops), {}
@@ -177,7 +177,7 @@ def _with_shards(window: Window, shards: Iterable[Source]) -> Iterator[memoryvie
     yield from _chunks(window)
     for shard in shards:
         assert not isinstance(shard.content, bytes)
-        # Not through a window: raw values can begin like a gzip. The reader reports a shard that cannot be read.
+        # A window would unzip raw values that happen to begin like a gzip. The reader reports an unreadable shard.
         with suppress(OSError), shard.content.open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
                 yield memoryview(chunk)

@@ -1,7 +1,8 @@
 """Commits to a disk that is full, so that a drop can make room there.
 
-The commit is staged on another disk. Old files then give way to new ones, so for a moment the dataset is not whole.
-A link, which takes no space, points to the staged commit until then. After a crash the next writer follows it.
+The commit is staged on another disk. Old files are then deleted to make room for new ones, so for a moment the dataset
+is incomplete. A symlink, which takes no space, points to the staged commit meanwhile, so that the next writer can
+finish it after a crash.
 """
 
 import errno
@@ -45,11 +46,11 @@ def finish_commit(folder: Place) -> None:
     if staging.name.startswith(STAGING) and (staging / DATASET_MARKER).is_file():
         old, new = read_manifest(folder), read_manifest(staging)
         if old.age <= new.age:
-            # The files of tables that keep some of their rows go last, and only if nothing else makes room.
+            # Files are deleted from the end of this list, so those of rewritten tables go only if nothing else helps.
             rewritten = {path[0] for path in new.files() - old.files() if len(path) > 1}
             obsolete = sorted(old.files() - new.files(), key=lambda path: path[0] not in rewritten)
             place = partial(_place, staging, folder, lambda: storage.remove_file(folder.joinpath(*obsolete.pop())))
-            spare = (str(new.spare),)  # it comes last, or a crash would make the manifest look out of date
+            spare = (str(new.spare),)  # placed last, or a crash would make the manifest look out of date
             for path in [*sorted(new.files() - {spare}), (DATASET_MARKER,), spare]:
                 if path == (DATASET_MARKER,) or not folder.joinpath(*path).exists():
                     place(path)
@@ -60,7 +61,7 @@ def finish_commit(folder: Place) -> None:
 
 
 def remove_staging(staging: Place, folder: Place) -> None:
-    """Remove a writer's own folder, unless it holds a commit that is still to be finished."""
+    """Remove a writer's staging folder, unless it holds a commit that is still to be finished."""
     if not (isinstance(folder, Path) and (folder / _LINK).is_symlink()):
         storage.remove_folder(staging)
 

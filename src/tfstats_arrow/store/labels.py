@@ -1,4 +1,4 @@
-"""What users note about runs. Each label has the time of its setting, so that a merge keeps the later one."""
+"""The labels that users give to runs. Each records when it was set, so that a merge can keep the later value."""
 
 import time
 from collections.abc import Mapping
@@ -26,13 +26,13 @@ def as_text(given: GivenLabels) -> dict[str, str | None]:
 def set_labels(labels: Labels, run: str, values: Mapping[str, str | None]) -> None:
     own = labels.setdefault(run, {})
     for key, value in values.items():
-        # It has to win over the one that it replaces, even if that came from a machine whose clock was ahead.
+        # The new value must win a merge against the old, even if that was set on a machine whose clock was ahead.
         earliest = own[key].set_ns + 1 if key in own else 0
         own[key] = Label(value, max(time.time_ns(), earliest))
 
 
 def merge_labels(labels: Labels, run: str, theirs: Mapping[str, Label]) -> bool:
-    """Tells whether any has changed."""
+    """Give a run each of their labels that is new or was set later. Return True if there was any."""
     own = labels.get(run, {})
     later = {key: label for key, label in theirs.items() if key not in own or label.set_ns > own[key].set_ns}
     if later:

@@ -1,4 +1,4 @@
-"""What a dataset knows of its sources, and of the files that it has seen. `sources` and `problems` come from this."""
+"""The ledger: a dataset's record of its sources and of the files it has seen. It yields `sources` and `problems`."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -27,11 +27,11 @@ Revisions = dict[str, int]  # by the format's name
 Row = dict[str, Any]
 Ranges = list[list[int]]  # each is a first and a last key
 LEDGER_TABLES = ("sources", "problems")
-PASSING_PROBLEMS = ("unreadable", "cut")  # these are of the file as it is now, and end when it is whole again
+PASSING_PROBLEMS = ("unreadable", "cut")  # these describe the file as it is now, and end when it is whole again
 
 
 def formats_reading(kind: str | None) -> Iterator[Format]:
-    """The format of a kind, and all that it hands content on to. A file of no kind was turned down by every format."""
+    """Yield a kind's format and all that it passes content to. None yields every format, as all refused the file."""
     if kind is None:
         yield from FORMATS
         return
@@ -53,7 +53,10 @@ def are_outdated(revisions: Revisions, kind: str | None) -> bool:
 
 @dataclass(eq=False)
 class Entry:
-    """A source. Its fields, and those of its parts, are stored by name: add one with a default, and rename none."""
+    """The record of one source.
+
+    Its fields, and those of the objects in them, are stored by name: give a new field a default, and rename none.
+    """
 
     source: Row
     first_slot: int  # its rows are in the parts that overlap these slots
@@ -63,13 +66,13 @@ class Entry:
     fingerprint: Fingerprint | None = None  # of the content that was read
     cursor: Cursor | None = None
     problems: list[Row] = field(default_factory=list)
-    revisions: Revisions = field(default_factory=dict)  # the oldest that gave it rows
-    keys: dict[str, Ranges] | None = None  # of its rows, in each table that owns others; formats 1 and 2 had none
-    earlier_fingerprints: list[Fingerprint] = field(default_factory=list)  # from before it was cut and written on
+    revisions: Revisions = field(default_factory=dict)  # of each format, the oldest that gave it rows
+    keys: dict[str, Ranges] | None = None  # its rows' keys in each owning table; formats 1 and 2 had none
+    earlier_fingerprints: list[Fingerprint] = field(default_factory=list)  # from before it was cut and appended to
     earlier_uris: list[str] = field(default_factory=list)
-    first_source_id: int | None = None  # if it has been read again under another
+    first_source_id: int | None = None  # its original id, if it has been read again under a new one
     has_left_folder: bool = False
-    is_irreplaceable: bool = False  # whether reading its file again could lose or double rows
+    is_irreplaceable: bool = False  # True if reading its file again could lose or duplicate rows
     is_dropped: bool = False
 
     @property
@@ -87,12 +90,12 @@ class Entry:
 
     @property
     def uris(self) -> list[str]:
-        """List every place that its file has had."""
+        """List every URI that the source's file has had."""
         return list(dict.fromkeys([*self.earlier_uris, self.uri]))
 
     @property
     def fingerprints(self) -> list[Fingerprint]:
-        """List every content that it has all the rows of, the latest first."""
+        """List the fingerprint of every content whose rows the source has, the latest first."""
         return [known for known in (self.fingerprint, *self.earlier_fingerprints) if known]
 
     @property
@@ -114,7 +117,7 @@ class Entry:
 
     @property
     def tables(self) -> set[Table]:
-        """Return the tables in which it may have rows."""
+        """Return the tables in which the source may have rows."""
         return {table for each in formats_reading(self.format) for table in each.tables} if self.readable else set()
 
     @property
@@ -133,14 +136,14 @@ class Entry:
 
     @property
     def is_impaired(self) -> bool:
-        """Return True if it has rows, and its file was cut or unreadable at the last export."""
+        """Return True if the source has rows, and its file was cut or unreadable at the last export."""
         return self.readable and any(map(self.has_problem, PASSING_PROBLEMS))
 
     def has_problem(self, kind: str) -> bool:
         return any(row["kind"] == kind for row in self.problems)
 
     def set_problem(self, kind: str, message: str, severity: str = "damage") -> Row:
-        """Give it a problem, in place of any other of that kind."""
+        """Give the source a problem, in place of any other of that kind, and return its row."""
         row: Row = dict.fromkeys(PROBLEMS.columns) | {"source_id": self.source_id, "path": self.source["path"]}
         row |= {"severity": severity, "kind": kind, "message": message}
         self.end_problems(kind)
@@ -166,10 +169,10 @@ class SeenFile:
     """What an export last found at a path."""
 
     stamp: list[int | None]  # the size and time of the file, and of each shard
-    is_settled: bool  # False if a further write might have left the time as it was, or if it is to be tried again
-    source_id: int | None  # None for a file that was passed over
-    kind: str | None = None  # as it was asked for
-    revisions: Revisions = field(default_factory=dict)  # of the formats that passed it over
+    is_settled: bool  # False if a later write might not have changed the file's time, or if it is to be tried again
+    source_id: int | None  # None for a file that no format would read
+    kind: str | None = None  # the kind that the user asked for
+    revisions: Revisions = field(default_factory=dict)  # of the formats that would not read it
 
     @property
     def modified_ns(self) -> int:

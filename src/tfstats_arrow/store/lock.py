@@ -1,4 +1,4 @@
-"""One writer at a time: by a lock on a disk, and by a lease where there are no locks."""
+"""Admits one writer at a time: by a file lock on a disk, and by a lease where there are no locks."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ from tfstats_arrow.store.storage import token, write_file
 LOCK = "_tfstats-lock"
 RENEW_SECONDS = 5.0
 LAPSE_SECONDS = 30.0
-_held_here: dict[Path, object] = {}  # a POSIX lock belongs to a whole process
+_held_here: dict[Path, object] = {}  # a POSIX lock does not keep out other threads of the same process
 
 StillHeld = Callable[[], bool]
 
@@ -35,7 +35,7 @@ def _busy(folder: Place) -> Error:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[StillHeld]:
-    """The system lets go when the process dies. Unlike flock, lockf is not handed down to forked workers."""
+    """Hold a file lock, which ends if the process dies. Unlike flock, lockf is not inherited by forked workers."""
     import fcntl
 
     path, claim = folder.resolve() / LOCK, object()
@@ -65,7 +65,7 @@ def _locked(folder: Path) -> Iterator[StillHeld]:
 
 @contextmanager
 def _leased(folder: Place) -> Iterator[StillHeld]:
-    """Each writer puts its own lease and then lists them all, so of two at least one sees the other."""
+    """Hold a lease. Each writer writes its own and then lists them all, so of two writers at least one sees both."""
     _outwait_others(folder)
     own, ended = folder / f"{LOCK}-{token()}", threading.Event()
 
@@ -91,7 +91,10 @@ def _leased(folder: Place) -> Iterator[StillHeld]:
 
 
 def _outwait_others(folder: Place) -> None:
-    """A lease that is not renewed while we watch was left by a crash. This needs no two clocks to agree."""
+    """Wait for other writers' leases to lapse and delete them, or raise Error if one is renewed.
+
+    A lease that is not renewed while we watch was left by a crash. This test needs no two clocks to agree.
+    """
     first = leases = _leases(folder)
     if leases:
         cause = (

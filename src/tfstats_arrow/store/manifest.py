@@ -1,4 +1,4 @@
-"""The record that makes a folder a dataset. It lists every file, and a commit replaces it in one step."""
+"""The manifest, which makes a folder a dataset. It lists every file, and a commit replaces it atomically."""
 
 import json
 import re
@@ -15,12 +15,12 @@ from tfstats_arrow.store.damage import damaged_file, read_whole
 from tfstats_arrow.store.labels import Label, Labels
 
 FORMAT_VERSION = 3
-# Ids are given out in slots of this many, so that tasks need not ask each other.
+# Ids are given out in slots of this many, so that parallel tasks need not coordinate.
 SLOT_IDS = 1 << 32
 MAX_SLOTS = 1 << 30
 BLOCK_BYTES = 1 << 18  # a Parquet file has a checksum for each block, so that a query verifies only what it reads
 _BLOCKWISE, _CRC_DIGITS = "crc:", 8
-STAGING = "_tfstats-staging-"  # how the name of a writer's own folder begins
+STAGING = "_tfstats-staging-"  # the prefix of a writer's staging folder
 OUR_FILES = re.compile(r"part-[0-9]+-[0-9a-f]{12}\.parquet|_(?:ledger|spare)-[0-9a-f]{12}\.json")
 
 
@@ -58,13 +58,13 @@ class Manifest:
     ledger_checksum: str | None = None
     labels: Labels = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
-    spare: str | None = None
-    commits: int = 0  # how many there have been since format 3
-    writer: str = ""  # the end of the name of its writer's staging folder
+    spare: str | None = None  # the file with a backup of this manifest and the ledger
+    commits: int = 0  # how many there have been since the dataset has had format 3
+    writer: str = ""  # the suffix of its writer's staging folder
 
     @property
     def age(self) -> tuple[int, ...]:
-        """Return a key that is greater for a later commit. Before format 3, only a commit that added rows shows."""
+        """Return a key that is greater for a later commit. Before format 3, it grew only when rows were added."""
         return self.commits, self.format_version, self.slots
 
     def encoded(self) -> bytes:
@@ -72,7 +72,7 @@ class Manifest:
         return json.dumps(content | {"checksum": _checksum(content)}).encode()
 
     def files(self) -> set[tuple[str, ...]]:
-        """Their paths within the dataset."""
+        """Return the path within the dataset of every file that the manifest lists."""
         listed: set[tuple[str, ...]] = {(table, part.name) for table, parts in self.parts.items() for part in parts}
         return listed | {(name,) for name in (self.ledger, self.spare) if name}
 
@@ -86,7 +86,7 @@ def read_manifest(folder: Place) -> Manifest:
     path = folder / DATASET_MARKER
     try:
         return decode_manifest(read_whole(path), path)
-    except Error:  # an object takes two requests to read, and a commit can come between them
+    except Error:  # in a bucket a read takes two requests, and a commit can come between them
         return decode_manifest(read_whole(path), path)
 
 
@@ -128,6 +128,6 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def _part(stored: dict[str, Any]) -> Part:
-    """Keys that a later release has added are passed over."""
+    """Build a Part from its stored fields, ignoring any that a later release has added."""
     numbers = {name: int(stored[name]) for name in ("rows", "size", "columns", "first_slot", "last_slot")}
     return Part(stored["name"], checksum=stored.get("checksum"), **numbers)

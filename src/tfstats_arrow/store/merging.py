@@ -1,4 +1,4 @@
-"""Decides what each source of another dataset is to this one. No decision takes a row away."""
+"""Decides how each source of another dataset ("theirs") is merged into this one ("ours"). No decision loses rows."""
 
 import math
 from collections import defaultdict
@@ -20,12 +20,12 @@ from tfstats_arrow.store.runs import RunNames, unnumbered
 class Merge(NamedTuple):
     """What to do with one of their sources."""
 
-    # held: we have all its rows, in `ours`
-    # better: it has all the rows of `ours`, and more or better ones
+    # held: `ours` has all the rows of `theirs`
+    # better: `theirs` has all the rows of `ours`, and more or better ones
     action: Literal["new", "held", "better", "dropped"]
     theirs: Entry
     ours: Entry | None
-    run: str  # the one that it has, or would have, in our dataset
+    run: str  # the run that the source has, or would have, in our dataset
     clash: Error | None = None
 
 
@@ -39,7 +39,7 @@ def plan_merge(
         by_run[entry.run].append(entry)
     merges: dict[Entry, Merge] = {}
     for name, entries in by_run.items():
-        # Recordings tell which of our runs theirs is. A graph cannot, as it can be the same in every run.
+        # Only recordings can match their run to one of ours, since a graph can be the same in every run.
         twins = {entry: pairing.twin_of(entry, name) for entry in entries if entry.is_recording}
         known = [twin for twin in twins.values() if twin]
         run, clash = names.namesake_among((twin for twin in known if not twin.is_dropped), name), None
@@ -58,7 +58,7 @@ def plan_merge(
 
 
 def _was_dropped(theirs: Entry, twins: Sequence[Entry]) -> bool:
-    """Return True if their run is one that we dropped. One that the user gave a name of its own is another."""
+    """Return True if their run is one that we dropped. A run that the user named differently counts as another."""
     name = unnumbered(theirs.run)
     is_named_after_folder = unquote(theirs.folder or "").endswith(f"/{name}")
     return bool(twins) and all(
@@ -67,7 +67,7 @@ def _was_dropped(theirs: Entry, twins: Sequence[Entry]) -> bool:
 
 
 def _run_for(name: str, entries: Sequence[Entry], names: RunNames) -> tuple[str, Error | None]:
-    """Return the name that one of their runs gets, and an error if that stands for another folder."""
+    """Return the name that one of their runs gets, and an error if another folder already has that name."""
     ours, folder = names.entries_of(name), entries[0].folder
     if not ours:
         return names.numbered(name), None
@@ -103,7 +103,7 @@ class _Pairing:
     def is_better(self, theirs: Entry, ours: Entry) -> bool:
         if not (theirs.readable and ours.readable):
             return theirs.readable
-        if not (theirs.grows or theirs.has_tensors):  # a file of one message has all its rows, or is damaged
+        if not (theirs.grows or theirs.has_tensors):  # a file of one message is either complete or damaged
             return bool(theirs.fingerprint and ours.fingerprint) and _soundness(theirs) > _soundness(ours)
         if not _has_all_rows_of_its_content(theirs, ours):
             mine, other = self._our_facts(ours), self._their_facts(theirs)
@@ -112,7 +112,7 @@ class _Pairing:
         return _soundness(theirs) > _soundness(ours)
 
     def _are_twins(self, theirs: Entry, ours: Entry) -> bool:
-        """Return True if one source certainly has all the rows of the other. In doubt, both are kept."""
+        """Return True if one source certainly has all the rows of the other. If in doubt, return False to keep both."""
         one, other = theirs.fingerprint, ours.fingerprint
         shares_path = not set(theirs.uris).isdisjoint(ours.uris)
         if not (theirs.readable and ours.readable):  # one has no rows to lose
@@ -149,7 +149,7 @@ def _keys(entry: Entry, run: str) -> Iterator[object]:
 
 
 def _has_all_rows_of_its_content(theirs: Entry, ours: Entry) -> bool:
-    """Return True if both are whole readings of the same bytes, which saves a look at their rows."""
+    """Return True if both are complete readings of the same bytes, so that their rows need not be compared."""
     are_whole = not any(
         entry.is_irreplaceable or entry.has_problem("lost") or entry.has_problem("unfinished")
         for entry in (theirs, ours)
@@ -158,7 +158,7 @@ def _has_all_rows_of_its_content(theirs: Entry, ours: Entry) -> bool:
 
 
 def _soundness(entry: Entry) -> tuple[int, ...]:
-    """Rank two readings that have the same facts."""
+    """Return a key that is greater for the better of two readings that have the same facts."""
     is_whole = not (entry.has_problem("lost") or entry.has_problem("unfinished"))
     size = entry.fingerprint.size if entry.fingerprint and entry.grows and not entry.fingerprint.is_sampled else 0
     return is_whole, not entry.is_outdated, -len(entry.damage), size

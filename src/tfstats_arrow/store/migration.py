@@ -1,4 +1,4 @@
-"""Reads the ledgers of older format versions. The next commit then writes today's; no Parquet file has to change."""
+"""Converts the ledgers of older format versions. The next commit stores the result; no Parquet file has to change."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def _ledger_of_format_2(stored: Stored) -> Stored:
         source = old["source"] or old["dropped"]
         seen[uri] = {
             "stamp": [old["size"], old["mtime_ns"]],
-            # A source is looked at once more, so that it gets a hash of all its bytes while its file exists.
+            # A source is left unsettled, so that the next export hashes all its bytes while its file still exists.
             "is_settled": old["state"] == "done" and not source,
             "source_id": source and source["source_id"],
             "kind": old["kind"],
@@ -58,7 +58,7 @@ def _entry_of_format_2(old: Stored, source: Stored) -> Stored:
         "is_dropped": not old["source"],
     }
     if (known := old["fingerprint"]) and known["digest"]:
-        # Only a file that was read through a cursor is known not to be gzipped, so that its marks are of its content.
+        # Format 2 hashed the stored bytes, so its marks describe the content only of a file that was not gzipped.
         is_plain = old["cursor"] or (old["dropped"] and not source["path"].endswith(".gz"))
         marks = (known["opening"] or "") if is_plain else ""
         entry["fingerprint"] = {"size": known["size"], "digest": known["digest"], "marks": marks, "is_sampled": True}

@@ -1,4 +1,4 @@
-"""Traces rows to their sources. Each table declares its owner, and each source knows the keys of its rows."""
+"""Traces rows to their sources. Each table names the table that owns its rows, and each source records its keys."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from tfstats_arrow.schema.inputs import SOURCES
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.store.ledger import LEDGER_TABLES, Entry, Ranges
 
-# Yields some columns of a table, from the files that may have rows of these sources.
+# A function that yields some columns of a table, from the files that may have rows of these sources.
 ReadRows = Callable[[Table, Sequence[Entry], Sequence[str] | None], Iterable[pa.Table]]
 
 
@@ -46,7 +46,7 @@ def joined(ranges: Iterable[Sequence[int]]) -> Ranges:
 
 
 class OwnedRows:
-    """Picks out the rows of some sources, even those whose owner has been lost."""
+    """Picks out the rows of some sources, even those whose parent row has been lost."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
@@ -76,7 +76,7 @@ class KeyTracer:
             self._stretches[table].append(np.c_[owners[starts], keys[starts], keys[np.r_[starts[1:], len(keys)] - 1]])
 
     def add_to(self, keys: dict[int, dict[str, Ranges]]) -> None:
-        """Extend the keys of some sources, which are given by `source_id` and then by table."""
+        """Add the keys that were found to `keys`, which is indexed by `source_id` and then by table."""
         for table in self._tables:
             if not (table.parent and self._stretches[table]):
                 continue
@@ -106,7 +106,7 @@ def trace_keys(entries: Sequence[Entry], read: ReadRows) -> None:
 
 
 def filtered(rows: pa.Table, is_kept: Vector) -> pa.Table:
-    """Keep some rows. Dictionaries are made anew, or Parquet would store the names that no row uses any more."""
+    """Return the kept rows, with new dictionaries so that Parquet stores no names that are now unused."""
     if is_kept.all():
         return rows
     columns = [

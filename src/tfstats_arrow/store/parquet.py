@@ -1,4 +1,4 @@
-"""How a table's rows are laid out in Parquet files."""
+"""Writes a table's rows to Parquet files, with an encoding for each column and a checksum for each block."""
 
 import io
 from collections.abc import Iterable
@@ -69,10 +69,10 @@ class _HashingFile(io.RawIOBase):
 
 
 class PartWriter:
-    """Appends rows to a new file, in row groups of a good size. Each attempt has a name of its own."""
+    """Appends rows to a new file, in row groups of a good size. The name is random, so that retries never collide."""
 
     def __init__(self, table: Table, folder: Place, first_slot: int, last_slot: int, stack: ExitStack) -> None:
-        """`stack` closes the file if `finish` is never reached."""
+        """Create the file. `stack` closes it if `finish` is never reached."""
         self._table, self._slots = table, (first_slot, last_slot)
         self._name = f"part-{first_slot:07}-{token()}.parquet"
         self._file = stack.enter_context((folder / self._name).open("wb"))

@@ -1,7 +1,7 @@
-"""Finds a dataset's latest manifest, and keeps a spare of it.
+"""Finds and replaces a dataset's manifest, and reads and writes its backup, the spare.
 
-A spare holds the two things that no source can bring back: the manifest on its first line, and then the ledger. Its
-name is new in each commit, so it also outlasts an old backup that is copied over the dataset.
+A spare holds the two records that no source can bring back: the manifest on its first line, and then the ledger. Its
+name is new in each commit, so it also survives when an old backup is copied over the dataset.
 """
 
 import secrets
@@ -19,7 +19,7 @@ from tfstats_arrow.store.manifest import STAGING, Manifest, decode_manifest, rea
 
 
 class ManifestFile:
-    """Replaces `_tfstats.json`. In a bucket that succeeds only if no other writer has, since this object was made."""
+    """Replaces `_tfstats.json`. In a bucket, that fails if another writer has changed it since it was read."""
 
     def __init__(self, folder: Place) -> None:
         self._path = folder / DATASET_MARKER
@@ -32,7 +32,7 @@ class ManifestFile:
                 self._data, self._version = read_versioned(self._path)
 
     def replace(self, staging: Place) -> None:
-        """Put the manifest that has been staged in its place."""
+        """Move the staged manifest into place."""
         if isinstance(self._path, Path):
             storage.publish([(staging / DATASET_MARKER, self._path)])
         else:
@@ -40,7 +40,7 @@ class ManifestFile:
             storage.remove_file(staging / DATASET_MARKER)
 
     def fence(self) -> None:
-        """Make every commit fail that another writer has begun. On a disk, the lock sees to that."""
+        """Make any commit fail that another writer has begun in a bucket. On a disk, the lock already prevents one."""
         if isinstance(self._path, Remote) and self._data:
             # Only white space changes, so that the object has a new version and is the same manifest in any format.
             self._put(self._path, self._data.rstrip() + bytes(secrets.choice(b" \t") for _ in range(64)))
@@ -80,7 +80,7 @@ def latest_manifest(folder: Place) -> tuple[Manifest, LostFileError | None]:
         latest = newest([manifest, *spare_manifests(folder, besides=manifest.spare)])
         if not latest or latest is manifest:
             return manifest, None
-        if read_manifest(folder) == manifest:  # or else a commit has just been made
+        if read_manifest(folder) == manifest:  # otherwise a commit has just been made, so look again
             cause = f"this file is older than {latest.spare} beside it, as when a backup is copied over a dataset"
             return latest, LostFileError(f"{cause}; {REPAIR_ADVICE}", path_text(folder / DATASET_MARKER))
 
@@ -90,7 +90,7 @@ def newest(manifests: Iterable[Manifest]) -> Manifest | None:
 
 
 def spare_manifests(folder: Place, besides: str | None = None) -> Iterator[Manifest]:
-    """Yield the manifests of the sound spares, except that of a commit which was begun and not made."""
+    """Yield the manifest of each undamaged spare, unless its commit was begun and never finished."""
     for file in records_in(folder):
         if file.name.startswith("_spare-") and file.name != besides:
             with suppress(LostFileError):

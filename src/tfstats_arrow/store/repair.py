@@ -1,4 +1,4 @@
-"""Makes a damaged dataset whole again. It keeps every sound row, and deletes no damaged file."""
+"""Repairs a damaged dataset. It keeps every sound row, and sets damaged files aside instead of deleting them."""
 
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -33,8 +33,8 @@ class Repaired:
     flaws: list[Error] = field(default_factory=list)  # one for each file
     saved_rows: Counter[str] = field(default_factory=Counter)  # from damaged files, by table
     lost_rows: Counter[str] = field(default_factory=Counter)
-    sources: list[str] = field(default_factory=list)  # the paths of those that may still lack some of them
-    restored_sources: int = 0  # how many got them back from the files of an older commit
+    sources: list[str] = field(default_factory=list)  # the paths of the sources that may still lack rows
+    restored_sources: int = 0  # how many sources got their rows back from the files of an older commit
     set_aside: list[str] = field(default_factory=list)  # paths within the dataset
     lost_ledger: bool = False
 
@@ -70,7 +70,7 @@ def repair(folder: Place) -> Repaired:
 
 
 def _mended_records(folder: Place, repaired: Repaired) -> tuple[Manifest, Ledger]:
-    """Return the newest manifest that there is, and its ledger."""
+    """Return the newest manifest and its ledger. A lost one comes from the spare, or else from the Parquet files."""
     try:
         manifest, flaw = latest_manifest(folder)
     except LostFileError as error:
@@ -97,7 +97,7 @@ def _mended_records(folder: Place, repaired: Repaired) -> tuple[Manifest, Ledger
 
 
 def _manifest_from_files(folder: Place) -> Manifest:
-    """List the Parquet files that are there. Without any record of them, they count only if no writer has crashed."""
+    """Build a manifest from the Parquet files in a folder. Raise Error if they may be of several commits."""
     found = {name: _parts_in(folder / name) for name in TABLES}
     if len(found["sources"]) != 1 or any(child.name.startswith(STAGING) for child in children(folder)):
         cause = "this file cannot be made anew, as its spare is lost too and the folder has files of several commits"
@@ -110,7 +110,7 @@ def _manifest_from_files(folder: Place) -> Manifest:
                 if parquet.metadata.num_rows and (key := TABLES[name].key):
                     slots = max(slots, pc.max(parquet.read([key], use_threads=False)[key]).as_py() // SLOT_IDS + 1)
         except (OSError, pa.ArrowException):
-            footers[file] = 1, file.stat().st_size, len(TABLES[name].columns)  # it will be found to be damaged
+            footers[file] = 1, file.stat().st_size, len(TABLES[name].columns)  # verifying it will report the damage
     parts = {name: [Part(file.name, *footers[file], 0, slots - 1) for file in files] for name, files in found.items()}
     return Manifest(slots, parts=parts)
 
@@ -120,7 +120,7 @@ def _parts_in(folder: Place) -> list[Place]:
 
 
 def _save_sound_rows(table: Table, part: Part, writer: Writer, repaired: Repaired) -> bool:
-    """Put a file of the rows that are sound in place of a damaged one. Return True if any row is lost."""
+    """Replace a damaged file with one of its sound rows. Return True if any row is lost."""
     if not part.rows or table.name in LEDGER_TABLES:  # the commit makes these anew
         writer.parts[table.name] = [each for each in writer.parts[table.name] if each != part]
         return False
@@ -135,9 +135,10 @@ def _save_sound_rows(table: Table, part: Part, writer: Writer, repaired: Repaire
 
 
 def _adopt_orphans(entries: list[Entry], writer: Writer) -> None:
-    """Find a source for each row whose owner is lost, in a dataset whose ledger did not record its sources' keys.
+    """Find a source for each row whose parent row is lost, in a dataset whose ledger did not record keys.
 
-    The row's file and run narrow it down. Where several sources of a run are left, none can be read again alone.
+    The row's slot and run narrow down the candidates. If several sources of a run remain, all are marked irreplaceable,
+    as none can be read again alone.
     """
     for table in sorted(parents_first(), key=lambda table: (table.depth, "run" not in table.columns)):
         if not table.parent or table.parent is SOURCES:
@@ -165,7 +166,7 @@ def _adopt_orphans(entries: list[Entry], writer: Writer) -> None:
 
 
 def _mark_as_lost(ledger: Ledger, losses: list[tuple[Table, Part]]) -> None:
-    """Give a problem to each source that may have had rows in these files, which has the next export read it again."""
+    """Give a `lost` problem to each source that may have had rows in these files, so that it is read again."""
     for entry in ledger.sources():
         names = {table.name for table, part in losses if table in entry.tables and entry.may_have_rows_in(part)}
         if names:
@@ -194,7 +195,7 @@ def _restore_from_older_commits(writer: Writer) -> int:
 
 
 def _add_block_checksums(writer: Writer) -> bool:
-    """Give today's checksums to the files of older formats, once verified. Return True if there were any."""
+    """Give block checksums to the verified files of older formats. Return True if there were any."""
     added = False
     for table in parents_first():
         for index, part in enumerate(writer.parts[table.name]):

@@ -1,4 +1,4 @@
-"""This module writes a dataset's files again: without some sources, or with the columns that were added since."""
+"""Finds sources that repeat others, and rewrites a dataset's files to remove sources or to add new columns."""
 
 import warnings
 from collections import defaultdict
@@ -20,11 +20,11 @@ from tfstats_arrow.store.stores import parts_of
 from tfstats_arrow.store.verified import PartFiles
 
 _COMPARED_EVENTS = 20
-WIDENED_BYTES = 1 << 30  # of a table, unasked
+WIDENED_BYTES = 1 << 30  # a commit rewrites at most this much of a table to add columns; more needs a compaction
 
 
 def repeated_sources(ledger: Ledger, first_new_slot: int, read: ReadRows) -> Iterator[tuple[Entry, Entry]]:
-    """Yield each source that repeats one beside it, with that one, where either of the two is new."""
+    """Yield (repeat, original) for each source that repeats another in its folder, if either of them is new."""
     by_folder: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
     for entry in ledger.sources():
         if entry.readable:
@@ -45,7 +45,7 @@ def repeated_sources(ledger: Ledger, first_new_slot: int, read: ReadRows) -> Ite
 
 
 def _has_events_of(original: Entry, repeat: Entry, read: ReadRows) -> bool:
-    """Return True if both are one recording. Names cannot tell, but the nanoseconds of the longest events can."""
+    """Return True if both are the same recording. Names cannot tell, but the durations of the longest events can."""
     longest, durations = _durations(repeat, read)[-_COMPARED_EVENTS:], _durations(original, read)
     found = np.searchsorted(durations, longest + 1, side="right") > np.searchsorted(durations, longest - 1)
     return bool(2 * found.sum() > len(longest))
@@ -58,7 +58,10 @@ def _durations(entry: Entry, read: ReadRows) -> Vector:
 
 
 def with_even_columns(parts: dict[str, list[Part]], files: PartFiles, staging: Place) -> dict[str, list[Part]]:
-    """The parts of each table whose files differed. The older ones are written again, into `staging`."""
+    """Rewrite into `staging` the files that lack columns which others of their table have.
+
+    Return the new list of parts for each table that has changed.
+    """
     widened = {}
     for table in parents_first():
         own = parts[table.name]
@@ -79,7 +82,7 @@ def with_even_columns(parts: dict[str, list[Part]], files: PartFiles, staging: P
 def remove_sources(
     removed: Sequence[Entry], kept: Sequence[Entry], parts: dict[str, list[Part]], files: PartFiles, staging: Place
 ) -> dict[str, list[Part]]:
-    """Return the parts that are left. Those that also held other rows are written again, into `staging`."""
+    """Return the parts that remain without `removed`. A part with other rows too is rewritten into `staging`."""
     owned, left = OwnedRows(removed), {}
     every_part = [part for table in parents_first() for part in parts[table.name]]
     touched, shared = set(parts_of(removed, every_part)), set(parts_of(kept, every_part))

@@ -1,7 +1,7 @@
-"""Results of views, stored run by run so that a large history answers quickly.
+"""Stores the results of views run by run (rollups), so that a large history answers quickly.
 
-They are no part of any commit, and deleting `_rollups` loses nothing. Instead, a file says what it was made from: the
-view's SQL, and a stamp of each run's rows. It is used only where both are as they are now.
+Rollups belong to no commit, and deleting `_rollups` loses nothing. Instead, each file records what it was made from: a
+hash of the view's SQL, and a stamp of each run's rows. It is used only while both still match.
 """
 
 import json
@@ -27,9 +27,10 @@ Stamps = Mapping[str, str]  # by run
 
 
 def stamps_of(dataset: DatasetStore) -> Stamps:
-    """A stamp changes with the run's rows, and not with its labels or a compaction. Empty if the ledger is lost.
+    """Return a stamp for each run, which changes with its rows but not with its labels or a compaction.
 
-    Rows are only ever added in new slots, removed with their source, or given up by a repair, which leaves a problem.
+    The ledger is enough for this: rows are only ever added in new slots, removed with their source, or given up by a
+    repair, which leaves a problem. The result is empty if the ledger is lost.
     """
     facts = defaultdict(list)
     for entry in dataset.entries:
@@ -44,7 +45,7 @@ def stamps_of(dataset: DatasetStore) -> Stamps:
 
 
 class Rollup:
-    """A verified file. It is held in memory, since the next export will replace it."""
+    """A verified rollup file. It is held in memory, since the next export will replace it."""
 
     def __init__(self, data: bytes) -> None:
         self._data = pa.py_buffer(data)
@@ -60,14 +61,14 @@ class Rollup:
 
     @cached_property
     def _rows(self) -> pa.Table:
-        """With text in dictionaries: spelt out, the nodes' names of 1,000 runs take hundreds of megabytes."""
+        """Read the rows, with text dictionary-encoded: plain node names take hundreds of megabytes for 1,000 runs."""
         texts = [field.name for field in self.schema if field.type == pa.string()]
         file = pq.ParquetFile(pa.BufferReader(self._data), pre_buffer=False, read_dictionary=texts)
         return file.read(use_threads=False).replace_schema_metadata()
 
 
 def key_of(view: str, sql: str) -> str:
-    """`sql` defines the view and all that it uses."""
+    """Return the key under which a view's rollup is stored. `sql` defines the view and all that it uses."""
     return f"{view.removeprefix('shared').lstrip('_')}-{_digest(sql.encode())}"
 
 
@@ -76,13 +77,13 @@ def load(folder: Place, key: str) -> Rollup | None:
         if file.name.startswith(f"{key}-"):
             with suppress(OSError):
                 data = file.read_bytes()
-                if file.name == _name(key, data):  # or else it is damaged, or half written
+                if file.name == _name(key, data):  # otherwise it is damaged or half written
                     return Rollup(data)
     return None
 
 
 def store(folder: Place, key: str, rows: pa.Table, stamps: Stamps) -> None:
-    """In place of any other with this key."""
+    """Write a rollup, and delete any other with the same key."""
     sink = pa.BufferOutputStream()
     pq.write_table(rows.replace_schema_metadata({"stamps": json.dumps(stamps)}), sink, compression="zstd")
     data = sink.getvalue().to_pybytes()
@@ -115,7 +116,7 @@ def _is_link(place: Place) -> bool:
 
 
 def _name(key: str, data: bytes) -> str:
-    """Not `.parquet`, which a glob over the whole dataset would take for a table's."""
+    """Return a rollup's file name. It avoids `.parquet`, which a glob over the dataset would take for a table's."""
     return f"{key}-{_digest(data)}.rollup"
 
 

@@ -1,4 +1,4 @@
-"""The runs of a dataset, and the folders that they stand for."""
+"""Names the runs of a dataset, and tracks which folder each came from."""
 
 import re
 from collections import defaultdict
@@ -30,18 +30,18 @@ class RunNames:
         return self._by_run.get(run, [])
 
     def run_in(self, folder: str | None) -> str | None:
-        """Return the run that a folder has started last."""
+        """Return the latest run that came from a folder."""
         runs = list(dict.fromkeys(entry.run for entry in self.entries_in(folder))) if folder else []
         return runs[-1] if runs else None
 
     def namesake_among(self, entries: Iterable[Entry], name: str) -> str | None:
-        """Return the run of these sources that has this name, but for a number."""
+        """Return the run of these sources that has this name, ignoring a suffix such as `~2`."""
         return next((entry.run for entry in entries if unnumbered(entry.run) == unnumbered(name)), None)
 
     def name_for(self, name: str, path: str) -> tuple[str, Error | None]:
-        """Name the run of a file in a new folder. Return an error too, if the name stands for another folder.
+        """Return the run's name for a file in a new folder, and an error if another folder already has that name.
 
-        A folder that is reached by the same path as before, as through a link, is no other.
+        A folder that is reached by the same path as before, as through a link, does not count as another.
         """
         others = [entry for entry in self.entries_of(name) if entry.folder]
         if not others:

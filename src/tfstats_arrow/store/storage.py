@@ -1,4 +1,4 @@
-"""What a commit asks of a disk or an object store."""
+"""The file operations that a commit needs, on a disk or in an object store."""
 
 import errno
 import os
@@ -47,7 +47,7 @@ def make_folder(folder: Place) -> None:
 
 
 def remove_folder(folder: Place) -> None:
-    """As far as it can: a worker that outlived its export may be writing there."""
+    """Remove a folder and ignore failures, since a worker that outlived its export may be writing there."""
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
         return
@@ -88,7 +88,7 @@ def write_file(path: Place, data: bytes) -> None:
 
 
 def publish(moves: Sequence[tuple[Place, Place]]) -> None:
-    """Move files, each in one step. On return they would outlast a power cut."""
+    """Move files into place, each atomically, and so that they survive a power cut. In a bucket, copy them."""
     if moves and isinstance(moves[0][0], Remote):
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
             list(threads.map(_move_object, *zip(*moves, strict=True)))

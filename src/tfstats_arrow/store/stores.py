@@ -1,4 +1,4 @@
-"""Where a database's rows are: in memory, or in datasets. Each store has a range of ids to itself."""
+"""Defines a store of rows, and the store that reads a dataset. Each store has a range of ids to itself."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ class Store(Protocol):
 
     @property
     def id_limit(self) -> int:
-        """Above every id in the store."""
+        """Return a number that is greater than every id in the store."""
 
     def batches(self, table: Table) -> Iterator[pa.Table]: ...
 
@@ -39,23 +39,23 @@ class Store(Protocol):
 class DatasetStore:
     """A dataset as it was when it was opened, or some of its sources.
 
-    `batches` raises its ids by `first_id`. Its entries and `rows_of` have them as they are stored.
+    `batches` adds `first_id` to every id. `entries` and `rows_of` give ids as they are stored.
     """
 
     def __init__(self, folder: Place, first_id: int, manifest: Manifest | None = None) -> None:
         """Open the latest commit, or that of `manifest`."""
         self.folder, self.first_id, self.files = folder, first_id, PartFiles(folder)
         self.step_ids: tuple[int, int] | None = None  # if set, SQL sees only the nodes of these steps
-        self._whole: DatasetStore | None = None  # if it has only some sources
+        self._whole: DatasetStore | None = None  # the full dataset, if this store has only some of its sources
         self._chosen: list[Entry] | None = None
         while True:
             self._manifest = manifest or latest_manifest(folder)[0]
             self.held: dict[str, list[pa.Table]] = {}
-            for name in LEDGER_TABLES:  # each commit writes these anew, so they cannot wait
-                with suppress(Error):  # a query that needs a damaged one will tell
+            for name in LEDGER_TABLES:  # read at once, since the next commit deletes their files
+                with suppress(Error):  # damage is reported by the first query that needs the table
                     self.held[name] = list(self._stored(TABLES[name], self.parts(TABLES[name])))
             if manifest or len(self.held) == len(LEDGER_TABLES) or latest_manifest(folder)[0] == self._manifest:
-                break  # or else a commit has come between
+                break  # otherwise a commit has replaced the files meanwhile, so try again
         self.id_limit = first_id + self._manifest.slots * SLOT_IDS
 
     @property
@@ -64,7 +64,7 @@ class DatasetStore:
 
     @cached_property
     def ledger(self) -> Ledger:
-        """Return the whole dataset's ledger. If that is damaged or has been replaced, `sources` stands in for it."""
+        """Return the whole dataset's ledger. If it and its spare are unreadable, rebuild it from the tables."""
         if self._whole:
             return self._whole.ledger
         for read in (read_ledger, spare_ledger):
@@ -88,11 +88,11 @@ class DatasetStore:
 
     @cached_property
     def has_whole_runs(self) -> bool:
-        """Return True if it has all the sources of its runs."""
+        """Return True if the store has all the sources of its runs."""
         return len(self.entries) == sum(entry.run in self.runs for entry in self.ledger.sources())
 
     def only(self, entries: Sequence[Entry], step_ids: tuple[int, int] | None = None) -> Self:
-        """Return the same commit as if it had no other sources. It never opens a file that has only others' rows."""
+        """Return the same commit with just these sources. Files with only other sources' rows are never opened."""
         chosen = copy(self)
         for name in ("runs", "has_whole_runs", "_slots", "_other_slots"):
             vars(chosen).pop(name, None)
@@ -100,7 +100,7 @@ class DatasetStore:
         return chosen
 
     def only_runs(self, runs: Collection[str]) -> Self:
-        """Return the same commit with just these runs. Names that it does not have are passed over."""
+        """Return the same commit with just these runs. Unknown names are ignored."""
         wanted = set(runs)
         return self if self.runs <= wanted else self.only([entry for entry in self.entries if entry.run in wanted])
 
@@ -108,20 +108,20 @@ class DatasetStore:
         return self._manifest.labels
 
     def parts(self, table: Table) -> list[Part]:
-        """List the files that may have rows of its sources."""
+        """List the files of a table that may have rows of the store's sources."""
         parts = [part for part in self._manifest.parts.get(table.name, []) if part.rows]
         if self._chosen is None or table.name in LEDGER_TABLES:
             return parts
         return [part for part in parts if _overlaps(self._slots, part)]
 
     def shares_files(self, table: Table) -> bool:
-        """Return True if those files may have rows of other sources too."""
+        """Return True if the store's files of a table may have rows of other sources too."""
         if self._chosen is None:
             return False
         return table.name in LEDGER_TABLES or any(_overlaps(self._other_slots, part) for part in self.parts(table))
 
     def traced_entries(self) -> list[Entry]:
-        """Return its entries, each with the keys of its rows. A dataset of an older format is read for those."""
+        """Return the entries, each with the keys of its rows. An older format's rows are read to find them."""
         trace_keys([entry for entry in self.entries if entry.keys is None], self.rows_of)
         return self.entries
 
@@ -161,7 +161,7 @@ class DatasetStore:
         if not self._manifest.ledger:
             yield Error("the first export to this dataset has not finished; run it again", path_text(self.folder))
         for name, table in TABLES.items():
-            # A later commit has removed the files that this one has no further need of.
+            # A later commit may have deleted the empty files and those held in memory, which is no damage.
             empty = [part for part in self._manifest.parts.get(name, []) if not part.rows and is_latest]
             for part in empty + (self.parts(table) if is_latest or name not in self.held else []):
                 if flaw := self.files.flaw_of(table, part):
@@ -198,7 +198,7 @@ class DatasetStore:
 
 
 def entries_from_rows(sources: Sequence[Row], problems: Sequence[Row], slots: int) -> list[Entry]:
-    """Make entries of the rows of `sources` and `problems`. These do not tell a file's hash, or who read it."""
+    """Rebuild entries from the rows of `sources` and `problems`. They lack fingerprints and reader revisions."""
     entries = {
         row["source_id"]: Entry(
             row | {"labels": None}, 0, slots, folder_uri(row["path"], row["uri"]), bool(row["format"])
@@ -213,7 +213,7 @@ def entries_from_rows(sources: Sequence[Row], problems: Sequence[Row], slots: in
 
 
 def parts_of(entries: Iterable[Entry], parts: Iterable[Part]) -> list[Part]:
-    """List those of the files that may have rows of these sources."""
+    """List the parts that may have rows of these sources."""
     slots = _slots_of(entries)
     return [part for part in parts if part.rows and _overlaps(slots, part)]
 

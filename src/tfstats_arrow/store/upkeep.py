@@ -1,4 +1,4 @@
-"""This module labels runs, drops them, and merges small files."""
+"""Compacts a dataset's small files, labels runs, drops them, and undoes drops."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,11 +15,11 @@ from tfstats_arrow.store.storage import DiskFullError
 from tfstats_arrow.store.writer import open_existing
 
 TARGET_BYTES = 128 << 20
-_COMMIT_BYTES = 8 * TARGET_BYTES  # which is also the free space that it needs
+_COMMIT_BYTES = 8 * TARGET_BYTES  # a compaction commits after this much, which bounds the free space that it needs
 
 
 def compact(folder: Place) -> tuple[int, int]:
-    """Returns how many files were merged, and into how many. A file of an older release gets today's columns."""
+    """Merge small files, and give older files the current columns. Return how many were merged, and into how many."""
     merged = made = uncommitted = 0
     with open_existing(folder) as writer:
         for name, table in TABLES.items():
@@ -43,7 +43,7 @@ def compact(folder: Place) -> tuple[int, int]:
 
 
 def _groups(parts: Sequence[Part]) -> Iterator[list[Part]]:
-    """Only neighbours are merged, so rows keep their order and filters still skip files."""
+    """Yield groups of files to merge. Only neighbours join, so rows keep their order and filters still skip files."""
     group: list[Part] = []
     size = 0
     for part in parts:

@@ -1,4 +1,4 @@
-"""The one way in which a dataset's Parquet files are read. Arrow and DuckDB get no byte that has not been verified."""
+"""Reads a dataset's Parquet files, and verifies their bytes against checksums before Arrow or DuckDB uses them."""
 
 import io
 import os
@@ -24,7 +24,7 @@ from tfstats_arrow.store.damage import LostFileError, damaged_file, error_readin
 from tfstats_arrow.store.manifest import BLOCK_BYTES, Part, block_checksums
 from tfstats_arrow.store.records import latest_manifest
 
-_READ_AHEAD_BYTES = 16 * BLOCK_BYTES  # for whoever goes through a whole file
+_READ_AHEAD_BYTES = 16 * BLOCK_BYTES  # used when a whole file is read
 _CACHED_BLOCKS = 256
 _CRC_POLYNOMIAL = 0x82F63B78
 
@@ -59,7 +59,7 @@ class PartFiles:
         return self._row_groups(table, part, self.open(table, part, _READ_AHEAD_BYTES), columns)
 
     def flaw_of(self, table: Table, part: Part) -> Error | None:
-        """Verify every byte of a file, and return what is wrong with it."""
+        """Verify every byte of a file, and return what is wrong with it, or None."""
         try:
             self._verify_whole(table, part)
         except ChangedError:
@@ -69,7 +69,7 @@ class PartFiles:
         return None
 
     def checksum_of(self, table: Table, part: Part) -> str:
-        """Return the checksums of the file's blocks as they are now."""
+        """Compute the block checksums of a file as it is now."""
         chunks = self._unverified_chunks(table, part)
         return block_checksums(google_crc32c.value(block) for chunk in chunks for _, block in _blocks_in(chunk))
 
@@ -85,7 +85,7 @@ class PartFiles:
                 with suppress(LostFileError), self._decoding(table, part):
                     rows = file.read_row_group(group, use_threads=False)
                     rows.validate(full=True)
-                    # By position, since the damage can be in a column's name.
+                    # Columns are matched by position, since the damage can be in a column's name.
                     rows = rows.rename_columns(schema.names).cast(schema)
                     if _is_described_as_written(file, group, schema):
                         yield _with_columns(rows, table.schema)
@@ -101,7 +101,7 @@ class PartFiles:
         return data
 
     def _verify_whole(self, table: Table, part: Part) -> None:
-        if not part.checksum:  # the pages have checksums of their own
+        if not part.checksum:  # format 1 had none, so decode every page, which verifies the pages' own checksums
             unverified = BlockFile(part.size, partial(self._fetch, table, part), _READ_AHEAD_BYTES)
             deque(self._row_groups(table, part, unverified), maxlen=0)
             return
@@ -159,7 +159,7 @@ class PartFiles:
 
 
 class BlockFile(io.RawIOBase):
-    """A file that fetches its bytes in whole blocks. Each thread has its own position, as DuckDB's share one file."""
+    """A file that fetches whole blocks. Each thread has its own position, since DuckDB's threads share one file."""
 
     def __init__(self, size: int, fetch: Callable[[int, int], bytes], read_ahead: int) -> None:
         self._size, self._fetch, self._read_ahead = size, fetch, read_ahead
@@ -199,9 +199,9 @@ def _blocks_in(data: bytes | bytearray) -> Iterator[tuple[int, memoryview]]:
 
 
 def _undo_flipped_bits(data: bytearray, part: Part) -> None:
-    """Correct each block in which one bit has flipped, up to the first that has worse damage.
+    """Correct each block in which one bit has flipped, and stop at the first block with worse damage.
 
-    A flip changes a CRC in a way that depends only on the bit's distance from the end, so the change tells the bit.
+    A flip changes a CRC in a way that depends only on the bit's distance from the end, so the change locates the bit.
     """
     for offset, block in _blocks_in(data):
         if change := google_crc32c.value(bytes(block)) ^ part.block_checksum(offset):

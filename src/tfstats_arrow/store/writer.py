@@ -36,7 +36,7 @@ Mend = Callable[[Place], tuple[Manifest, Ledger]]
 
 class Writer:
     def __init__(self, folder: Place, staging: Place, still_held: StillHeld, mend: Mend | None) -> None:
-        """Open a dataset, or begin one. A damaged one is refused, unless `mend` works out its records."""
+        """Open a dataset, or begin one. A damaged one is refused, unless `mend` recovers its manifest and ledger."""
         self.folder, self.staging, self.files, self._still_held = folder, staging, PartFiles(folder), still_held
         self._name = staging.name.removeprefix(STAGING)
         self._manifest_file = ManifestFile(folder)
@@ -50,8 +50,8 @@ class Writer:
         self.parts = {name: [part for part in self.committed.parts.get(name, []) if part.rows] for name in TABLES}
         self._slots = self.committed.slots
         self._removed: list[Entry] = []
-        self._in_place = self.committed.files()  # and what has been moved there since
-        if not mend:  # a repair may have a use for the other files
+        self._in_place = self.committed.files()  # grows as staged files are moved into place
+        if not mend:  # a repair may need the files that the manifest does not list
             self.sweep()  # first, since what a crash left may fill the disk
             trace_keys([entry for entry in self.ledger.sources() if entry.keys is None], self.rows_of)
         storage.make_folder(staging)
@@ -74,7 +74,7 @@ class Writer:
         self.parts[name].append(staged)
 
     def remove(self, entry: Entry) -> None:
-        """Forget a source. Its rows go in the next commit."""
+        """Remove a source from the ledger. The next commit deletes its rows."""
         del self.ledger.entries[entry.source_id]
         self.remove_rows(entry)
 
@@ -88,7 +88,7 @@ class Writer:
             yield from self.files.rows(table, part, columns)
 
     def commit(self, damaged: Collection[Part] = (), *, widen: bool = True) -> None:
-        """Make the changes last. A `damaged` file is not used again, and a compaction does not need us to `widen`."""
+        """Make the changes durable, without reusing any `damaged` file. `widen` adds new columns to older files."""
         self._place(Manifest(parts=self.parts).files())
         for entry, original in list(repeated_sources(self.ledger, self.committed.slots, self.rows_of)):
             if self.ledger.entry_at(entry.uri) is entry:  # so that the file is not read again
@@ -103,7 +103,7 @@ class Writer:
         self.labels = {run: labels for run, labels in self.labels.items() if run in runs}
         for name, rows in self.ledger.rows(self.labels).items():
             self.parts[name] = [self._whole_table(name, rows)] if rows else []
-        # A plain read of a table needs a file, even if it has no rows.
+        # Other tools need a file to read a table, even if it has no rows.
         listed = {name: list(parts) or [self._empty_table(name, damaged)] for name, parts in self.parts.items()}
         manifest = self._stage_records(listed)
         if self.staging.parent != self.folder:
@@ -117,9 +117,9 @@ class Writer:
         self._delete_all_but(manifest.files())
 
     def sweep(self) -> list[str]:
-        """Clear away our files that the manifest does not list, and return the names of those that were set aside.
+        """Remove our files that the manifest does not list, and return the names of those that were set aside.
 
-        They are deleted only if a writer that crashed has left its folder, and so accounts for them.
+        They are deleted outright only if a crashed writer's staging folder explains them.
         """
         crashed: list[Place] = []
         unlisted: Paths = set()
@@ -142,11 +142,11 @@ class Writer:
         return [] if crashed else ["/".join(path) for path in sorted(unlisted)]
 
     def roll_back(self) -> None:
-        """Leave only what was committed. If that is nothing, leave no dataset."""
+        """Delete what was not committed. If nothing ever was, remove the dataset too."""
         if self._in_place != self.committed.files():
             with suppress(Error):  # a put that has timed out must not land after its files are gone
                 self._manifest_file.fence()
-        manifest = read_manifest(self.folder)  # a commit that failed may have come this far
+        manifest = read_manifest(self.folder)  # a commit that failed may still have replaced the manifest
         if manifest.age > self.committed.age or manifest.files() == self.committed.files():
             self._delete_all_but(manifest.files())
         if not manifest.files() and self._still_held():
@@ -155,7 +155,7 @@ class Writer:
             (self.folder / DATASET_MARKER).unlink()
 
     def _stage_records(self, parts: dict[str, list[Part]]) -> Manifest:
-        """Write the ledger, the spare and the manifest that lists them, and return that."""
+        """Stage the ledger, the spare and the manifest that lists them, and return the manifest."""
         ledger, token = self.ledger.encoded(), storage.token()
         ledger_name, spare_name = f"_ledger-{token}.json", f"_spare-{token}.json"
         checksum = xxhash.xxh3_64_hexdigest(ledger)
@@ -163,14 +163,14 @@ class Writer:
         manifest = replace(manifest, commits=self.committed.commits + 1, writer=self._name)
         storage.write_file(self.staging / ledger_name, ledger)
         storage.write_file(self.staging / spare_name, encode_spare(manifest, ledger))
-        self._stage_manifest(manifest)  # while it is there, readers know that the spare's commit has not been made
+        self._stage_manifest(manifest)  # while it is staged, readers know that the spare's commit is unfinished
         return manifest
 
     def _stage_manifest(self, manifest: Manifest) -> None:
         storage.write_file(self.staging / DATASET_MARKER, manifest.encoded())
 
     def _place(self, paths: Paths) -> None:
-        """Move those of these files into place that are still staged."""
+        """Move these files into place, if they are still staged."""
         staged = sorted(paths - self._in_place)
         self._in_place |= paths
         storage.publish([(self.staging / path[-1], self.folder / "/".join(path)) for path in staged])
@@ -209,9 +209,9 @@ def open_writer(folder: Place, mend: Mend | None = None, stage_in: Path | None =
         try:
             yield writer
         except BaseException as error:
-            with suppress(OSError, Error):  # the first cause is the one to tell
+            with suppress(OSError, Error):  # report the original error, not one from rolling back
                 writer.roll_back()
-            if isinstance(error, OSError) and not still_held():  # its successor has cleared its files away
+            if isinstance(error, OSError) and not still_held():  # another writer has deleted our staged files
                 raise taken_over(folder) from None
             raise
 
@@ -233,7 +233,7 @@ def _sound_records(folder: Place) -> tuple[Manifest, Ledger]:
     manifest, staleness = latest_manifest(folder)
     if staleness:
         raise staleness
-    for name, parts in manifest.parts.items() if isinstance(folder, Path) else ():  # in a bucket, each is a request
+    for name, parts in manifest.parts.items() if isinstance(folder, Path) else ():  # a bucket needs a request each
         for part in parts:
             try:
                 if (path := folder / name / part.name).stat().st_size != part.size:

@@ -1,4 +1,4 @@
-"""Which runs a user means by a name, a glob or a folder."""
+"""Finds the runs that a user means by a name, a glob or a folder."""
 
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
@@ -8,10 +8,11 @@ from tfstats_arrow.decode.files.listing import natural_order, path_text
 from tfstats_arrow.errors import Error
 
 Patterns: TypeAlias = str | Iterable[str]
-# always: as a path does
+# When a pattern without a final slash also takes the runs in the folder of that name:
+# always: in every case, as a path does
 # picked: unless it is the name of a run, as for `--only`
 # unmatched: only if it matches no run itself
-# never: for a caller who will not be shown what goes
+# never: for a drop in which the user is not shown the runs first
 Folders: TypeAlias = Literal["always", "picked", "unmatched", "never"]
 _MOST_LISTED = 8
 
@@ -28,7 +29,7 @@ def runs_named(
 ) -> set[str]:
     """Return the runs that the patterns name. Each is a run, or else a folder or a glob, and has to match.
 
-    A pattern that ends in a slash takes all the runs in that folder. `folders` says when any other does too.
+    A pattern that ends in a slash takes all the runs in that folder. `folders` says when one without a slash does too.
     """
     chosen: set[str] = set()
     for pattern in patterns:
