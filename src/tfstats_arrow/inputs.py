@@ -196,7 +196,7 @@ def _doubt_run(run: str, sources: Sequence[Source], datasets: Sequence[DatasetSt
     """Warn if `run` seems to be meant as a filter, since pooled figures would then pass for those of one run."""
     advice = "To read only some runs, use --only (only=)"
     for dataset in (each for each in datasets if each.runs != {run}):
-        cause = f"--run (run=) picks no run, and renames none in a dataset. {advice}"
+        cause = f"--run (run=) has no effect on a dataset, whose runs keep their names. {advice}"
         warnings.warn(str(Error(cause, path_text(dataset.folder))), InputWarning, stacklevel=4)
     names = {source.run for source in sources}
     if len(names) > 1:

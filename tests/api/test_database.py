@@ -51,7 +51,7 @@ def test_parameters_and_pandas(db):
 
 @pytest.mark.slow
 def test_every_column_is_documented_in_sql(db):
-    public = "NOT internal AND table_name[1] <> '_'"
+    public = "NOT internal AND schema_name <> 'private'"
     undocumented = f"SELECT table_name, column_name FROM duckdb_columns() WHERE {public} AND comment IS NULL"
     assert db.connection.sql(undocumented).fetchall() == []
 

@@ -11,6 +11,7 @@ from support import trace_event, write, write_log
 
 import tfstats_arrow as tfs
 from tfstats_arrow.exporting import job, plan
+from tfstats_arrow.store import lock
 
 pytestmark = pytest.mark.slow
 
@@ -185,6 +186,14 @@ def test_a_second_writer_is_refused(logs, tmp_path):
     tfs.export(logs, out, progress=meanwhile)
     assert [(done.returncode, "another export" in done.stderr) for done in refusals] == [(2, True)]
     assert_holds(out, logs)
+
+
+def test_a_writer_whose_lock_was_deleted_leaves_the_next_ones_alone(tmp_path):
+    with lock.exclusive(tmp_path) as still_held:
+        (tmp_path / lock.LOCK).unlink()
+        write(tmp_path / lock.LOCK, "another writer's")
+        assert not still_held()
+    assert (tmp_path / lock.LOCK).exists()
 
 
 def test_readers_beside_a_writer_see_whole_commits(logs, tmp_path):

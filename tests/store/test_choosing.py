@@ -84,7 +84,7 @@ def test_a_pattern_has_to_match_in_just_one_input(history, tmp_path):
 
 
 def test_run_on_a_dataset_warns_and_points_to_only(history, tfstats):
-    assert "picks no run, and renames none in a dataset. To read only some runs, use --only" in (
+    assert "has no effect on a dataset, whose runs keep their names. To read only some runs, use --only" in (
         tfstats("sql", "SELECT 1", history, "--run", "n19").err
     )
     with pytest.warns(tfs.InputWarning, match=r"use --only \(only=\)") as caught:

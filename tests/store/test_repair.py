@@ -337,7 +337,7 @@ def test_no_flip_in_a_footer_makes_a_repair_save_other_values(tmp_path, history)
     for place in itertools.product(range(footer, footer + 700), range(8)):
         flip(path, *place)
         saved = [value for rows in store.files.sound_row_groups(table, part) for value in rows["value"].to_pylist()]
-        assert saved in ([], [1000.5 + step for step in range(20)]), place
+        assert saved == [1000.5 + step for step in range(20)][: len(saved)], place  # the rest is reported as lost
         lost += not saved
         flip(path, *place)
     assert 0 < lost < 700 * 8

@@ -12,6 +12,7 @@ from tfstats_arrow.store.fingerprint import HashedFile
 Wanted = tuple[Source, list[int]]  # a file, and the lengths of the prefixes that are to be hashed too
 TASK_BYTES = 256 << 20
 _MAX_PIECES = 2048
+_HASHING_BATCH_BYTES = 8 << 20
 _SCOUT_SHARE = 32  # a long event file's first piece is this much smaller than a task
 
 
@@ -52,8 +53,8 @@ def hashing_batches(wanted: Sequence[Wanted], *, is_remote: bool) -> Iterator[li
     load = 0
     for source, lengths in wanted:
         batch.append((source, lengths))
-        load += max(sum(each.size for each in (source, *source.shards)), TASK_BYTES // 32 if is_remote else 0)
-        if load >= TASK_BYTES // _SCOUT_SHARE:
+        load += sum(each.size for each in (source, *source.shards))
+        if is_remote or load >= _HASHING_BATCH_BYTES:
             yield batch
             batch, load = [], 0
     if batch:

@@ -57,6 +57,8 @@ class Workers:
             futures = [self._given.submit(hash_batch, batch, kind, token()) for batch in batches]
             self._await(futures, _TASK_SECONDS)
             # A batch that a worker failed to hash is hashed in this process.
+            for future in futures:
+                future.cancel()
             done = (each.done() and not each.cancelled() and not each.exception() and each.result() for each in futures)
             return [
                 file

@@ -58,7 +58,8 @@ def _locked(folder: Path) -> Iterator[StillHeld]:
             try:
                 yield still_held
             finally:
-                path.unlink(missing_ok=True)
+                if still_held():  # if someone deleted our file, the one there now is another writer's
+                    path.unlink(missing_ok=True)
     finally:
         del _held_here[path]
 
