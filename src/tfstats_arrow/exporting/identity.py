@@ -227,7 +227,10 @@ class _Identifier:
         return self._was_gone[entry] and entry not in self._found_at
 
     def _is_still_there(self, entry: Entry) -> bool:
-        """Return True if a source's file is where it was, or if that cannot be told."""
+        """Return True if a source's path still holds the same content, or if that cannot be told.
+
+        A file of a kind that grows also counts if it has only been appended to.
+        """
         if entry.uri in self._verdicts and self._verdicts[entry.uri].action == "skip":
             return True
         if not (file := self._files.get(entry.uri)):

@@ -223,7 +223,11 @@ class Recorder:
 
 
 def _take_up(entry: Entry, verdict: Verdict) -> None:
-    """Update an entry for the file whose further records are about to be added to it."""
+    """Give an entry its file's current fingerprint, before the file's new records are added.
+
+    If the file lost records and was then written again, keep the old fingerprint too, mark the entry as irreplaceable
+    and note the restart.
+    """
     if verdict.offset is not None:
         entry.earlier_fingerprints += filter(None, [entry.fingerprint])
         entry.is_irreplaceable = True

@@ -39,7 +39,7 @@ def _weight_meaning(tensor: Tensor, label: str) -> Meaning:
 
 
 def _optimiser_meanings(layers: Sequence[Layer]) -> dict[str, Meaning]:
-    """Return the meaning of each tensor that belongs to an optimiser, by the tensor's name."""
+    """Return the label, scope and role of each tensor that belongs to an optimiser, by the tensor's name."""
     optimisers = {layer.path: layer for layer in layers if _is_optimiser(layer)}
     found = {}
     for path, optimiser in optimisers.items():

@@ -71,9 +71,10 @@ def tie_to_first_kernels(
 
 
 def _program_runs(events: Events, calls: Vector) -> Vector:
-    """Return a number for each driver call, which differs between two calls if no run of an XLA program spans both.
+    """Return, for each driver call, the index of the last run of an XLA program that began no later than the call.
 
-    ROCm's calls are on lines of their own, so their parents do not tell.
+    Runs that overlap count as one. A call before the first run gets 0, and so does an event that is not on a thread.
+    ROCm's calls are on lines of their own, so their parents do not tell which run they belong to.
     """
     runs = np.flatnonzero(events.named(RUNS_GPU_PROGRAM) & events.timed)
     runs = runs[np.argsort(events.start.values[runs])]

@@ -63,7 +63,11 @@ _ONLY_DUMPED = "FROM hlo_programs WHERE NOT EXISTS (FROM nodes)"
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """Yield a summary's top lines, pooled over all runs, or the planned costs of programs that were only dumped."""
+    """Yield tables of the costliest source lines of XLA programs.
+
+    If compiled ops were timed, lines are ranked by their time over all runs, and only if `full` is False. Otherwise
+    the tables give the estimated costs of each program, and of the largest one's lines.
+    """
     if not db.has("FROM hlo_programs"):
         return
     if db.has("FROM compiled_ops"):

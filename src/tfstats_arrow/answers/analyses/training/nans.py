@@ -85,9 +85,10 @@ def _shows_harm(scalar: Record) -> bool:
 
 
 def _scalar_story(scalars: Sequence[Record]) -> Story:
-    """Return the story of the scalar that broke first. Among those that broke in one step, a loss leads.
+    """Return a message about the scalar that first became NaN or infinite, with a query for its values.
 
-    `scalars` are in order of time, since each tag has its own steps.
+    If several did so in the same step, a loss is preferred. `scalars` must be in order of time, since each tag has its
+    own steps.
     """
     together = [row for row in scalars if row["begin"]["step"] == scalars[0]["begin"]["step"]]
     first = next((row for row in together if row["is_loss"]), scalars[0])

@@ -82,7 +82,10 @@ def _all_finite(db: Engine) -> str:
 
 
 def _flaws(db: Engine) -> Iterator[Flaw]:
-    """Yield a note for each tensor with infinities, which masks hold on purpose. The training analysis reports NaNs."""
+    """Yield a note for each tensor that has infinities but no NaNs.
+
+    It is only a note because masks hold infinities on purpose. The training analysis reports tensors with NaNs.
+    """
     query = """
         SELECT path, label, inf_count
         FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE inf_count > 0 AND nan_count = 0
