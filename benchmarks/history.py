@@ -45,7 +45,9 @@ class Histories:
 
     def in_one_run(self, nights: int) -> Path:
         if not (dataset := self.folder / f"{nights}_in_one").exists():
-            tfs.export([self._night(night) for night in range(nights)], dataset, run="all")
+            log = write_events(self.folder / "all/events.out.tfevents.0", resnet_steps(self.nodes) * nights)
+            tfs.export(log, dataset)
+            log.unlink()
         return dataset
 
     def compacted(self, dataset: Path) -> Path:

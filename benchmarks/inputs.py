@@ -24,14 +24,14 @@ def resnet_steps(nodes: int) -> list[bytes]:
     return list(itertools.islice(itertools.cycle(steps), -(-nodes // NODES_PER_STEP)))
 
 
-def write_events(path: Path, steps: list[bytes], **more: object) -> Path:
+def write_events(path: Path, steps: list[bytes], wall_time: float = 1.7e9, **more: object) -> Path:
     """`more` are other fields for each RunMetadata."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         for number, step in enumerate(steps):
             metadata = messages.RunMetadata(step_stats=messages.StepStats.FromString(step), **more)
             tagged = {"tag": f"step_{number}", "run_metadata": metadata.SerializeToString()}
-            payload = messages.Event(wall_time=1.7e9, step=number, tagged_run_metadata=tagged).SerializeToString()
+            payload = messages.Event(wall_time=wall_time, step=number, tagged_run_metadata=tagged).SerializeToString()
             length = struct.pack("<Q", len(payload))
             file.write(length + struct.pack("<I", masked_crc(length)))
             file.write(payload + struct.pack("<I", masked_crc(payload)))

@@ -98,13 +98,14 @@ def size(folder: Path) -> None:
 
 def repeat(folder: Path, files: int, rounds: int) -> None:
     for number, step in enumerate(resnet_steps(files * NODES_PER_STEP)):
-        write_events(folder / f"small/{number % 20}/events.out.tfevents.{number}", [step])
+        # Each has a time of its own, as an export passes over a copy.
+        write_events(folder / f"small/{number % 20}/events.out.tfevents.{number}", [step], 1.7e9 + number)
     time.sleep(2)  # a file that has only just been written is looked at again
 
     def first() -> None:
         tfs.export(folder / "small", tempfile.mkdtemp(dir=folder))
 
-    tfs.export(folder / "small", folder / "full")
+    assert tfs.export(folder / "small", folder / "full").result.files["new"] == files
     contenders = {"nothing new": lambda: tfs.export(folder / "small", folder / "full"), "the first": first}
     report(f"Export of {files:,} files, wall time", race(contenders, rounds, time.perf_counter), {"the first": 20})
 
