@@ -114,8 +114,7 @@ class Comparer:
             is_unzipped = any(len(fact) > 1 for fact in self._facts(entry) & try_reading(file.source, self._kind).facts)
             return Match("mended", entry) if is_unzipped else None
         was_cut = bool(known and entry.damage and file.begins_with(known))
-        is_cut = bool(known and known.marks and file.fingerprint.size < known.size)
-        is_cut = is_cut and known is not None and file.fingerprint.looks_like_start_of(known)
+        is_cut = bool(known and known.marks and file.size < known.size and file.fingerprint.looks_like_start_of(known))
         if not (is_at_its_path or was_cut or is_cut):
             return None
         now, held = try_reading(file.source, self._kind), self._facts(entry)

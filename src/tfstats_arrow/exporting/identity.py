@@ -192,9 +192,9 @@ class _Identifier:
     def _may_be(self, entry: Entry, file: HashedFile) -> bool:
         """Return True if a file could be this source from another path: a copy in its run, or the file itself."""
         source = file.source
-        if step_in_name(entry.format, source.path) != step_in_name(entry.format, entry.source["path"]):
+        if step_in_name(entry.format, source.path) != entry.named_step:
             return False
-        is_header_only = min(entry.fingerprint.size if entry.fingerprint else 0, file.size) < TELLING_BYTES
+        is_header_only = min(entry.hashed_size, file.size) < TELLING_BYTES
         if entry.grows and is_header_only and file_name(entry.uri) != file_name(source.uri):
             return False
         is_in_its_run = entry.run == self._runs.current_run(source) and not entry.is_dropped

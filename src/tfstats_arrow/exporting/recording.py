@@ -180,7 +180,7 @@ class Recorder:
         """Let a new reading take the place of the old one, unless it has turned out worse."""
         old = verdict.entry
         assert old
-        size = old.fingerprint.size if old.fingerprint else 0
+        size = old.hashed_size
 
         def gaps(entry: Entry) -> int:
             return sum(row["kind"] == "corrupt" and (row["offset_bytes"] or 0) < size for row in entry.problems)

@@ -62,6 +62,5 @@ class Verdict:
         """Return the place to read on from, or None if the file is to be read whole."""
         if self.action != "read_on" or not (entry := self.entry):
             return None
-        size = entry.fingerprint.size if entry.fingerprint else 0
-        cursor = entry.cursor or Cursor(str(entry.format), entry.source_id, size)
+        cursor = entry.cursor or Cursor(str(entry.format), entry.source_id, entry.hashed_size)
         return cursor if self.offset is None else replace(cursor, offset=self.offset)

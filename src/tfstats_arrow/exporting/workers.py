@@ -135,7 +135,7 @@ class Workers:
             if isinstance(error, BrokenExecutor):
                 self._replace_broken()
                 return "its worker process died, perhaps for lack of memory"
-            return f"{type(error).__name__}: {error}".partition("\n")[0]
+            return _one_line(error)
 
     def _await(self, futures: Iterable[Future[Any]], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -175,7 +175,7 @@ class Workers:
         except TimeoutError:
             raise Error(f"no worker has answered in {seconds:.0f} seconds; is the cluster up?") from None
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            cause = _one_line(error)
             raise Error(f"the workers cannot run a task; are they up, with tfstats-arrow? {cause}") from None
         self._probed = True
 
@@ -203,6 +203,10 @@ class Workers:
         own, self._own = self._own, None
         if own:
             own.shutdown(**{"cancel_futures" if isinstance(own, ThreadPoolExecutor) else "kill_workers": True})
+
+
+def _one_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
 
 
 def _follow_parent(parent: int) -> None:

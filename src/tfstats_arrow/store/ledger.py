@@ -18,7 +18,7 @@ from tfstats_arrow.schema.checkpoints import TENSOR_STATS
 from tfstats_arrow.schema.inputs import PROBLEMS
 from tfstats_arrow.schema.table import Table
 from tfstats_arrow.store.damage import damaged_file, read_whole
-from tfstats_arrow.store.fingerprint import Fingerprint, is_recording
+from tfstats_arrow.store.fingerprint import Fingerprint, is_recording, step_in_name
 from tfstats_arrow.store.labels import Labels, labels_of
 from tfstats_arrow.store.manifest import Manifest, Part
 from tfstats_arrow.store.migration import migrated
@@ -99,6 +99,16 @@ class Entry:
         return [known for known in (self.fingerprint, *self.earlier_fingerprints) if known]
 
     @property
+    def hashed_size(self) -> int:
+        """Return how many bytes the source's latest fingerprint covers, or 0 if it has none."""
+        return self.fingerprint.size if self.fingerprint else 0
+
+    @property
+    def named_step(self) -> int | None:
+        """Return the step that a checkpoint takes from its file's name."""
+        return step_in_name(self.format, self.source["path"])
+
+    @property
     def run(self) -> str:
         return str(self.source["run"])
 
@@ -133,6 +143,11 @@ class Entry:
         """List the damage that the file had when it was read."""
         since = (*PASSING_PROBLEMS, "lost", "unfinished")
         return [row for row in self.problems if row["severity"] == "damage" and row["kind"] not in since]
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Return True if some of the source's rows were lost, or have not been read yet."""
+        return self.has_problem("lost") or self.has_problem("unfinished")
 
     @property
     def is_impaired(self) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from tfstats_arrow.decode.files.remote import Locator
 from tfstats_arrow.errors import Error
 from tfstats_arrow.store.facts import stored_facts
-from tfstats_arrow.store.fingerprint import file_name, step_in_name
+from tfstats_arrow.store.fingerprint import file_name
 from tfstats_arrow.store.ledger import Entry, Ledger
 from tfstats_arrow.store.ownership import ReadRows
 from tfstats_arrow.store.runs import RunNames, unnumbered
@@ -118,7 +118,7 @@ class _Pairing:
         if not (theirs.readable and ours.readable):  # one has no rows to lose
             return shares_path and (theirs.readable == ours.readable or not ours.is_dropped)
         is_telling = shares_path or _name(theirs) == _name(ours) or bool(one and one.opening)
-        if theirs.format != ours.format or _step(theirs) != _step(ours) or not is_telling:
+        if theirs.format != ours.format or theirs.named_step != ours.named_step or not is_telling:
             return False
         if one and other and one.is_same_as(other):
             is_in_doubt = (one.is_sampled or other.is_sampled) and theirs.has_tensors and not ours.is_dropped
@@ -129,11 +129,12 @@ class _Pairing:
         if ours.is_dropped:
             return parts_at == math.inf and (theirs.grows or is_damaged)
         mine, found = self._our_facts(ours), self._their_facts(theirs)
-        is_contained = (mine <= found or found <= mine) and bool(mine and found)
+        are_nested = mine <= found or found <= mine
+        is_contained = are_nested and bool(mine and found)
         if theirs.grows:
             gaps = (row["offset_bytes"] or 0 for row in (*theirs.damage, *ours.damage))
             may_be_alike = not pairs or any(offset < parts_at for offset in gaps)
-            return (mine <= found or found <= mine) if parts_at == math.inf else may_be_alike and is_contained
+            return are_nested if parts_at == math.inf else may_be_alike and is_contained
         if is_damaged:
             return is_contained if theirs.has_tensors and mine and found else parts_at == math.inf
         is_alike = shares_path and theirs.source["size_bytes"] == ours.source["size_bytes"] and mine == found
@@ -150,23 +151,15 @@ def _keys(entry: Entry, run: str) -> Iterator[object]:
 
 def _has_all_rows_of_its_content(theirs: Entry, ours: Entry) -> bool:
     """Return True if both are complete readings of the same bytes, so that their rows need not be compared."""
-    are_whole = not any(
-        entry.is_irreplaceable or entry.has_problem("lost") or entry.has_problem("unfinished")
-        for entry in (theirs, ours)
-    )
+    are_whole = not any(entry.is_irreplaceable or entry.lacks_rows for entry in (theirs, ours))
     return are_whole and theirs.fingerprint is not None and theirs.fingerprint == ours.fingerprint
 
 
 def _soundness(entry: Entry) -> tuple[int, ...]:
     """Return a key that is greater for the better of two readings that have the same facts."""
-    is_whole = not (entry.has_problem("lost") or entry.has_problem("unfinished"))
     size = entry.fingerprint.size if entry.fingerprint and entry.grows and not entry.fingerprint.is_sampled else 0
-    return is_whole, not entry.is_outdated, -len(entry.damage), size
+    return not entry.lacks_rows, not entry.is_outdated, -len(entry.damage), size
 
 
 def _name(entry: Entry) -> str:
     return file_name(entry.uri)
-
-
-def _step(entry: Entry) -> int | None:
-    return step_in_name(entry.format, entry.source["path"])
