@@ -6,7 +6,7 @@ import re
 import stat
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -18,6 +18,7 @@ from tfstats_arrow.decode.files.listing import DATASET_MARKER, DATASET_RECORD, e
 from tfstats_arrow.decode.files.remote import Place, children, remote_of
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import FORMATS, KINDS, TABLES, kind_named
+from tfstats_arrow.formats.reading.side_files import side_files
 
 
 class LiveMessage(Protocol):
@@ -111,7 +112,15 @@ def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
     paths = None
     if not any(isinstance(source.content, bytes) for source in search.sources.values()):
         paths = [name if "://" in name else os.path.abspath(os.path.expanduser(name)) for name in described]  # noqa: PTH100, PTH111
-    return Found(list(search.sources.values()), list(search.datasets.values()), text, paths, search.folders)
+    return Found(
+        _without_side_files(search.sources.values()), list(search.datasets.values()), text, paths, search.folders
+    )
+
+
+def _without_side_files(sources: Collection[Source]) -> list[Source]:
+    files = [(source.content, source.named) for source in sources if not isinstance(source.content, bytes)]
+    left_out = side_files([file for file, _ in files], {file for file, named in files if named})
+    return [source for source in sources if isinstance(source.content, bytes) or source.content not in left_out]
 
 
 def find_shards(sources: Iterable[Source]) -> None:

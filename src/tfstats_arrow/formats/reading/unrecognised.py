@@ -17,6 +17,7 @@ from tfstats_arrow.formats.format import Head
 from tfstats_arrow.formats.reading.detect import HEAD_BYTES, detect
 
 _USUAL_NAMES = re.compile("|".join(each.usual_names for each in FORMATS if each.usual_names))
+_PLACEHOLDER = ".profile-empty"  # ends the name of an event file that only makes TensorBoard list a profile's run
 
 
 class UnrecognisedFiles:
@@ -27,7 +28,7 @@ class UnrecognisedFiles:
 
     def problem_with(self, head: Head, failure: str | None, *, named: bool) -> Problem | None:
         """Return the problem to report for a file, or None. `failure` says why its head was cut short, if it was."""
-        has_usual_name = bool(_USUAL_NAMES.search(head.name))
+        has_usual_name = bool(_USUAL_NAMES.search(head.name)) and not head.name.endswith(_PLACEHOLDER)
         is_foreign = foreign.is_model_or_trace(head.data, head.name)
         if not (named or has_usual_name or is_foreign):
             return None

@@ -22,10 +22,12 @@ from tfstats_arrow.formats.xspace.hosts import Naming
 from tfstats_arrow.formats.xspace.ids import distinct_words
 from tfstats_arrow.formats.xspace.launches import tie_launches, tie_to_first_kernels
 from tfstats_arrow.formats.xspace.lines import Shows
+from tfstats_arrow.formats.xspace.loops import infer_markers
 from tfstats_arrow.formats.xspace.losses import (
     DROPPED_WARNING,
     find_lost_stretches,
     mark_untraced_launches,
+    profiler_errors,
     report_missing_kernels,
 )
 from tfstats_arrow.formats.xspace.markers import StepName, find_markers
@@ -70,8 +72,8 @@ def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) 
 def flatten_profile(space: Rows, events: Events, origin: Origin, context: Context, naming: Naming) -> None:
     """Add the rows of one profile. `space` is its XSpace, decoded without the events."""
     out = context.out
-    for message in space.entries("errors").text().to_pylist():
-        out.report(origin, Problem("profiler_error", f"the profiler reported: {message}"))
+    for problem in profiler_errors(space.entries("errors").text().to_pylist(), events):
+        out.report(origin, problem)
     warnings = space.entries("warnings").text().to_pylist()
     for message in warnings:
         out.report(origin, Problem("profiler_warning", f"the profiler warned: {message}", severity="note"))
@@ -112,9 +114,13 @@ def _place_events(
     pair_device_steps(events, markers, cause)
     correct_clocks(events, cause)
     compare_durations(events, nodes)
+    if not markers.names:
+        markers = infer_markers(events, nodes, parent, cause) or markers
     steps = find_steps(events, markers, parent, cause, is_op)
     columns = _step_columns(steps.names, origin, out)
-    out.add(STEPS, **columns, **step_times(events, markers, steps, is_op), compiles=compiling_steps(events, steps))
+    is_inferred = np.array([markers.are_inferred and not name.is_outside for name in steps.names])
+    times = step_times(events, markers, steps, is_op)
+    out.add(STEPS, **columns, **times, compiles=compiling_steps(events, steps), is_inferred=is_inferred)
 
     launch = _place_on_devices(events, nodes, parent, cause, steps.of_event, node_ids, out)
     add_inputs(events, is_op | ((nodes.kind == NodeKind.KERNEL) & (launch < 0)), node_ids, out)

@@ -1,5 +1,6 @@
 """Records what the profiler lost or never traced, so that it does not read as a device that did nothing."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.memory import device_of_allocator
 
 DROPPED_WARNING = "GPU events dropped"  # in the warning of CUDA's and ROCm's tracers
+_CANNOT_TRACE_GPUS = re.compile("libcupti|No GPU detected")  # CUDA's tracer says so whether or not it is needed
 _NO_KERNELS = Problem(
     "no_kernels",
     "a GPU was in use, but none of its kernels was traced, so its ops have only the time that it took to launch them."
@@ -75,17 +77,30 @@ def _merged(starts: Vector, ends: Vector) -> Iterator[tuple[int, int]]:
     yield first, last
 
 
-def report_missing_kernels(events: Events) -> None:
-    """Add a note if a profile that has no streams shows that a GPU was in use.
+def profiler_errors(messages: list[str], events: Events) -> Iterator[Problem]:
+    """Yield a problem for each error that the profiler wrote. Only work on a GPU is lost for want of CUPTI."""
+    for message in messages:
+        problem = Problem("profiler_error", f"the profiler reported: {message}")
+        if _CANNOT_TRACE_GPUS.search(message) and not _uses_gpu(events):
+            harmless = f"{problem.message.removesuffix('.')}; that matters only for work on a GPU, and none is seen"
+            problem = Problem(problem.kind, harmless, severity="note")
+        yield problem
 
-    A GPU's plane proves nothing: it is there whether or not the GPU is used.
-    """
-    if (
-        events.stats.integers("correlation_id").known.any()
+
+def report_missing_kernels(events: Events) -> None:
+    """Add a note if a profile that has no streams shows that a GPU was in use."""
+    if _uses_gpu(events):
+        events.complain(_NO_KERNELS)
+
+
+def _uses_gpu(events: Events) -> bool:
+    """Return True if the events show work on a GPU. Its plane proves nothing: that is there even if it is not used."""
+    return bool(
+        (events.shows == Shows.STREAM).any()
+        or events.stats.integers("correlation_id").known.any()
         or events.named(RUNS_GPU_PROGRAM).any()
         or _gpu_allocations(events)
-    ):
-        events.complain(_NO_KERNELS)
+    )
 
 
 def _gpu_allocations(events: Events) -> list[tuple[str, Vector]]:
