@@ -41,6 +41,7 @@ STEPS = table(
     queued_ns=(INT, "In a profile, the first part of `dur_ns`, in which earlier steps' work still ran."),
     trailing_ns=(INT, "The last part, in which only background work ran. The step's own time is what both leave."),
     compiles=(BOOL, "In a profile, whether a function was traced or compiled in it."),
+    is_inferred=(BOOL, "In a profile, whether it has no marker, and was found from the repeated launch of a program."),
 )
 
 DEVICES = table(

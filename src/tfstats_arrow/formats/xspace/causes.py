@@ -1,15 +1,13 @@
 """Follows work from one line to another: from a call to its executors, and from a launch to the device's work."""
 
-import re
-
 import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.formats.rows.parts import rows_by_part
+from tfstats_arrow.formats.xspace.calls import jitted_function
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
 
-_JIT_CALL = re.compile(r"PjitFunction\((.*)\)")
 _MIXER = 0x1E3779B97F4A7C15  # odd, so that several numbers make one key
 _TPU_LAUNCH = 12  # a type of context that leads from a process to a device, which is in none
 _RUN_ID_MASK = (1 << 27) - 1  # a TPU keeps only these bits of the host's run_id
@@ -19,8 +17,6 @@ def latest_before(events: Events, candidates: Vector, keys: Vector, rows: Vector
     """Return, for each of `rows`, the candidate with the `wanted` key that began last before it, or -1 if none has it.
 
     If all with that key began later, take the first of them, since the clocks of two devices can disagree.
-
-    Failing that it is the first of that key, since the clocks of two devices can disagree.
     """
     if not len(candidates):
         return np.full(len(rows), -1)
@@ -137,9 +133,7 @@ def _link_in_order(events: Events, instructions: Vector, run_id: Vector, cause: 
     With one device, JAX does not write the `run_id` on the call. Nothing is linked unless each call has one run.
     """
     raw_names, module = events.raw_names.words(), events.stats.texts("hlo_module")
-    codes = {
-        _alphanumerics(match[1]): code for code, name in enumerate(raw_names) if (match := _JIT_CALL.fullmatch(name))
-    }
+    codes = {_alphanumerics(called): code for code, name in enumerate(raw_names) if (called := jitted_function(name))}
     words, start = events.stats.words.words(), events.start.values
     for code in np.unique(module[instructions]).tolist():
         if (call_code := codes.get(_alphanumerics(words[code].removeprefix("jit")))) is None:

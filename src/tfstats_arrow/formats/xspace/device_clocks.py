@@ -6,10 +6,11 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Problem
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.parts import rows_by_part
+from tfstats_arrow.formats.xspace.calls import by_time
 from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
-from tfstats_arrow.formats.xspace.markers import Markers, by_time, device_step_names
+from tfstats_arrow.formats.xspace.markers import Markers, device_step_names
 
 _TOLERATED_NS = 100_000
 _TWO_DURATIONS = Problem(

@@ -8,6 +8,8 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.arrays import to_arrow
+from tfstats_arrow.formats.rows.parts import gather
+from tfstats_arrow.formats.xspace.calls import KERAS_BATCH, by_time
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
 
@@ -29,6 +31,14 @@ class Markers(NamedTuple):
     step: Vector  # each one's place in `names`
     names: list[StepName]
     on_host: bool
+    end: Vector | None = None  # where steps are inferred, when each one's step ends, which its event does not tell
+
+    @property
+    def are_inferred(self) -> bool:
+        return self.end is not None
+
+    def ends(self, events: Events) -> Vector:
+        return events.end[self.rows] if self.end is None else self.end
 
 
 class _Marker(NamedTuple):
@@ -57,12 +67,6 @@ def find_markers(events: Events) -> Markers:
     return Markers(rows, step, [name for name, _ in places], on_host=False)
 
 
-def by_time(events: Events, rows: Vector) -> Vector:
-    """Return the rows in order of their start. Of two that begin together, the longer comes first."""
-    ordered: Vector = rows[np.lexsort((-events.end[rows], events.start.values[rows]))]
-    return ordered
-
-
 def device_step_names(events: Events, rows: Vector) -> list[StepName]:
     raw_names = events.raw_names.words()
     numbers, groups = (to_arrow(events.stats.integers(key, rows)).to_pylist() for key in ("step_num", "group_id"))
@@ -81,19 +85,27 @@ def device_step_names(events: Events, rows: Vector) -> list[StepName]:
 
 
 def _marked_by_user(events: Events) -> list[_Marker]:
-    """Return the host's events that have a `step_num`, or that `_r` calls the root of some work."""
-    stats = events.stats
+    """Return the host's events that have a step's number, or that `_r` calls the root of some work."""
+    stats, raw_names = events.stats, events.raw_names.words()
     (leveled, levels), is_numbered = stats.with_integer("_r"), stats.has("step_num")
+    # With JAX as its back end, Keras puts the number in the name.
+    batches = [KERAS_BATCH.fullmatch(name) for name in raw_names]
+    if any(batches):
+        is_numbered |= gather(np.array(list(map(bool, batches))), events.raw_name)
     is_root = np.zeros(len(events), bool)
     is_root[leveled] = levels > 0
     if (is_root := is_root & ~is_numbered & ~events.named(*_RUNTIME_ROOTS)).any():
         is_root &= ~stats.has("id") & ~stats.has("_p")
     rows = by_time(events, np.flatnonzero((is_numbered | is_root) & events.timed & (events.shows == Shows.THREAD)))
-    raw_names = events.raw_names.words()
-    names = [raw_names[code] for code in events.raw_name[rows].tolist()]
+    names, numbers = [], _step_numbers(events, rows)
+    for index, code in enumerate(events.raw_name[rows].tolist()):
+        batch = batches[code]
+        names.append(batch["tag"] if batch else raw_names[code])
+        if batch:
+            numbers[index] = int(batch["number"])
     places = (column[rows].tolist() for column in (events.line, events.start.values, events.end))
     levels = np.maximum(stats.integers("_r", rows).values, 1)
-    return list(map(_Marker, rows.tolist(), names, *places, levels.tolist(), _step_numbers(events, rows)))
+    return list(map(_Marker, rows.tolist(), names, *places, levels.tolist(), numbers))
 
 
 def _step_numbers(events: Events, rows: Vector) -> list[int | None]:

@@ -51,7 +51,7 @@ def find_steps(events: Events, markers: Markers, parent: Vector, cause: Vector, 
         step = gather(step, root)
         is_caused = step >= 0
         if markers.on_host:
-            _place_by_time(events, markers.rows, root, cause, is_op, step)
+            _place_by_time(events, markers, root, cause, is_op, step)
         step[events.named(DROPPED_EVENT)] = -1  # it can span many steps, and must not stretch the first
     if (step < 0).any():
         step[step < 0] = len(names)
@@ -72,29 +72,39 @@ def _take_steps_of_markers(step: Vector, rows: Vector, markers: Vector) -> None:
     step[rows] = np.where(markers >= 0, step[markers], -1)
 
 
-def _place_by_time(events: Events, markers: Vector, root: Vector, cause: Vector, is_op: Vector, step: Vector) -> None:
+def _place_by_time(events: Events, markers: Markers, root: Vector, cause: Vector, is_op: Vector, step: Vector) -> None:
     """Put each event that no marker is known to have caused in the step in which its first cause began."""
     on_host = events.shows == Shows.THREAD
     caller = None if on_host.all() else climb(cause, on_host)
-    starts, limits = events.start.values[markers], np.append(events.end[markers], _NEVER_NS)
+    starts, ends = events.start.values[markers.rows], np.append(markers.ends(events), _NEVER_NS)
+
+    def under_way(rows: Vector) -> Vector:
+        """Return the place among the markers of the one during which each row begins, or -1."""
+        start = events.start.values[rows]
+        marker = np.searchsorted(starts, start, "right") - 1
+        return np.where(events.start.known[rows] & (start < ends[marker]), marker, -1)
+
     for rows in rows_by_part(step < 0):
         first = root.take(rows).astype(np.int64)
-        marker = enclosing_span(events, markers, first)
+        marker = under_way(first)
         # A first cause can outlast a step, as a loader's loop does. Then each part counts where it began on the host.
-        limit, between = events.end.take(marker), np.flatnonzero(marker < 0)
-        limit[between] = limits[np.searchsorted(starts, events.start.values[first[between]])]
+        limit, between = ends.take(marker), np.flatnonzero(marker < 0)
+        limit[between] = ends[np.searchsorted(starts, events.start.values[first[between]])]
         outlasts = np.flatnonzero(events.end.take(first) > limit)
-        marker[outlasts] = enclosing_span(events, markers, rows[outlasts] if caller is None else caller[rows[outlasts]])
+        marker[outlasts] = under_way(rows[outlasts] if caller is None else caller[rows[outlasts]])
         # A thread that waits in the background must not stretch the step.
-        marker[on_host[rows] & ~is_op[rows] & (events.end[rows] > events.end[marker])] = -1
-        _take_steps_of_markers(step, rows, marker)
+        marker[on_host[rows] & ~is_op[rows] & (events.end[rows] > ends[marker])] = -1
+        step[rows] = np.where(marker >= 0, markers.step[marker], -1)
 
 
 def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) -> dict[str, Maybe]:
     """Return the columns of `steps` that say when each step ran."""
     count, start = len(steps.names), events.start.values
     first = _earliest(steps, start, events.start.known)
-    last = _latest(steps, events.end, events.start.known)
+    marker_end = np.full(count, _EARLIEST_NS)
+    if markers.on_host:
+        np.maximum.at(marker_end, markers.step, markers.ends(events))
+    last = np.maximum(_latest(steps, events.end, events.start.known), marker_end)
     if (apart := last - first > LONGEST_NS).any():
         message = "events lie over a year apart, so their clocks differ; their step's start and length are NULL"
         events.complain(Problem("clock_mismatch", message))
@@ -105,9 +115,7 @@ def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) ->
 
     # A step is over when its marker, its ops and its devices' work are. Other rows can go on in the background.
     work = ((is_op & steps.is_caused) | (events.shows != Shows.THREAD)) & events.timed
-    is_marker = np.zeros(len(events), bool)
-    is_marker[markers.rows] = True
-    work_end, marker_end = _latest(steps, events.end, work), _latest(steps, events.end, is_marker)
+    work_end = _latest(steps, events.end, work)
     end = np.maximum(work_end, marker_end)
     # A step waits for the work of earlier steps, unless threads mark them side by side.
     is_marked = np.arange(count) < len(markers.names)
@@ -126,8 +134,6 @@ def _dequeue_times(events: Events, steps: Steps, ops: Mask) -> Vector:
     """Return, for each step, the start of its first op that began after all those of earlier steps had begun.
 
     The step is then no longer queued, even if a thread that lost its core closes an earlier op's event much later.
-
-    It is then no longer queued, even if a thread that lost its core closes the event of an earlier op much later.
     """
     start, is_later = events.start.values, np.zeros(len(events), bool)
     earlier_began = np.append(_EARLIEST_NS, np.maximum.accumulate(_latest(steps, start, ops)[:-1]))
