@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfstats_arrow.answers.analyses import LIBRARY, VIEWS
 from tfstats_arrow.answers.analyses.paths import costs, schedule
-from tfstats_arrow.answers.pages import check, findings
+from tfstats_arrow.answers.pages import check
 from tfstats_arrow.answers.pages.summary import Summary, summarise
 from tfstats_arrow.answers.results import Result
 from tfstats_arrow.engine import user_queries
@@ -40,7 +40,8 @@ def with_tables(cls: Class) -> Class:
         columns = {column: doc for column, (_, doc) in table.queried_columns.items()}
         setattr(cls, name, _property(name, table.doc, columns))
     for name, view in VIEWS.items():
-        setattr(cls, name, _property(name, view.doc, view.columns))
+        if not hasattr(cls, name):  # `findings` is a method
+            setattr(cls, name, _property(name, view.doc, view.columns))
     return cls
 
 
@@ -124,13 +125,16 @@ class Database:
         """
         return self._result
 
-    def summary(self) -> Summary:
-        """Return a summary of the files and their findings. It shows itself in a notebook, and `str` gives its text."""
-        return summarise(self._engine)
+    def summary(self, *, full: bool = False) -> Summary:
+        """Return a verdict, the findings, and as much else as fits one screen. With `full`, it has all the rest too.
+
+        It shows itself in a notebook, and `str` gives its text.
+        """
+        return summarise(self._engine, full=full)
 
     def findings(self) -> pa.Table:
-        """Return the findings, the most important first. Each row has its evidence, and a query that shows it."""
-        return with_exact_integers(findings.findings_table(self._engine))
+        """Return the findings, the most important first. Each says where, why, how much and what to do."""
+        return with_exact_integers(self._engine.computed("findings"))
 
     def check(self) -> pa.Table:
         """Return damage and NaNs, and then notes on what the files cannot tell. It verifies every checksum."""

@@ -50,13 +50,14 @@ def tfstats() -> None:
 
 @tfstats.command()
 @options.paths_argument
+@click.option("--full", is_flag=True, help="Show all of it, and not one screen. The other formats always do.")
 @options.format_option
 @options.reading_options
-def summary(paths: tuple[str, ...], form: str, **reading: Any) -> None:
-    """Show what is in the files, and what matters in it."""
+def summary(paths: tuple[str, ...], full: bool, form: str, **reading: Any) -> None:
+    """Say what slows the runs down and what to do, or that they are healthy, and show what is in the files."""
     from tfstats_arrow.cli import printing
 
-    printing.summary(options.read(paths, **reading).summary(), form)
+    printing.summary(options.read(paths, **reading).summary(full=full or form != "table"), form)
 
 
 def _query(_: click.Context, __: click.Parameter, text: str) -> str:

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Library(NamedTuple):
     rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
     reused: Collection[str]  # views that a page queries repeatedly, so their rows are kept
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
+    computed_views: Mapping[str, pa.Schema] = MappingProxyType({})  # those of `computed` that users can query too
 
 
 class Engine:
@@ -111,6 +112,9 @@ class Engine:
             self._results[name] = self.library.computed[name](self)
         return self._results[name]
 
+    def _computed_rows(self, name: str) -> Iterator[pa.Table]:
+        yield self.computed(name)
+
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
         with _plain_errors():
@@ -152,7 +156,10 @@ class Engine:
             in_memory = self.memory.batches if self.memory else None
             tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
-            given = self.library.given
+            given = {
+                name: LazyScan(schema, partial(self._computed_rows, name))
+                for name, schema in self.library.computed_views.items()
+            } | dict(self.library.given)
             self._catalogs[runs] = Catalog(
                 self._connection,
                 schema,

@@ -27,7 +27,7 @@ def relation(db: Engine, query: str, params: Params, tables: Mapping[str, Any]) 
     cursor = users_cursor(db, documented=bool(_ASKS_CATALOG.search(query)))
     ours = {*TABLES, *(name for name, each in db.library.definitions.items() if not each.is_private)}
     for name, frame in tables.items():
-        if name.lower() in ours:
+        if name.lower() in ours - db.library.computed_views.keys():  # no other view builds on those
             raise Error(f"there is already a table or view named {name!r}; give yours another name")
         try:
             cursor.register(name, frame)
@@ -55,7 +55,7 @@ def narrowed_query(db: Engine, query: str, params: Params) -> str:
     views = [each for each in db.library.definitions.values() if each.kind == "VIEW" and not each.is_private]
     names = {each.name for each in views if "run" in each.columns}
     names |= {name for name, table in TABLES.items() if "run" in table.columns}
-    names.discard("runs")  # a run's hyperparameters can be in the folder above it or below it
+    names -= {"runs", "findings"}  # these look at other runs too, for hyperparameters and for slowdowns
     text = query.encode()
     with db.lock:
         for offset, name, runs in mentions(db.catalog().quick_cursor(""), query, params, names):

@@ -20,6 +20,10 @@ def untraced_kernels(
     return [f"No kernels were traced on {devices}: {hence}. {KERNELS.how(db)}"] if devices else []
 
 
+def uses_keras(db: Engine, run: str) -> bool:
+    return db.has("FROM shared_frameworks WHERE run = ? AND uses_keras", [run])
+
+
 @dataclass(frozen=True)
 class Advice:
     """Something that the files lack, and how to record it in each framework.
@@ -42,6 +46,10 @@ class Advice:
         query = "SELECT DISTINCT framework FROM shared_frameworks WHERE $run IS NULL OR run = $run ORDER BY framework"
         frameworks = [framework for (framework,) in db.rows(query, {"run": run})]
         return " ".join(dict.fromkeys(map(self.for_framework, frameworks))) or self.general
+
+    def remedy(self, db: Engine, run: str) -> str:
+        """Return the advice for how a run is written, which for Keras is the same on any back end."""
+        return self.keras if self.keras and uses_keras(db, run) else self.how(db, run)
 
     def explained(self, db: Engine, run: str | None = None) -> str:
         """Return what is lacking, followed by how to record it."""
@@ -89,15 +97,8 @@ WAITING = Advice(
 )
 PYTHON_CALLS = Advice(
     "Python's calls were not traced",
-    'To see which, wrap each part in tf.profiler.experimental.Trace("name").',
-    jax='To see which, wrap each part in jax.profiler.TraceAnnotation("name"), or set python_tracer_level=1.',
-)
-OP_BY_OP = Advice(
-    "a step runs op by op",
-    "Compile the whole step, with tf.function or jax.jit.",
-    keras="Compile the model without run_eagerly, or wrap a step of your own in tf.function.",
-    function="Wrap the whole step in tf.function.",
-    jax="Wrap the whole step in jax.jit.",
+    "To see the function, profile with tf.profiler.experimental.ProfilerOptions(python_tracer_level=1).",
+    jax='To see the function, set python_tracer_level=1, or wrap each part in jax.profiler.TraceAnnotation("name").',
 )
 NEW_SHAPES = Advice(
     "a function is compiled for each shape of its arguments",

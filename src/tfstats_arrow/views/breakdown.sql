@@ -14,15 +14,6 @@ SELECT step_id, source_id, run, step, tag, is_outside, coalesce(max(end_ns) OVER
        greatest(end_ns, from_ns) AS to_ns
 FROM ended WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
 
--- The time that findings are weighed against: the wall clock of each run's longest host, and that of its steady steps.
-CREATE VIEW shared_run_walls AS
-WITH hosts AS (
-    SELECT run, sum(coalesce(to_ns - from_ns, dur_ns)) AS wall_ns,
-           sum(coalesce(to_ns - from_ns, dur_ns)) FILTER (is_steady) AS steady_ns
-    FROM shared_steady_steps LEFT JOIN shared_profile_windows USING (run, step_id) GROUP BY run, host
-)
-SELECT run, max(wall_ns)::BIGINT AS wall_ns, max(steady_ns)::BIGINT AS steady_ns FROM hosts GROUP BY run;
-
 -- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a
 -- trace it has one for each step, as the steps are only samples. The timelines of one `task` share a host. The model
 -- runs on those that are `is_main`: a host is meant to be idle while its accelerators work, and so is a parameter
@@ -49,51 +40,56 @@ CREATE MACRO _causes() AS ['launch', 'transfer', 'compile', 'input', 'collective
 -- a GPU have no other event on the host.
 CREATE VIEW shared_driver_calls AS
 WITH correlated AS MATERIALIZED (
-    SELECT run, step_id, source_id, device, kind, name, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
+    SELECT node_id, run, step_id, source_id, device, kind, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
     FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
     JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
     WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
 )
-SELECT run, k.step_id, k.device, min(k.name) AS name, c.start_ns, c.end_ns
+SELECT run, k.step_id, k.device, min(k.node_id) AS node_id, c.start_ns, c.end_ns
 FROM (FROM correlated WHERE kind = 'kernel') k
 JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
 GROUP BY ALL;
 
--- The time of each device, cut into stretches wherever its cause or its step changes.
-CREATE VIEW shared_stretches AS
-WITH places AS MATERIALIZED (FROM _timelines),
-lines AS MATERIALIZED (
-    SELECT DISTINCT run, timeline, task, source_id, device, is_traced, is_main, is_accelerator FROM places
-    WHERE is_traced OR is_launched_on
-),
-windows AS MATERIALIZED (
-    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN shared_profile_windows USING (run, source_id)
+-- The timelines that have a wall clock.
+CREATE VIEW _lines AS
+SELECT DISTINCT run, timeline, task, source_id, device, is_traced, is_main, is_accelerator, is_profile FROM _timelines
+WHERE is_traced OR is_launched_on;
+
+-- All that happens on each timeline, with its cause and the row of `nodes` that shows it. These spans overlap.
+CREATE VIEW shared_spans AS
+WITH happenings AS (
+    SELECT node_id, run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities
     UNION ALL
-    SELECT run, timeline, step_id, begin_ns, begin_ns + span_ns FROM places
-    WHERE NOT is_profile AND (is_traced OR is_launched_on) AND span_ns IS NOT NULL
-),
-happenings AS (
-    -- Until its kernels run, an op of an accelerator is only being launched.
-    SELECT run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities
-    UNION ALL
-    SELECT run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
+    SELECT node_id, run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
     WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
     UNION ALL
-    SELECT run, step_id, device, start_ns, end_ns, 'launch', false FROM shared_driver_calls
+    SELECT node_id, run, step_id, device, start_ns, end_ns, 'launch', false FROM shared_driver_calls
     UNION ALL
-    SELECT run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
+    SELECT node_id, run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
 ),
 -- A wait for input or for the compiler counts for every device of the task.
 reach AS (
-    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, is_shared
-    FROM places p JOIN lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)
+    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, l.is_profile, is_shared
+    FROM _timelines p JOIN _lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)
     WHERE l.is_traced AND (is_shared OR l.timeline = p.timeline)
+)
+-- Until its kernels run, an op of an accelerator is only being launched.
+SELECT run, timeline, is_profile, node_id, start_ns, end_ns,
+       if(cause = 'compute' AND is_accelerator AND NOT is_kernel, 'launch', cause) AS cause
+FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
+JOIN reach USING (run, step_id, device, is_shared);
+
+-- The time of each device, cut into stretches wherever its cause or its step changes.
+CREATE VIEW shared_stretches AS
+WITH lines AS MATERIALIZED (FROM _lines),
+windows AS MATERIALIZED (
+    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN shared_profile_windows USING (run, source_id)
+    UNION ALL
+    SELECT run, timeline, step_id, begin_ns, begin_ns + span_ns FROM _timelines
+    WHERE NOT is_profile AND (is_traced OR is_launched_on) AND span_ns IS NOT NULL
 ),
 spans AS (
-    SELECT run, timeline, start_ns, end_ns,
-           list_position(_causes(), if(cause = 'compute' AND is_accelerator AND NOT is_kernel, 'launch', cause)) AS rank
-    FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
-    JOIN reach USING (run, step_id, device, is_shared)
+    SELECT run, timeline, start_ns, end_ns, list_position(_causes(), cause) AS rank FROM shared_spans
     UNION ALL
     SELECT run, timeline, start_ns, start_ns + dur_ns, list_position(_causes(), 'unknown')
     FROM lines JOIN lost_stretches USING (source_id, device) WHERE is_accelerator AND dur_ns > 0
@@ -123,12 +119,12 @@ states AS (
     FROM moments WHERE time_ns IS NOT NULL
     WINDOW so_far AS (PARTITION BY run, timeline ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
 )
-SELECT run, step_id, source_id, timeline, device, is_main, start_ns, end_ns,
+SELECT run, step_id, source_id, timeline, task, device, is_main, is_profile, start_ns, end_ns,
        CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host' ELSE _causes()[floor(log2(bits + 1))::INT] END AS cause
 FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
 WHERE start_ns < end_ns AND end_ns <= to_ns;
 
--- Where the wall clock of each step went, on each device. Each instant has one cause, so a device's rows add up.
+-- Where the wall clock of each step went, on each device: the sum of `wall_clock` for each cause, and quicker to get.
 -- In a profile, a step runs from the end of the one before it, and a profile without steps counts as one.
 -- A GPU whose kernels were not traced has only `unknown`.
 -- @step_id: The row of `steps`.

@@ -5,13 +5,15 @@ CREATE MACRO _is_keras_name(name) AS regexp_matches(name,
     '^(__inference_)?(train|test|predict)_function(_\d+)?$|step_on_(iterator|data)|(^|/)(sequential|functional)(_\d+)*/');
 
 -- What recorded each run, as far as its files tell: `session`, `keras`, `function` (other TensorFlow 2) or `jax`.
--- Keras on JAX is `jax`, since it is profiled as JAX is. Of several signs, the one of the lowest rank decides.
+-- Keras on JAX is `jax`, since it is profiled as JAX is, and has `uses_keras` set. Of several signs, the one of the lowest
+-- rank decides.
 CREATE VIEW shared_frameworks AS
 WITH events AS (SELECT DISTINCT run, tag, name FROM nodes SEMI JOIN shared_profile_steps USING (step_id)),
 signs(run, rank, framework) AS (
     SELECT run, 1, 'jax' FROM events WHERE regexp_matches(name, '^(PjitFunction|jit|pjit|pmap)\(')
     UNION ALL SELECT run, 2, 'session' FROM events WHERE name = 'SessionRun'
     UNION ALL SELECT run, 3, 'keras' FROM events WHERE tag IN ('Profiled batch', 'TraceContext') OR _is_keras_name(name)
+    UNION ALL SELECT run, 3, 'keras' FROM hlo_instructions WHERE innermost_file LIKE '%keras_src_backend%'
     UNION ALL SELECT run, 4, 'function' FROM events WHERE name IN ('EagerExecute', 'EagerKernelExecute', 'FunctionRun')
     UNION ALL SELECT run, 5, 'session' FROM steps ANTI JOIN shared_profile_steps USING (step_id)
     UNION ALL SELECT run, 6, 'keras' FROM graph_nodes WHERE _is_keras_name(name) OR _is_keras_name(function)
@@ -20,4 +22,4 @@ signs(run, rank, framework) AS (
     UNION ALL SELECT run, 7, 'function' FROM tensors WHERE name = '_CHECKPOINTABLE_OBJECT_GRAPH'
     UNION ALL SELECT run, 8, 'session' FROM sources WHERE format IN ('step_stats', 'cost_graph', 'meta_graph')
 )
-SELECT run, arg_min(framework, rank) AS framework FROM signs GROUP BY run;
+SELECT run, arg_min(framework, rank) AS framework, bool_or(signs.framework = 'keras') AS uses_keras FROM signs GROUP BY run;

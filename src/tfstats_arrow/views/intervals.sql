@@ -1,4 +1,4 @@
--- uses: background, ops
+-- uses: background, ops, threads
 
 -- Adds two columns to a table with `step_id`, `start_ns` and `end_ns`, within each step and `grouping_key`.
 -- `reached_ns` is the latest end of the rows that began earlier, and `added_ns` is the time that a row adds to theirs,
@@ -84,7 +84,7 @@ FROM (SELECT DISTINCT unnest([op_or_name, kernel]) AS op_or_kernel
 WHERE activity <> 'compute';
 
 -- `shared_work` with its activity, by its op or else by its kernel: one op can launch both a product and an NCCL kernel.
--- An eager loop's wait for input is no op, so a profile's own event stands in for it.
+-- A loop's wait for its loader is no op, so a profile's own event stands in for it.
 -- What the input pipeline does on the host is left out.
 CREATE VIEW shared_activities AS
 WITH waiting AS MATERIALIZED (FROM shared_waiting_ops),
@@ -95,8 +95,9 @@ everything AS (
     LEFT JOIN waiting of_op ON of_op.op_or_kernel = coalesce(op, name)
     LEFT JOIN waiting of_kernel ON of_kernel.op_or_kernel = kernel
     UNION ALL
-    SELECT node_id, step_id, run, device, false, start_ns, start_ns + dur_ns, 'input'
-    FROM nodes WHERE kind = 'runtime' AND name LIKE 'IteratorGetNext%Op::DoCompute'
+    SELECT node_id, step_id, run, device, false, start_ns, end_ns, 'input'
+    FROM shared_host_events LEFT JOIN shared_loop_threads l USING (source_id)
+    WHERE role = 'loader' AND coalesce(shared_host_events.thread_id = l.thread_id, name NOT LIKE '$%')
 )
 FROM everything e ANTI JOIN shared_pipeline_nodes p ON p.node_id = if(is_kernel, NULL, e.node_id);
 

@@ -1,10 +1,18 @@
-"""This module names the formats that are profiles, and gives SQL the reader's list of compiler events."""
+"""This module names the formats that are profiles, and gives SQL the reader's table of names."""
 
+from tfstats_arrow.formats.xspace.known_names import ROWS, pattern_of
 from tfstats_arrow.formats.xspace.steps import COMPILER_EVENTS
 
 PROFILE_FORMATS = ("xspace", "trace_json")  # as `sources.format` has them. A tuple prints as a list for SQL's IN.
+_ROLES = " ".join(
+    f"WHEN regexp_full_match(name, '{pattern_of(role)}') THEN '{role}'"
+    for role in dict.fromkeys(row.role for row in ROWS)
+)
 SQL = f"""
 CREATE MACRO shared_is_profile(format) AS format IN {PROFILE_FORMATS};
+
+-- The role that `known_names.py` gives an event of this name, or NULL.
+CREATE MACRO shared_role(name) AS CASE {_ROLES} END;
 
 -- The phase of a compilation that an event of this name shows: `trace`, `lower`, `compile`, or else NULL.
 CREATE MACRO shared_compile_phase(name) AS

@@ -1,4 +1,4 @@
--- uses: intervals
+-- uses: intervals, threads
 
 -- Every marked step, and the whole of a profile that marks none. A step that compiles is not `is_counted`, unless
 -- half of its file's steps do: then that is how the program runs.
@@ -58,17 +58,19 @@ CREATE VIEW shared_whole_series AS WITH marked AS (FROM shared_timed_steps WHERE
 -- `shared_timed_steps`, with `is_steady` set on each step that is counted and is no warm-up.
 CREATE VIEW shared_steady_steps AS
 WITH timed AS (FROM shared_timed_steps)
-SELECT step_id, run, step, tag, host, dur_ns, is_counted AND NOT (is_marked AND is_warm_up) AS is_steady FROM _series_of(timed);
+SELECT step_id, run, step, tag, host, dur_ns, position, is_counted AND NOT (is_marked AND is_warm_up) AS is_steady
+FROM _series_of(timed);
 
--- For a profile that marks no steps: when the profiler had started, and when it began to stop. Python's tracer tells.
--- A device can go on working after that, until `worked_ns`.
+-- For a profile without steps: when its first work began after the profiler had started, and when the profiler began to
+-- stop. Both are NULL unless Python's tracer tells. A device can go on working after that, until `worked_ns`.
 CREATE VIEW shared_profiler_calls AS
-SELECT step_id, run, max(start_ns + dur_ns) FILTER (is_profilers AND name LIKE '% start%') AS started_ns,
-       min(start_ns) FILTER (is_profilers AND name LIKE '% stop%') AS stopping_ns,
-       max(start_ns + dur_ns) FILTER (NOT is_profilers) AS worked_ns
-FROM (SELECT *, kind = 'runtime' AS is_profilers FROM nodes SEMI JOIN (FROM shared_whole_steps WHERE is_outside) USING (step_id))
-WHERE NOT is_profilers OR regexp_matches(name, '^\$profiler(_v2)?\.py:\d+ (start|stop)(_trace)?$')
-GROUP BY step_id, run;
+SELECT step_id, run,
+       CASE WHEN bool_or(role IN ('profiler_start', 'profiler_stop')) THEN greatest(
+           max(start_ns + dur_ns) FILTER (role = 'profiler_start'), min(start_ns) FILTER (is_work OR role IN ('launch', 'loader')
+               AND name NOT LIKE '$%')) END AS started_ns,
+       min(start_ns) FILTER (role = 'profiler_stop') AS stopping_ns, max(start_ns + dur_ns) FILTER (is_work) AS worked_ns
+FROM (SELECT *, kind <> 'runtime' AS is_work FROM nodes SEMI JOIN (FROM shared_whole_steps WHERE is_outside) USING (step_id))
+LEFT JOIN shared_roles USING (name) GROUP BY step_id, run;
 
 -- The accelerators of each step in which they work far apart: most of the step passes between one's work and
 -- another's. Devices that only take turns, as in a pipeline, leave no such hole.

@@ -15,6 +15,7 @@ LEAST_CHANGE = 0.03  # for a change that lasts, as in a diff
 _LEAST_STRAY = 0.1  # for one run alone
 _LEAST_EXPLAINED = 0.1  # of a change, for a node to be named
 _ALIKE = 0.7  # no node is to blame if the others changed by this much of its relative change
+_MUCH_SLOWER = 1.5  # times, for a run that has too few others for their noise to be known
 _NEIGHBOURS = 5  # how many runs on each side give a node's usual time
 SCHEMA = pa.schema(
     {
@@ -75,6 +76,22 @@ def trend(db: Engine) -> pa.Table:
     if departures:
         _explain(db, departures)
     return pa.Table.from_pylist(runs, SCHEMA)
+
+
+def slow_runs(db: Engine) -> Iterator[tuple[Record, Record]]:
+    """Yield the slowest of each model's runs with the middle one of the others, if it is much slower than that.
+
+    This is for models with too few runs for a trend.
+    """
+    if db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1"):
+        unjudged = {
+            run for (run,) in db.rows("SELECT run FROM shared_run_trend WHERE series IS NULL AND num_steps > 0")
+        }
+        measured = [run for run in db.records(_MEASURED) if run["run"] in unjudged] if len(unjudged) > 1 else []
+        for series in series_of(in_order(measured)):
+            *others, slowest = sorted(series, key=lambda run: run["median_step_ns"])
+            if others and slowest["median_step_ns"] >= _MUCH_SLOWER * others[len(others) // 2]["median_step_ns"]:
+                yield slowest, others[len(others) // 2]
 
 
 def judge(series: Sequence[Record]) -> list[Departure]:

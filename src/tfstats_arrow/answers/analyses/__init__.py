@@ -1,7 +1,13 @@
 """This package lists the analyses. None imports another or uses its SQL: what they share is in `views`."""
 
+from collections.abc import Callable
+from dataclasses import asdict
+
+import pyarrow as pa
+
 from tfstats_arrow import views
 from tfstats_arrow.answers.analyses import (
+    causes,
     compilation,
     efficiency,
     input,
@@ -18,12 +24,17 @@ from tfstats_arrow.answers.analyses import (
     waits,
     weights,
 )
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.engine.definitions import parse
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.schema.table import FLOAT, INT, TEXT
 
 # In the order in which they are shown. `diff` is not among them, as it takes two databases.
 ANALYSES = (
-    waits.ANALYSIS,
     runs.ANALYSIS,
+    waits.ANALYSIS,
+    causes.ANALYSIS,
     trend.ANALYSIS,
     steps.ANALYSIS,
     input.ANALYSIS,
@@ -40,8 +51,28 @@ ANALYSES = (
 )
 
 DEFINITIONS = {**views.LIBRARY.definitions, **{found.name: found for each in ANALYSES for found in parse(each.sql)}}
+_FINDINGS = pa.schema(
+    {"run": TEXT, "kind": TEXT, "text": TEXT, "query": TEXT, "stake_share": FLOAT, "stake_ns": INT, "stake_bytes": INT}
+    | {"reason": TEXT, "function": TEXT, "source_file": TEXT, "source_line": INT, "remedy": TEXT}
+)
+
+
+def findings(engine_for: Callable[[Analysis], Engine], stakes: Stakes) -> list[Finding]:
+    """Return every analysis's findings, in order of rank."""
+    found = [finding for analysis in ANALYSES for finding in analysis.findings(engine_for(analysis), stakes)]
+    return sorted(found, key=lambda finding: finding.rank)
+
+
+def _findings_table(db: Engine) -> pa.Table:
+    page = db.scoped(for_page=True)
+    return pa.Table.from_pylist(list(map(asdict, findings(lambda _: page, Stakes(page)))), _FINDINGS)
+
+
 LIBRARY = views.LIBRARY._replace(
-    definitions=DEFINITIONS, reused={*views.LIBRARY.reused, *(view for each in ANALYSES for view in each.reused)}
+    definitions=DEFINITIONS,
+    computed={**views.LIBRARY.computed, "findings": _findings_table},
+    computed_views={"findings": _FINDINGS},
+    reused={*views.LIBRARY.reused, *(view for each in ANALYSES for view in each.reused)},
 )
 
 

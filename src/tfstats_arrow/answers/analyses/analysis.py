@@ -1,16 +1,15 @@
 """This module defines what an analysis declares, and how its findings are weighed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tfstats_arrow.answers.analyses import bottleneck
 from tfstats_arrow.answers.blocks.model import Block, Finding
 from tfstats_arrow.answers.blocks.units import sentence
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.advice import Advice
-
-_LEAST_SHARE = 0.05  # of a run's time
 
 
 class Need(NamedTuple):
@@ -65,21 +64,25 @@ class Stakes:
         self._db = db
 
     @cached_property
-    def _walls(self) -> dict[str, tuple[int, int]]:
-        return {run: (wall or 0, steady or 0) for run, wall, steady in self._db.rows("FROM shared_run_walls")}
+    def accounts(self) -> dict[str, list[bottleneck.Bottleneck]]:
+        return bottleneck.of_each_run(self._db)
 
-    def matters(self, run: str, ns: float) -> bool:
-        """Return True if this much time is worth a finding.
+    @cached_property
+    def _worth_a_finding(self) -> list[bottleneck.Bottleneck]:
+        return [row for rows in self.accounts.values() for row in bottleneck.worth_a_finding(self._db, rows)]
 
-        It is compared with the steady steps alone, so that a long warm-up or compilation hides nothing else.
-        """
-        wall, steady = self._walls.get(run, (0, 0))
-        return wall > 0 and ns >= _LEAST_SHARE * steady
+    def bottlenecks(self, *reasons: str) -> list[bottleneck.Bottleneck]:
+        """Return the rows of `bottlenecks` with these reasons that are worth a finding."""
+        return [row for row in self._worth_a_finding if row.reason in reasons]
 
-    def finding(self, run: str, kind: str, ns: float, text: str, query: str) -> Iterator[Finding]:
-        """Yield a finding that would save `ns` of the run's time, unless that is too little to matter."""
-        if self.matters(run, ns):
-            yield Finding(run, kind, text, query, min(ns / self._walls[run][0], 1), round(ns))
+    def is_explained(self, run: str, ns: float) -> bool:
+        """Return True if a finding that is read off the wall clock has the time to account for this much."""
+        return any(row.run == run and 2 * row.dur_ns >= ns for row in self._worth_a_finding)
+
+    def share(self, run: str, ns: float) -> float:
+        """Return the share of a run's wall clock that this much time is, or 0 if that is too little for a finding."""
+        share = next((ns * row.run_share / row.dur_ns for row in self.accounts.get(run, []) if row.dur_ns), 0)
+        return min(share, 1) if share >= bottleneck.LEAST_SHARE else 0
 
 
 def _nothing(*_: object) -> tuple[()]:

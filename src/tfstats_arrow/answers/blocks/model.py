@@ -1,5 +1,6 @@
 """This module defines the blocks that the terminal, a notebook and the report all show. Every string is plain text."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,6 +52,23 @@ class Finding:
     stake_share: float  # of the run's time, or of the peak
     stake_ns: int | None = None  # over all the run's steps
     stake_bytes: int | None = None
+    reason: str = ""  # finer than the kind, which it is by default
+    function: str | None = None
+    source_file: str | None = None
+    source_line: int | None = None
+    remedy: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", self.reason or self.kind)
+
+    @property
+    def brief(self) -> str:
+        """Return the first sentence of its text, without the details that follow the share of the time."""
+        return re.sub(r"(?<=% of the time), .*", "", self.text.partition(". ")[0].removesuffix(".")) + "."
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.text} {self.remedy}" if self.remedy else self.text
 
     @property
     def rank(self) -> tuple[Any, ...]:
@@ -71,7 +89,12 @@ class Finding:
     def headline(self) -> str:
         """Return the few bold words that stand beside it on a page."""
         of_cost = self.stake if self.stake_ns is None else f"{self.stake_share:.0%} of time"
-        return {"nan": "NaN", "trend": "slowdown"}.get(self.kind, of_cost)
+        return {"nan": "NaN", "trend": "slowdown", "slow_run": "slow run"}.get(self.kind, of_cost)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: str
 
 
 @dataclass(frozen=True)
@@ -105,7 +128,7 @@ class Lack:
 
 
 # A string is a line of prose.
-Block = ShownTable | Notes | Findings | Figure | Timeline | Index | Alarm | Lack | Heading | str
+Block = ShownTable | Notes | Verdict | Findings | Figure | Timeline | Index | Alarm | Lack | Heading | str
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from tfstats_arrow.answers.analyses.analysis import Flaw, Need
 from tfstats_arrow.answers.blocks.model import Notes
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.answers.pages import problems
-from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
@@ -33,7 +32,7 @@ def _flaws(db: Engine) -> list[Flaw]:
     # These come first, since reading the values verifies their checksums, and adds to `problems`.
     of_values = [flaw for analysis in ANALYSES for flaw in analysis.flaws(db)]
     found = problems.as_flaws(db)
-    found += [Flaw("note", "caveat", None, None, caveat) for caveat in Focus(db, on_all=True).caveats()]
+    found += [Flaw("note", "caveat", None, None, caveat) for analysis in ANALYSES for caveat in analysis.caveats(db)]
     found += of_values
     for need in _NEEDS:
         if not need.question and (lack := need.lack(db)):

@@ -3,9 +3,12 @@
 Every node of a long history would take minutes, and say little.
 """
 
-from tfstats_arrow.answers.analyses import ANALYSES
-from tfstats_arrow.answers.analyses.analysis import Analysis
+from collections.abc import Sequence
+
+from tfstats_arrow.answers.analyses import findings
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS
+from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.trend import is_history, key_runs
 
@@ -15,10 +18,10 @@ _MOST_RUNS = 3
 class Focus:
     """The engines of a page: `whole` has every run, and `detail` only the key runs if they are a long history."""
 
-    def __init__(self, db: Engine, *, on_all: bool = False) -> None:
+    def __init__(self, db: Engine) -> None:
         self.whole = self.detail = db
         self.notes: list[str] = []
-        if db.is_long_history and not on_all:
+        if db.is_long_history:
             runs = key_runs(db, _MOST_RUNS, fill_up=not is_history(db))  # usual nights add nothing
             self.detail = db.scoped(runs, for_page=True)
             which = f"{len(runs)}, {KEY_RUNS_IN_WORDS}" if len(runs) > 1 else "the latest"
@@ -31,9 +34,13 @@ class Focus:
                     "This took long, as the results that a dataset stores for each run are missing or out of date."
                     " `tfstats compact` stores them again, and so does the next export."
                 )
+        self.stakes = Stakes(self.detail)
 
     def engine_for(self, analysis: Analysis) -> Engine:
         return self.whole if analysis.spans_runs else self.detail
 
-    def caveats(self) -> list[str]:
-        return [caveat for analysis in ANALYSES for caveat in analysis.caveats(self.engine_for(analysis))]
+    def findings(self) -> list[Finding]:
+        return findings(self.engine_for, self.stakes)
+
+    def caveats(self, analyses: Sequence[Analysis]) -> list[str]:
+        return [caveat for analysis in analyses for caveat in analysis.caveats(self.engine_for(analysis))]

@@ -25,13 +25,14 @@ from tfstats_arrow.answers.blocks.model import (
     Lack,
     Section,
     ShownTable,
+    Verdict,
     is_empty,
 )
 from tfstats_arrow.answers.blocks.queries import has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.answers.pages import problems, search
-from tfstats_arrow.answers.pages.findings import findings
 from tfstats_arrow.answers.pages.focus import Focus
+from tfstats_arrow.answers.pages.verdict import verdict
 from tfstats_arrow.answers.render.html import report_page
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats.reading.sources import ReadCall
@@ -48,7 +49,6 @@ _COUNTS = """
            (SELECT count(*) FROM checkpoints) AS checkpoint, (SELECT count(*) FROM tensors) AS tensor"""
 _HISTORY_COUNTS = "SELECT count(*) AS run, sum(num_sources) AS file, sum(num_steps) AS step FROM shared_run_times"
 _MEDIAN = "SELECT min(typical_ns) FROM step_times HAVING count(DISTINCT series_id) = 1"
-_TOP_OP = "SELECT op, device FROM node_totals GROUP BY ALL ORDER BY sum(work_ns) DESC, op, device LIMIT 1"
 
 _Parts = dict[str, list[Block]]  # by the title of their section
 
@@ -125,9 +125,10 @@ def _sections(focus: Focus, parts: _Parts) -> list[Section]:
     """Return the sections that are not empty. Alarms go first, with the findings, and what the files lack goes last."""
     every = [block for blocks in parts.values() for block in blocks]
     alarms = [block for block in every if isinstance(block, Alarm)]
-    found = Findings("Findings", findings(focus), _MAX_FINDINGS)
+    found = Findings("Findings", focus.findings(), _MAX_FINDINGS)
     is_quiet = not found.findings and not any(alarm.is_bad for alarm in alarms)
-    sections = [Section("Findings", [*alarms, _nothing_found(focus.detail) if is_quiet else found, *focus.notes])]
+    outcome = Verdict(verdict([], focus.stakes.accounts) or "Nothing stands out.") if is_quiet else found
+    sections = [Section("Findings", [*alarms, outcome, *focus.notes])]
     for title, blocks in parts.items():
         kept = [block for block in blocks if not isinstance(block, Alarm | Lack) and not is_empty(block)]
         if kept := [block for block, after in pairwise([*kept, Heading("")]) if not _are_headings(block, after)]:
@@ -233,12 +234,3 @@ def _facts(db: Engine, changes: pa.Table | None) -> dict[str, str]:
     elif not db.is_long_history and (ns := db.value(_MEDIAN)) is not None:
         facts = {"median step" if counts["step"] > 1 else "step time": duration(ns), **facts}
     return facts
-
-
-def _nothing_found(db: Engine) -> str:
-    for op, device in db.rows(_TOP_OP):
-        text = "No hot node, long wait, compilation, slow step, drift or straggler has much at stake."
-        if has_several_runs(db):
-            return f"{text} To compare two runs, name one as the baseline."
-        return f"{text} The op type with the most time is {op}, on {device}." if op and device else text
-    return "Nothing stands out."

@@ -1,14 +1,18 @@
-"""This module makes the summary: what is in a database, and what matters in it, on one screen."""
+"""This module makes the summary: a verdict, the findings, and what else is in a database."""
 
 from collections.abc import Sequence
 
 from tfstats_arrow.answers.analyses import ANALYSES
-from tfstats_arrow.answers.blocks.model import Block, Findings, Notes, Row
+from tfstats_arrow.answers.analyses.analysis import Analysis
+from tfstats_arrow.answers.blocks.model import Block, Findings, Notes, Row, Verdict, is_empty
 from tfstats_arrow.answers.pages import problems
-from tfstats_arrow.answers.pages.findings import findings
 from tfstats_arrow.answers.pages.focus import Focus
+from tfstats_arrow.answers.pages.verdict import verdict
 from tfstats_arrow.answers.render import terminal
 from tfstats_arrow.engine.engine import Engine
+
+_SCREEN_LINES, _LINES_FOR_NOTES = 40, 8
+_MORE = "There is more in the full summary: use --full, or summary(full=True)."
 
 
 class Summary:
@@ -30,21 +34,39 @@ class Summary:
         return terminal.as_rows(self._blocks)
 
 
-def summarise(db: Engine) -> Summary:
+def summarise(db: Engine, *, full: bool) -> Summary:
     focus = Focus(db.scoped(for_page=True))
-    # These come first, since a look at a checkpoint's values can add to `problems`.
-    blocks = [block for analysis in ANALYSES for block in analysis.blocks(focus.engine_for(analysis), False)]
-    found = {"damage": [], "note": focus.caveats()}
+    findings = focus.findings()
+    opening: list[Block] = [
+        *map(Verdict, filter(None, [verdict(findings, focus.stakes.accounts)])),
+        Findings("Findings, by what is at stake", findings, limit=len(findings) if full else 3),
+        Notes("What is shown", focus.notes),
+    ]
+    room = None if full else _SCREEN_LINES - _LINES_FOR_NOTES - _lines(opening)
+    # These come before the problems, since a look at a checkpoint's values can add to those.
+    blocks, left_out = _blocks_that_fit(focus, room)
+    shown = [analysis for analysis in ANALYSES if analysis not in left_out or analysis.spans_runs]
+    found: dict[str, list[str]] = {"damage": [], "note": focus.caveats(shown)}
     needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
     found["note"] += filter(None, (need.lack(focus.detail) for need in needs))
     for severity, sentence in problems.as_sentences(focus.whole):
         found[severity].append(sentence)
-    return Summary(
-        [
-            Notes("What is shown", focus.notes),
-            *blocks,
-            Notes("Damage (see the table `problems`)", found["damage"], limit=4),
-            Notes("What these files cannot tell, and other notes", found["note"], limit=6),
-            Findings("Findings, by what is at stake", findings(focus)),
-        ]
-    )
+    damage = Notes("Damage (see the table `problems`)", found["damage"], limit=4)
+    notes = Notes("What these files cannot tell, and other notes", found["note"], len(found["note"]) if full else 2)
+    return Summary([*opening, damage, *blocks, notes, *([_MORE] if left_out else [])])
+
+
+def _blocks_that_fit(focus: Focus, room: int | None) -> tuple[list[Block], Sequence[Analysis]]:
+    """Return the first blocks, up to this many lines, and the analyses that are not all among them."""
+    blocks: list[Block] = []
+    for place, analysis in enumerate(ANALYSES):
+        for block in analysis.blocks(focus.engine_for(analysis), False):
+            if room is not None and blocks and _lines([*blocks, block]) > room:
+                return blocks, ANALYSES[place:]
+            if not is_empty(block):
+                blocks.append(block)
+    return blocks, ()
+
+
+def _lines(blocks: Sequence[Block]) -> int:
+    return len(terminal.screen(blocks).splitlines())

@@ -2,20 +2,22 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from typing import Any
 
-from tfstats_arrow.answers.blocks.model import Block, Finding, Findings, Notes, Row, ShownTable, is_empty
+from tfstats_arrow.answers.blocks.model import Block, Finding, Findings, Notes, Row, ShownTable, Verdict, is_empty
 from tfstats_arrow.answers.render.columns import columns_of, rest_of
 from tfstats_arrow.answers.render.rows import LINE_CHARS, aligned
 from tfstats_arrow.errors import printable
 
-_FINDING_COLUMNS = ("run", "kind", "finding", "query", "stake_share", "stake_ns", "stake_bytes")
+_FINDING_COLUMNS = ["finding" if field.name == "text" else field.name for field in fields(Finding)]
 _MAX_CELL_CHARS = 76
+_Listing = ShownTable | Notes | Findings | Verdict
 
 
 def screen(blocks: Iterable[Block]) -> str:
-    return "\n\n".join("\n".join(_lines(block)) for block in _listings(blocks))
+    shown = (block for block in blocks if isinstance(block, _Listing | str) and not is_empty(block))
+    return "\n\n".join("\n".join(_lines(block)) for block in shown)
 
 
 def table_lines(table: ShownTable, most_chars: int | None = None) -> list[str]:
@@ -34,18 +36,16 @@ def paragraph(text: str) -> list[str]:
 
 def as_rows(blocks: Iterable[Block]) -> tuple[list[str], list[Row]]:
     """Return the columns and rows of all blocks as one table, with a column that says which block each row is from."""
-    tables = [_as_table(block) for block in _listings(blocks)]
+    tables = [_as_table(block) for block in blocks if isinstance(block, _Listing) and not is_empty(block)]
     columns = list(dict.fromkeys(column for table in tables for column in table.columns))
     records = [(table.title, dict(zip(table.columns, row, strict=True))) for table in tables for row in table.rows]
     return ["section", *columns], [[title, *map(record.get, columns)] for title, record in records]
 
 
-def _listings(blocks: Iterable[Block]) -> list[ShownTable | Notes | Findings]:
-    return [block for block in blocks if isinstance(block, ShownTable | Notes | Findings) and not is_empty(block)]
-
-
-def _as_table(block: ShownTable | Notes | Findings) -> ShownTable:
+def _as_table(block: _Listing) -> ShownTable:
     match block:
+        case Verdict():
+            return ShownTable("Verdict", ["note"], [[block.text]])
         case Notes():
             return ShownTable(block.title, ["note"], [[sentence] for sentence in block.sentences])
         case Findings():
@@ -53,9 +53,12 @@ def _as_table(block: ShownTable | Notes | Findings) -> ShownTable:
     return block
 
 
-def _lines(block: ShownTable | Notes | Findings) -> Iterator[str]:
+def _lines(block: _Listing | str) -> Iterator[str]:
     items: Sequence[Any]
     match block:
+        case Verdict(text=text) | str(text):
+            yield from paragraph(text)
+            return
         case Notes(sentences=items):
             lines = [line for sentence in items[: block.limit] for line in _bullet(sentence)]
         case Findings(findings=items):
@@ -75,7 +78,7 @@ def _bullet(sentence: str) -> list[str]:
 
 def _finding(finding: Finding) -> list[str]:
     """Return the lines of a finding. Its query is never wrapped, so that it can be copied."""
-    return [*_bullet(f"{finding.run} ({finding.stake}): {finding.text}"), f"    {printable(finding.query)}"]
+    return [*_bullet(f"{finding.run} ({finding.stake}): {finding.in_full}"), f"    {printable(finding.query)}"]
 
 
 def _shortened(text: str, most_chars: int | None) -> str:

@@ -1,12 +1,13 @@
 """This analysis finds the functions that were traced or compiled while the profile ran, and what that cost."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
-from tfstats_arrow.answers.blocks.queries import has_several_runs, literal
-from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.answers.blocks.queries import equals, has_several_runs
+from tfstats_arrow.answers.blocks.units import at_most, duration
+from tfstats_arrow.answers.blocks.units import counted as counted
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
@@ -15,21 +16,12 @@ _MAY_COMPILE = "FROM shared_profile_steps WHERE compiles IS NOT false"
 _LISTED = """
     SELECT {run}name, step, dur_ns, array_to_string(phases, ', ') AS phases, reason
     FROM compilations ORDER BY dur_ns DESC, start_ns"""
-_WARM_UPS = "SELECT step_id FROM shared_whole_series WHERE position = 1 AND NOT is_counted"
-# The time that each run lost to compiling. That costs nothing while the device keeps working. A first step is expected
-# to compile, so it counts only if it recompiles.
-_LOST = f"""
-    SELECT run, max(ns) FROM (
-        SELECT run, device, sum(dur_ns) AS ns FROM step_breakdown WHERE cause = 'compile' AND is_main
-        AND step_id NOT IN ({_WARM_UPS} EXCEPT SELECT step_id FROM compilations WHERE reason IS NOT NULL)
-        GROUP BY run, device)
-    GROUP BY run"""
-_FUNCTIONS = f"""
-    SELECT run, name, count(*) AS times, sum(dur_ns) AS ns, bool_or(phases <> ['trace']) AS reaches_xla,
-           unnest(first({{'step': step, 'reason': reason}} ORDER BY reason IS NULL, dur_ns DESC, start_ns))
-    FROM compilations
-    WHERE reason IS NOT NULL OR step_id NOT IN ({_WARM_UPS})
-    GROUP BY run, name ORDER BY run, ns DESC, name"""
+# A first step is expected to compile.
+_FUNCTIONS = """
+    SELECT name, count(*) AS times, sum(dur_ns)::BIGINT AS total_ns, bool_or(phases <> ['trace']) AS reaches_xla,
+    unnest(first({{'step': step, 'reason': reason}} ORDER BY reason IS NULL, dur_ns DESC, start_ns))
+    FROM compilations WHERE {where} AND step_id NOT IN (SELECT step_id FROM step_times WHERE position = 1
+    AND NOT is_counted) GROUP BY name ORDER BY total_ns DESC, name"""
 # TensorFlow compiles inside the op that calls the function, which can then top every list.
 _OP_TIME_LEFT_OUT = """
     SELECT sum(dur_ns) FILTER (step_id IN (SELECT step_id FROM shared_whole_steps WHERE NOT is_counted)) / sum(dur_ns)
@@ -53,21 +45,19 @@ def _caveats(db: Engine) -> Iterator[str]:
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    if not db.has(_MAY_COMPILE):
-        return
-    lost_ns = dict(db.rows(_LOST))
-    for run, group in groupby(db.records(_FUNCTIONS), lambda row: row["run"]):
-        longest, *others = group
-        text = _described(longest)
-        if others:
-            more = counted(len(others), "more function")
-            text += f" So {'is' if len(others) == 1 else 'are'} {more}, in {duration(sum(o['ns'] for o in others))}."
+    for row in stakes.bottlenecks("compile"):
+        query = " ".join(_FUNCTIONS.split()).format(where=equals("run", row.run))
+        if not (functions := db.records(query)):
+            continue
+        longest = functions[0]
+        text = _described(longest) + (" Other functions are too." if len(functions) > 1 else "")
         has_new_shapes = (longest["reason"] or "").startswith("argument")
-        remedy = (advice.NEW_SHAPES if has_new_shapes else advice.COMPILING).how(db, run)
+        remedy = (advice.NEW_SHAPES if has_new_shapes else advice.COMPILING).remedy(db, row.run)
         if longest["times"] == 1 and not longest["reason"]:
-            remedy = f"If that is its first call, start the profile later. If not, {remedy[0].lower()}{remedy[1:]}"
-        query = f"FROM compilations WHERE run = {literal(run)} ORDER BY dur_ns DESC"
-        yield from stakes.finding(run, "compile", lost_ns.get(run, 0), f"{text} {remedy}", query)
+            remedy = f"If that is its first call, start the profile later; if not, {remedy[0].lower()}{remedy[1:]}"
+        if row.function != longest["name"]:
+            row = replace(row, function=longest["name"], source_file=None, source_line=None)
+        yield row.finding("compile", text, remedy, query)
 
 
 def _described(function: Record) -> str:
@@ -75,7 +65,7 @@ def _described(function: Record) -> str:
     verb = "compiled" if function["reaches_xla"] else "traced"
     step = "" if function["step"] is None else f" in step {function['step']}"
     when = step if function["times"] == 1 else f" {function['times']:,} times"
-    text = f"{function['name'] or 'A function'} is {verb}{when}, which takes {duration(function['ns'])}."
+    text = f"{function['name'] or 'A function'} is {verb}{when}, which takes {duration(function['total_ns'])}."
     if not function["reason"]:
         return text
     changes = at_most(_MOST_CHANGES, function["reason"].split("; "))

@@ -1,7 +1,4 @@
--- uses: background
-
--- A name's letters and digits. XLA names a program after its function, with other characters replaced.
-CREATE MACRO _bare_name(name) AS regexp_replace(name, '[^a-zA-Z0-9]', '', 'g');
+-- uses: background, launches
 
 -- A shape such as `float32[16,20]` as `[16, 20]`. It keeps its element type only if `other` has a different one.
 CREATE MACRO _shape_beside(shape, other) AS
@@ -41,7 +38,7 @@ programs AS MATERIALIZED (
 made AS (
     SELECT node_id, c.run, c.source_id, c.start_ns, p.name, shapes, names
     FROM compiled c JOIN programs p ON p.run = c.run AND p.source_id = c.source_id AND first_ns >= c.start_ns
-        AND contains(_bare_name(p.name), _bare_name(c.name))
+        AND contains(shared_bare_name(p.name), shared_bare_name(c.name))
     QUALIFY row_number() OVER (PARTITION BY node_id ORDER BY first_ns, program_id) = 1
 ),
 -- It is compared with the newest program of that name that had run. A profile also lists some that ran only before it

@@ -8,7 +8,17 @@ from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds
 from tfstats_arrow.answers.analyses.diff.judging import judged_total, measured
 from tfstats_arrow.answers.analyses.diff.samples import Samples
 from tfstats_arrow.answers.blocks.units import duration
-from tfstats_arrow.views.waiting import CAUSE_WORDS
+
+CAUSE_WORDS = {
+    "compute": "computing",
+    "input": "waiting for input",
+    "compile": "compiling",
+    "collective": "waiting for collectives",
+    "transfer": "waiting for transfers",
+    "launch": "launching ops",
+    "host": "time on the host (Python, callbacks, scheduling)",
+    "unknown": "time whose events were lost",
+}
 
 _WALL_CLOCK = "SELECT to_ns - from_ns FROM shared_profile_windows SEMI JOIN kept USING (step_id)"
 # The mean over the steps, and over the devices that run the model.

@@ -9,7 +9,8 @@ from tfstats_arrow.answers.blocks.model import Block, Finding, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
-from tfstats_arrow.views.waiting import can_wait, waits
+from tfstats_arrow.formats.xspace.known_names import pattern_of
+from tfstats_arrow.views.advice import Advice
 
 # The advice for each `sort` of stage. The first pattern that matches all of it decides.
 _REMEDIES = {
@@ -17,7 +18,10 @@ _REMEDIES = {
     r"ParallelMap.*|MapAndBatch|ParseExample.*": (
         "Raise its num_parallel_calls if cores are free, make its function cheaper, or cache() its results."
     ),
-    r"Generator": "Python makes one element at a time: move that work into a parallel map, or cache() the results.",
+    r"Generator": (
+        "Move that work into a parallel map, or cache() the results, as Python makes one element at a time. A Keras"
+        " PyDataset can use several workers."
+    ),
     r"FlatMap|Interleave": "Use interleave with num_parallel_calls=tf.data.AUTOTUNE.",
     r".*ParallelInterleave.*": "Raise its cycle_length and num_parallel_calls, or pass deterministic=False.",
     r"TFRecord|TextLine|FixedLengthRecord.*|CSV.*": (
@@ -36,10 +40,15 @@ _TREE = """
 _PIPELINES_SHARE = """
     SELECT sum(dur_ns) FILTER (p.node_id IS NOT NULL) / nullif(sum(dur_ns), 0)
     FROM ops LEFT JOIN shared_pipeline_nodes p USING (node_id) WHERE device_ns IS NULL"""
-_WAITING_OP = """
-    SELECT name FROM ops WHERE run = ? AND shared_activity(coalesce(op, name)) = 'input'
-    GROUP BY name ORDER BY sum(dur_ns) DESC, name LIMIT 1"""
-_LEAST_WAIT, _LEAST_CAVEAT_SHARE = 0.1, 0.1
+_WAITS_IN = "FROM shared_host_events WHERE run = ? AND role = 'loader' AND regexp_full_match(name, ?)"
+_FOR_GRAIN = "Make it cheaper, or give Grain more threads with ReadOptions, or more processes with mp_prefetch."
+_FOR_TF_DATA = "Give the slow map num_parallel_calls=tf.data.AUTOTUNE, or cache() its results. End with prefetch()."
+_FOR_OTHER_LOADERS = Advice(
+    "",
+    "Make the loading cheaper, or run it on more threads or processes, ahead of the steps.",
+    keras="Make the loading cheaper, or use a keras.utils.PyDataset with several workers.",
+)
+_LEAST_CAVEAT_SHARE = 0.1
 _MOST_STAGES = 20
 
 
@@ -65,38 +74,39 @@ def _caveats(db: Engine) -> Iterator[str]:
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    if not can_wait(db):
-        return
-    for wait in waits(db):
-        if wait.cause == "input" and wait.share >= _LEAST_WAIT:
-            where = equals("run", wait.run)
-            if db.has(_HAS_STAGES.format(where=where)):
-                cause = _bottleneck_in_words(db.records(f"FROM input_stages WHERE {where}"))
-                query = f"FROM input_stages WHERE {where} ORDER BY waited_ns DESC"
-            else:
-                op = db.value(_WAITING_OP, [wait.run])
-                cause = f" The longest wait is in {op}." if op else ""
-                query = f"FROM step_breakdown WHERE {where} AND cause = 'input' AND is_main ORDER BY dur_ns DESC"
-            yield from stakes.finding(wait.run, "input", wait.ns, f"{wait.in_words('input')}.{cause}", query)
+    for row in stakes.bottlenecks("loader"):
+        within = f", in {row.place}" if row.place and not row.is_loop else ""
+        text, where = f"{row.device} waits for input for {row.cost}{within}.", equals("run", row.run)
+        if _waits_in(db, row.run, "Grain"):
+            remedy = _FOR_GRAIN
+        elif db.has(_HAS_STAGES.format(where=where)):
+            stage, remedy = _bottleneck_in_words(db.records(f"FROM input_stages WHERE {where}"))
+            text += f" {stage}"
+        else:
+            remedy = _FOR_TF_DATA if _waits_in(db, row.run, "tf.data") else _FOR_OTHER_LOADERS.remedy(db, row.run)
+        yield row.finding("input", text, remedy)
 
 
-def _bottleneck_in_words(stages: list[Record]) -> str:
+def _waits_in(db: Engine, run: str, library: str) -> bool:
+    return db.has(_WAITS_IN, [run, pattern_of("loader", library)])
+
+
+def _bottleneck_in_words(stages: list[Record]) -> tuple[str, str]:
+    """Return a sentence on the stage that holds a pipeline up, and the remedy."""
     stage = next((stage for stage in stages if stage["is_bottleneck"]), None)
     if not stage:
         return (
-            " No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the"
+            "No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the"
             " work began before the profile did."
-        )
+        ), _FOR_TF_DATA
     # A user's label is an identifier. TensorFlow's own are like `MapDataset:3`, and it joins two as `fused(a,b)`.
     labels = [part for part in re.split(r"fused\(|[,)]", stage["label"] or "") if part.isidentifier()]
     name = f"{' and '.join(labels)} ({stage['sort']})" if labels else stage["iterator"]
     how = _remedy(stage["sort"], is_prefetched="::Prefetch" in stage["iterator"])
     if stage["waited_ns"] < max(other["waited_ns"] for other in stages if other["function_ns"] or other is stage):
-        return (
-            f" The stage that holds it up is {name}, whose function takes the threads that the others queue for. Make"
-            " it cheaper, cache() its results, or give the pipeline more cores."
-        )
-    return f" The stage that holds it up is {name}. {how}"
+        text = f"The stage that holds it up is {name}, whose function takes the threads that the others queue for."
+        return text, "Make it cheaper, cache() its results, or give the pipeline more cores."
+    return f"The stage that holds it up is {name}.", how
 
 
 ANALYSIS = Analysis(

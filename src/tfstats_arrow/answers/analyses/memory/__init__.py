@@ -63,8 +63,10 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         held, share = row["held_bytes"], row["peak_share"]
         peak = f"a step's peak of {size(held / share)} on {row['device']}"
         text = f"One node, {row['name']}, holds {share:.0%} of {peak}."
-        query = f"FROM memory_holders WHERE step_id = {row['step_id']} ORDER BY held_bytes DESC"
-        yield Finding(row["run"], "memory", " ".join([text, *chart.context_of(row)]), query, share, stake_bytes=held)
+        text = " ".join([text, *chart.context_of(row)])
+        holding = "memory_holders JOIN memory_peaks USING (step_id, device, allocator)"
+        query = f"FROM {holding} WHERE step_id = {row['step_id']} ORDER BY held_bytes DESC"
+        yield Finding(row["run"], "memory", text, query, share, stake_bytes=held, remedy=programs.REMEDY)
 
 
 ANALYSIS = Analysis(

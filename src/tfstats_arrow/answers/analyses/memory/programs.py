@@ -11,6 +11,7 @@ from tfstats_arrow.answers.blocks.queries import fill, step_name
 from tfstats_arrow.answers.blocks.units import signed_size, size
 from tfstats_arrow.engine.engine import Engine, Record
 
+REMEDY = "If memory is short, compute that array in parts, or in a narrower type."
 _BINS = 300
 _BUFFER = "dtype || coalesce(replace(shape::VARCHAR, ' ', ''), '')"
 _LINE = "parse_filename(source_file) || ':' || source_line"
@@ -70,8 +71,9 @@ def findings(db: Engine, least_bytes: int, least_share: float) -> Iterator[Findi
     found = db.rows(_LARGE_TEMPORARIES, {"least_bytes": least_bytes, "least_share": least_share})
     for run, program_id, program, peak, buffer, origin, held, share in found:
         text = f"One temporary, {buffer} from {origin}, holds {share:.0%} of the {size(peak)} that {program} needs."
-        query = f"FROM program_holders WHERE program_id = {program_id}"
-        yield Finding(run, "memory", text, query, share, stake_bytes=held)
+        query = "FROM program_holders JOIN (SELECT program_id, peak_bytes FROM hlo_programs) USING (program_id)"
+        query += f" WHERE program_id = {program_id} ORDER BY held_bytes DESC"
+        yield Finding(run, "memory", text, query, share, stake_bytes=held, remedy=REMEDY)
 
 
 def peak_layers(along: float, tips: list[Record]) -> list[Record]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
+from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, table, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.definitions import sql_beside
@@ -65,14 +66,14 @@ _ONLY_DUMPED = "FROM hlo_programs WHERE NOT EXISTS (FROM nodes)"
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """Yield tables of the costliest source lines of XLA programs.
 
-    If compiled ops were timed, lines are ranked by their time over all runs, and only if `full` is False. Otherwise
+    If compiled ops were timed, lines are ranked by their time in each run, and only if `full` is False. Otherwise
     the tables give the estimated costs of each program, and of the largest one's lines.
     """
     if not db.has("FROM hlo_programs"):
         return
     if db.has("FROM compiled_ops"):
-        if not full:
-            yield from _timed_lines(db, "true", limit=5, full=False)
+        for condition, of_run in [] if full else each_key_run(db):
+            yield from _timed_lines(db, condition, of_run, limit=5, full=False)
     elif full or not db.has("FROM nodes"):
         yield table(db, "XLA programs (the costs of one run)", _PROGRAMS)
         ((program_id, name),) = db.rows(_LARGEST)
@@ -85,14 +86,16 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     condition = equals("run", run)
     if db.has(f"FROM compiled_ops WHERE {condition}"):
-        yield from _timed_lines(db, condition, limit=8, full=True)
+        yield from _timed_lines(db, condition, "", limit=8, full=True)
         yield top(db, "XLA programs", _PROGRAMS_THAT_RAN, adds_up="total_ns", limit=5, full=True, where=condition)
 
 
-def _timed_lines(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[Block]:
+def _timed_lines(db: Engine, condition: str, of_run: str, *, limit: int, full: bool) -> Iterator[Block]:
     if db.has(f"FROM hlo_instructions WHERE {condition} AND source_line IS NOT NULL"):
         adds_up = "own_ns time_share backward_ns"
-        lines = top(db, "Top source lines", _TIMED_LINES, adds_up=adds_up, limit=limit, full=full, where=condition)
+        lines = top(
+            db, f"Top source lines{of_run}", _TIMED_LINES, adds_up=adds_up, limit=limit, full=full, where=condition
+        )
         yield replace(lines, unshown=["source_file"])
 
 

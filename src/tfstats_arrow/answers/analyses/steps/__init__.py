@@ -5,44 +5,31 @@ from collections.abc import Iterator
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.steps.chart import step_times
 from tfstats_arrow.answers.blocks.model import Block, Finding, drawn
-from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import counted, duration, sentence
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
-from tfstats_arrow.views.waiting import CAUSE_WORDS
 
 # The first step is expected to be slow, and one that compiles has a finding of its own.
 _SLOW_STEPS = """
-    SELECT run, count(*), sum(excess_ns),
-           unnest(arg_max({'id': step_id, 'step': step, 'ns': dur_ns, 'usual': typical_ns}, excess_ns))
-    FROM step_times WHERE is_slow AND position > 1 AND step_id NOT IN (SELECT step_id FROM steps WHERE compiles)
-    GROUP BY run"""
-# For each slow step, the cause whose time is furthest above the median of its series.
-_CAUSES = """
-    WITH timed AS (
-        SELECT step_id, series, device, cause, b.dur_ns
-        FROM (FROM step_breakdown WHERE is_main) b JOIN shared_series USING (step_id)),
-    filled AS (
-        SELECT step_id, device, cause, coalesce(dur_ns, 0) AS ns,
-               ns - median(ns) OVER (PARTITION BY series, device, cause) AS excess_ns
-        FROM (SELECT DISTINCT series, step_id, device FROM timed)
-        JOIN (SELECT DISTINCT series, cause FROM timed) USING (series)
-        LEFT JOIN timed USING (series, step_id, device, cause))
-    SELECT step_id, arg_max(cause, (excess_ns, cause)), max(excess_ns) FROM filled
-    WHERE list_contains($steps, step_id) GROUP BY step_id"""
-_CULPRITS = """
-    SELECT step_id, arg_max(name, excess_ns), max(excess_ns) FROM step_excess
-    WHERE list_contains($steps, step_id) AND excess_share >= 0.2
-        AND (step_id, name) NOT IN (SELECT (step_id, name) FROM nodes SEMI JOIN shared_pipeline_nodes USING (node_id))
-    GROUP BY step_id"""
-_LEAST_NAMED_SHARE = 0.2  # of a step's excess
+    SELECT run, count(*) OVER (PARTITION BY run) AS slow_steps, sum(excess_ns) OVER (PARTITION BY run) AS lost_ns,
+    step_id, step, dur_ns, typical_ns FROM step_times WHERE {where} AND is_slow AND is_counted AND position > 1
+    QUALIFY row_number() OVER (PARTITION BY run ORDER BY excess_ns DESC, step_id) = 1"""
+# The node that accounts for half of the excess in the most slow steps.
+_CULPRIT = """
+    SELECT run, name, count(*) AS in_steps, sum(excess_ns) AS added_ns FROM step_excess WHERE {where} AND is_slow
+    AND excess_share >= 0.5 GROUP BY run, name ORDER BY in_steps DESC, added_ns DESC, name LIMIT 1"""
+_LEAST_ODD_SHARE = 0.4  # of a run's time, for slow steps that have no cause in common, as on a busy machine
 _DRIFT = """
     SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
-    WHERE is_drifting AND growth_ns > 0"""
-_DRIFTERS = """
-    SELECT series_id, arg_max(name, growth_ns), arg_max(per_step_ns, growth_ns)
-    FROM node_drift WHERE is_drifting AND growth_ns > 0 GROUP BY series_id"""
+    WHERE {where} AND is_drifting AND growth_ns > 0"""
+_DRIFTER = """
+    SELECT name, per_step_ns, series_id FROM node_drift WHERE series_id = {series} AND is_drifting AND growth_ns > 0
+    ORDER BY growth_ns DESC, name LIMIT 1"""
+_FOR_SLOW_STEPS = "Look at what else ran on the machine then, and at those steps' rows of wall_clock."
+_FOR_DRIFT = "Look for something that grows with each step, such as a list, a graph or an input."
+_FOR_STRAGGLERS = "Check that worker's machine, and its share of the data."
 _HAS_PEERS = """
     SELECT run FROM devices JOIN steps USING (step_id)
     GROUP BY run, job HAVING count(DISTINCT (host, replica, task)) > 1"""
@@ -67,44 +54,44 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         yield from _stragglers(db, stakes)
 
 
+def _query(template: str, **parts: object) -> str:
+    """Return a query on one line, as a finding shows it."""
+    return " ".join(template.split()).format(**parts)
+
+
 def _slow_steps(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    slow = [(run, count, ns, *worst) for run, count, ns, *worst in db.rows(_SLOW_STEPS) if stakes.matters(run, ns)]
-    if not slow:
-        return
-    chosen = {"steps": [step_id for _, _, _, step_id, *_ in slow]}
-    causes = {step_id: (cause, ns) for step_id, cause, ns in db.rows(_CAUSES, chosen)}
-    culprits = {step_id: f"; {name} adds {duration(ns)}" for step_id, name, ns in db.rows(_CULPRITS, chosen)}
-    for run, count, excess, step_id, number, ns, usual in slow:
-        cause, added_ns = causes.get(step_id, ("unknown", 0))
-        if cause not in ("compute", "unknown") and added_ns >= _LEAST_NAMED_SHARE * (ns - usual):
-            blame = f"; {CAUSE_WORDS[cause]} adds {duration(added_ns)}"
-            query = f"FROM step_breakdown WHERE step_id = {step_id} AND is_main ORDER BY dur_ns DESC"
-        else:
-            blame = culprits.get(step_id, "")
-            query = f"FROM step_excess WHERE step_id = {step_id} ORDER BY excess_ns DESC"
-        which = "The slowest" if number is None else f"Step {number}"
-        text = (
-            f"{counted(count, 'slow step')}. {which} takes {duration(ns)} against the usual {duration(usual)}{blame}."
-        )
-        yield from stakes.finding(run, "slow_steps", excess, text, query)
+    for run, count, lost, _, number, ns, usual in db.rows(_query(_SLOW_STEPS, where="true")):
+        if not (share := stakes.share(run, lost)) or stakes.is_explained(run, lost):
+            continue
+        culprit = _query(_CULPRIT, where=equals("run", run))
+        named = [(name, times, added) for _, name, times, added in db.rows(culprit) if 2 * added >= lost]
+        if share >= _LEAST_ODD_SHARE or any(times > 1 for _, times, _ in named):
+            which = "The slowest" if number is None else f"Step {number}"
+            text = f"{duration(lost)} is lost in {counted(count, 'slow step')}."
+            text += f" {which} takes {duration(ns)} against the usual {duration(usual)}."
+            text += "".join(f" In all, {name} adds {duration(added)}." for name, _, added in named)
+            query = f"FROM ({_query(_SLOW_STEPS, where=equals('run', run))}) LEFT JOIN ({culprit}) USING (run)"
+            yield Finding(run, "slow_steps", text, query, share, lost, remedy=_FOR_SLOW_STEPS)
 
 
 def _drift(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    if not (rising := db.rows(_DRIFT)):
-        return
-    culprits = {series: f"; {name} gains {duration(ns)} a step" for series, name, ns in db.rows(_DRIFTERS)}
-    for run, series, steps, early, late, growth in rising:
-        evidence = f"from {duration(early)} in the first third to {duration(late)} in the last"
-        text = f"Steps slow down, {evidence}{culprits.get(series, '')}."
-        query = f"FROM node_drift WHERE run = {literal(run)}"
-        yield from stakes.finding(run, "drift", growth * steps / 2, text, query)
+    for run, series, steps, early, late, growth in db.rows(_query(_DRIFT, where="true")):
+        if share := stakes.share(run, lost := growth * steps // 2):
+            drifter = _query(_DRIFTER, series=series)
+            blame = "".join(f"; {name} gains {duration(ns)} a step" for name, ns, _ in db.rows(drifter))
+            text = f"Steps slow down, from {duration(early)} in the first third to {duration(late)} in the last{blame}."
+            query = (
+                f"FROM ({_query(_DRIFT, where=equals('series_id', series))}) LEFT JOIN ({drifter}) USING (series_id)"
+            )
+            yield Finding(run, "drift", text, query, share, lost, remedy=_FOR_DRIFT)
 
 
 def _stragglers(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for run, worker, steps, work, peers in db.rows(_STRAGGLERS):
-        text = f"{worker} lags: it works {duration(work)} a step, against {duration(peers)} for its peers."
-        query = f"FROM worker_times WHERE run = {literal(run)}"
-        yield from stakes.finding(run, "straggler", (work - peers) * steps, text, query)
+        if share := stakes.share(run, lost := (work - peers) * steps):
+            text = f"{worker} lags: it works {duration(work)} a step, against {duration(peers)} for its peers."
+            query = f"FROM worker_times WHERE {equals('run', run)}"
+            yield Finding(run, "straggler", text, query, share, lost, remedy=_FOR_STRAGGLERS)
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable, Stakes
+from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
+from tfstats_arrow.answers.analyses.analysis import Stakes as Stakes
 from tfstats_arrow.answers.analyses.time import charts
-from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, drawn, table, top
-from tfstats_arrow.answers.blocks.queries import equals, literal
+from tfstats_arrow.answers.blocks.key_runs import each_key_run
+from tfstats_arrow.answers.blocks.model import Block, Lack, ShownTable, drawn, table, top
+from tfstats_arrow.answers.blocks.queries import equals, has_several_runs
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
 _DEVICES = """
-    SELECT device, sum(calls)::BIGINT AS ops, sum(work_ns)::BIGINT AS op_time_ns,
+    SELECT {run}device, sum(calls)::BIGINT AS ops, sum(work_ns)::BIGINT AS op_time_ns,
            sum(device_ns)::BIGINT AS in_kernels_ns,
            sum(copy_ns)::BIGINT AS copies_ns,
            sum(transfer_ns)::BIGINT AS transfers_ns
-    FROM time_by_device GROUP BY device ORDER BY op_time_ns DESC, device"""
+    FROM time_by_device GROUP BY {run}device ORDER BY op_time_ns DESC, {run}device"""
 _TOP = """
     SELECT {keys}, sum(calls)::BIGINT AS calls, sum(work_ns)::BIGINT AS total_ns,
            sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY device), 0) AS device_share
@@ -78,50 +80,25 @@ _KERNELS = """
     JOIN (SELECT run, kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
           WHERE {runs} AND kind = 'kernel' GROUP BY run, kernel) USING (run, kernel)
     WHERE {runs} ORDER BY total_ns DESC, run, device, short_name"""
-# Each run's node that takes a large share of its device's time, leaving out the input pipeline's ops.
-_HOT_NODES = """
-    WITH summed AS (
-        SELECT run, device, name, op, count(*) OVER place AS nodes,
-               shared_work_ns(sum(dur_ns), sum(device_ns), max(sum(device_ns)) OVER place) AS ns,
-               count(device_ns) = 0 AND device LIKE '%GPU:%' AS is_launch
-        FROM ops SEMI JOIN shared_counted_steps USING (step_id) ANTI JOIN shared_pipeline_nodes USING (node_id)
-        GROUP BY run, device, name, op WINDOW place AS (PARTITION BY run, device))
-    SELECT run, device, name, op, share, is_launch
-    FROM (SELECT *, ns / nullif(sum(ns) OVER (PARTITION BY run, device), 0) AS share FROM summed)
-    WHERE share >= greatest(0.3, 3 / nodes) AND shared_activity(coalesce(op, name)) = 'compute'
-    QUALIFY row_number() OVER (PARTITION BY run ORDER BY ns DESC, device, name) = 1"""
-# The time in which only the hot node works, which is all that could be saved: the busy time with it, less that without
-# it. An op of the host is also hidden behind the kernels of any device.
-_EXPOSED = """
-    WITH worked AS MATERIALIZED (
-        SELECT w.run, step_id, start_ns, end_ns,
-               (w.device, w.name, w.op) IS NOT DISTINCT FROM (h.device, h.name, h.op) AS is_hot
-        FROM shared_work w JOIN hot h USING (run) SEMI JOIN shared_counted_steps USING (step_id)
-        ANTI JOIN shared_pipeline_nodes USING (node_id)
-        WHERE if(h.device LIKE '%CPU:%', w.device = h.device OR is_kernel,
-                 w.device IS NOT DISTINCT FROM h.device AND (is_kernel OR is_launch))),
-    with_it AS (SELECT run, step_id, start_ns, end_ns FROM worked),
-    without_it AS (SELECT run, step_id, start_ns, end_ns FROM worked WHERE NOT is_hot)
-    SELECT run, sum(ns) FROM (SELECT run, added_ns AS ns FROM shared_swept(with_it, run, start_ns)
-                               UNION ALL SELECT run, -added_ns FROM shared_swept(without_it, run, start_ns))
-    GROUP BY run"""
 # Nobody expects timings of a checkpoint, and a trace that has none says so in `problems`.
 _TIMINGS_EXPECTED = """
     FROM sources ANTI JOIN checkpoints USING (source_id) WHERE NOT EXISTS (FROM problems WHERE kind = 'no_timings')"""
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    """Yield the devices, and for a summary the top lists pooled over all runs. A report has those for each run."""
+    """Yield the devices, and for a summary the top lists of a few runs. A report has those among each run's blocks."""
     if not db.has("FROM nodes"):
         if full:
             yield Lack(advice.TIMINGS.explained(db))
         return
-    yield table(db, "Devices (summed over all steps; ops can overlap)", _DEVICES)
-    if not full:
-        pooled = partial(top, db, template=_TOP, adds_up="calls total_ns", full=False, nodes="node_totals")
-        yield pooled("Top ops", limit=8, keys="device, coalesce(op, '(unknown)') AS op", groups="device, op")
-        yield pooled("Top nodes", limit=5, keys="device, name", groups="device, name")
-        yield from _kernels_and_host_events(db, "true", limit=5, full=False)
+    yield table(db, "Devices (summed over all steps; ops can overlap)", _DEVICES, run="run, " * has_several_runs(db))
+    for condition, of_run in [] if full else each_key_run(db):
+        nodes = f"node_totals WHERE {condition}" if of_run else "node_totals"
+        listed = partial(top, db, template=_TOP, adds_up="calls total_ns", full=False, nodes=nodes)
+        yield listed(f"Top ops{of_run}", limit=8, keys="device, coalesce(op, '(unknown)') AS op", groups="device, op")
+        yield listed(f"Top nodes{of_run}", limit=5, keys="device, name", groups="device, name")
+        for block in _kernels_and_host_events(db, condition, limit=5, full=False):
+            yield replace(block, title=block.title + of_run)
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
@@ -140,7 +117,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
         yield drawn(charts.scopes, db, run, None)
 
 
-def _kernels_and_host_events(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[Block]:
+def _kernels_and_host_events(db: Engine, condition: str, *, limit: int, full: bool) -> Iterator[ShownTable]:
     listed = partial(top, db, limit=limit, full=full, where=condition)
     if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'"):
         kernels = listed("Top kernels", _TOP_KERNELS, adds_up="calls total_ns kernel_share")
@@ -164,24 +141,6 @@ def _caveats(db: Engine) -> Iterator[str]:
         yield (
             f"{share:.1%} of the time of ops and copies is unattributed: {unnamed:,} of {rows:,} rows do not name"
             " their op."
-        )
-
-
-def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    if not db.has("FROM nodes"):
-        return
-    if not (hot := db.arrow(_HOT_NODES)):
-        return
-    exposed_ns = dict(db.rows(_EXPOSED, hot=hot))
-    for run, device, name, op, share, is_launch in (row.values() for row in hot.to_pylist()):
-        node = f"{name} ({op})" if op else name
-        text = f"One node, {node}, takes {share:.0%} of the time of the model's ops on {device}."
-        if db.has("FROM shared_whole_steps WHERE run = ? AND NOT is_counted", [run]):
-            text += " Steps that compile are left out."
-        if is_launch:
-            text += " That is its launch on the host: none of its kernels was traced."
-        yield from stakes.finding(
-            run, "hot_node", exposed_ns.get(run, 0), text, f"FROM time_by_node WHERE run = {literal(run)}"
         )
 
 
@@ -219,5 +178,4 @@ ANALYSIS = Analysis(
     blocks=_blocks,
     run_blocks=_run_blocks,
     caveats=_caveats,
-    findings=_findings,
 )

@@ -86,7 +86,8 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     stories = list(nans.of_scalars(db))
     if may_read_values(db, full=False):
         stories += nans.of_checkpoints(db)
-    return (Finding(story.run, "nan", story.text, story.query, stake_share=1) for story in stories if story.is_harm)
+    remedy = "Go back to the last sound checkpoint, and look at the inputs and the learning rate from there on."
+    return (Finding(each.run, "nan", each.text, each.query, 1, remedy=remedy) for each in stories if each.is_harm)
 
 
 def _flaws(db: Engine) -> Iterator[Flaw]:

@@ -6,14 +6,15 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.trend import chart
 from tfstats_arrow.answers.blocks.hparams import listed, shortened, varying
 from tfstats_arrow.answers.blocks.model import Block, Finding, Notes, ShownTable, table_of
-from tfstats_arrow.answers.blocks.queries import literal
+from tfstats_arrow.answers.blocks.queries import literal, one_of
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import hparams_by_run
-from tfstats_arrow.views.trend import LEAST_CHANGE
+from tfstats_arrow.views.trend import LEAST_CHANGE, slow_runs
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 
 _TREND = "FROM shared_run_trend"
+_COMPARE = "Compare the two with `tfstats diff`, to see what changed."
 _MOST_SETTINGS = 4
 _HIGH_NOISE = 0.1
 
@@ -42,7 +43,7 @@ def on_screen(db: Engine, trend: list[Record]) -> list[Block]:
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    """Yield each slowdown between runs that still holds. An outlier is no finding."""
+    """Yield each slowdown between runs that still holds, and among few runs the slow one. An outlier is no finding."""
     for run, after_ns, holds, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
         if run["change_ns"] > 0 and holds:
             both = f"{literal(run['previous_run'])}, {literal(run['run'])}"
@@ -51,7 +52,13 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             else:
                 query = f"FROM runs WHERE run IN ({both})"
             stake_ns = run["change_ns"] * run["num_steps"]
-            yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns)
+            yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns, remedy=_COMPARE)
+    for slow, like in slow_runs(db):
+        ns, like_ns = slow["median_step_ns"], like["median_step_ns"]
+        text = f"A step takes {duration(ns)} in {slow['run']}, against {duration(like_ns)} in {like['run']}."
+        query = f"SELECT run, median_step_ns FROM runs WHERE {one_of('run', [slow['run'], like['run']])}"
+        stake = 1 - like_ns / ns, (ns - like_ns) * slow["num_steps"]
+        yield Finding(slow["run"], "slow_run", f"{text} They run mostly the same ops.", query, *stake, remedy=_COMPARE)
 
 
 def _with_hparams(db: Engine, runs: list[Record]) -> list[Record]:

@@ -1,0 +1,94 @@
+"""This module decides which rows of `bottlenecks` are worth a finding, and has the words that all of those share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from statistics import fmean
+
+from tfstats_arrow.answers.blocks.model import Finding
+from tfstats_arrow.answers.blocks.queries import equals
+from tfstats_arrow.answers.blocks.units import counted, duration
+from tfstats_arrow.engine.engine import Engine
+
+LEAST_SHARE = 0.15  # of a run's time
+# Every run has some of these, so it takes more of them to stand out.
+_LEAST_SHARES = {"op": 0.3, "dispatch": 0.35, "launch": 0.2, "idle": 0.2}
+_LEAST_VAGUE_SHARE = 0.25  # for several functions together, or for the loop's own code
+_STANDS_OUT = 1.5  # times the mean of the places that compute
+# Between the ops of a CPU's trace, nothing tells what the host does.
+_TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """A row of `bottlenecks`."""
+
+    run: str
+    reason: str
+    function: str | None
+    source_file: str | None
+    source_line: int | None
+    layer: str | None
+    name: str | None
+    op: str | None
+    program: str | None
+    device: str
+    is_loop: bool
+    num_places: int
+    num_steps: int
+    dur_ns: int
+    step_ns: int
+    run_share: float
+    steady_share: float | None
+
+    @property
+    def place(self) -> str | None:
+        """Return where the time goes, such as `decode (data.py:12)`, or None if the files do not tell."""
+        if self.source_file:
+            line = f"{PureWindowsPath(self.source_file).name}:{self.source_line}"  # it splits at either slash
+            return f"{self.function} ({line})" if self.function else line
+        if self.name and self.reason in ("python", "checkpoint", "gc", "loader") and not self.op:
+            return f'the code marked "{self.name}"'
+        return f"the layer {self.layer}" if self.layer else self.name
+
+    @property
+    def cost(self) -> str:
+        """Return a phrase such as `40% of the time, 12.0 ms in each of 20 steps`."""
+        often = f" in each of {counted(self.num_steps, 'step')}" if self.num_steps > 1 else ""
+        return f"{self.run_share:.0%} of the time, {duration(self.step_ns)}{often}"
+
+    @property
+    def query(self) -> str:
+        return f"FROM bottlenecks WHERE {equals('run', self.run)} AND {equals('reason', self.reason)}"
+
+    def finding(self, kind: str, text: str, remedy: str, query: str | None = None) -> Finding:
+        return Finding(
+            *(self.run, kind, text, query or self.query, self.run_share, self.dur_ns),
+            reason="slow_op" if self.reason == "op" else self.reason,
+            function=self.function,
+            source_file=self.source_file,
+            source_line=self.source_line,
+            remedy=remedy,
+        )
+
+
+def of_each_run(db: Engine) -> dict[str, list[Bottleneck]]:
+    """Return the rows of `bottlenecks` for each run that has timings, the largest first."""
+    found: dict[str, list[Bottleneck]] = {}
+    for row in db.rows("FROM bottlenecks") if db.has("FROM nodes") else []:
+        found.setdefault(row[0], []).append(Bottleneck(*row))
+    return found
+
+
+def worth_a_finding(db: Engine, rows: list[Bottleneck]) -> Iterator[Bottleneck]:
+    """Yield those of one run's rows whose time is not useful work, and is long enough to matter."""
+    computing = [row.run_share for row in rows if row.reason in ("op", "product")]
+    for row in rows:
+        is_vague = row.reason in ("python", "callback") and (row.num_places > 1 or row.is_loop)
+        least = _LEAST_VAGUE_SHARE if is_vague else _LEAST_SHARES.get(row.reason, LEAST_SHARE)
+        if row.reason in ("product", "unknown") or max(row.run_share, row.steady_share or 0) < least:
+            continue
+        if row.reason == "op" and (row.place is None or row.run_share < _STANDS_OUT * fmean(computing)):
+            continue
+        if row.reason != "python" or db.has(f"FROM ({_TRACES_THE_HOST}) WHERE run = ?", [row.run]):
+            yield row

@@ -1,0 +1,103 @@
+-- uses: breakdown, host_time, launches, layers, steps, threads, wall_clock
+
+-- The steps that a run is judged by. A first step that is slow or compiles is only warming up, and devices that work far
+-- apart say little of the model.
+CREATE VIEW _judged_steps AS
+SELECT run, step_id FROM shared_steady_steps ANTI JOIN shared_devices_apart USING (step_id) WHERE is_steady OR position > 1;
+
+-- The user's functions that launch the work of the steps themselves.
+CREATE VIEW _loop_functions AS
+SELECT DISTINCT c.run, function, source_line, true AS is_loop
+FROM (FROM shared_launches WHERE reason IS NULL) l
+ASOF JOIN shared_loop_states s ON s.source_id = l.source_id AND s.start_ns <= l.start_ns
+JOIN shared_own_calls c ON c.node_id = call_id;
+
+-- What each step would save if the loop did not wait for a result's value: the device could then work while the host does.
+CREATE VIEW _lost_overlap AS
+WITH blocked AS (
+    SELECT step_id, call_id, sum(s.end_ns - s.start_ns) AS ns
+    FROM (FROM shared_loop_states WHERE reason = 'sync') s
+    ASOF JOIN (FROM shared_profile_windows WHERE from_ns < to_ns) w ON w.source_id = s.source_id AND from_ns <= s.start_ns
+    WHERE s.start_ns < to_ns GROUP BY ALL
+),
+devices AS (
+    SELECT run, step_id, device, is_steady, sum(if(cause = 'compute', dur_ns, 0)) AS busy_ns,
+           sum(if(reason IN ('python', 'loader', 'dispatch', 'nnx'), dur_ns, 0)) AS idle_ns
+    FROM wall_clock SEMI JOIN blocked USING (step_id) WHERE is_main GROUP BY ALL
+)
+SELECT d.run, step_id, device, is_steady, 'host' AS cause, 'sync' AS reason, function, source_file, source_line,
+       least(ns, busy_ns, idle_ns) AS dur_ns
+FROM (SELECT step_id, arg_max(call_id, (ns, call_id)) AS node_id, sum(ns) AS ns FROM blocked GROUP BY step_id)
+JOIN devices d USING (step_id) LEFT JOIN shared_own_calls USING (node_id);
+
+-- `wall_clock` summed into what one fix would remove, largest first. Findings are read off it. It has the devices that
+-- the model runs on, and every step but a first one that warms up. Without the row of `sync`, a run's shares add up to 1.
+-- @run: The run.
+-- @reason: As in `wall_clock`. `python`, `callback`, `op` and `product` have a row for each place, and the others one in all. Here `dispatch` includes whatever takes the host under 0.5 ms a step, and `sync` is the time that overlapping the host with the device would save.
+-- @function: The user's function that has the most of that time.
+-- @source_file: Its file.
+-- @source_line: Its line.
+-- @layer: For ops without a line, their layer.
+-- @name: The node or annotation that has the most of that time.
+-- @op: That node's op type.
+-- @program: XLA's program.
+-- @device: The device that loses the most.
+-- @is_loop: Whether the function is the one that launches the steps.
+-- @num_places: How many functions or lines the row stands for. Those of `python` with under 15% each share a row.
+-- @num_steps: The steps in which it occurs.
+-- @dur_ns: Its time, as a mean over the devices.
+-- @step_ns: That time for each of those steps.
+-- @run_share: Its share of the run's time.
+-- @steady_share: Its share of the steady steps alone, which a long compilation does not dilute.
+CREATE VIEW bottlenecks AS
+WITH judged AS MATERIALIZED (
+    SELECT * REPLACE (if(reason = 'sync', 'dispatch', reason) AS reason)
+    FROM wall_clock SEMI JOIN _judged_steps USING (step_id) WHERE is_main
+),
+wholes AS (
+    SELECT run, sum(dur_ns) AS whole_ns, sum(dur_ns) FILTER (is_steady) AS whole_steady_ns,
+           count(DISTINCT device) AS devices
+    FROM judged GROUP BY run
+),
+nodes_and_calls AS (
+    SELECT run, reason, cause = 'compute' AS computes, function, source_file, source_line, name, op, program, device,
+           list(DISTINCT step_id) AS steps, sum(dur_ns) AS ns, sum(if(is_steady, dur_ns, 0)) AS steady_ns
+    FROM (FROM judged UNION ALL BY NAME FROM _lost_overlap SEMI JOIN _judged_steps USING (step_id))
+    GROUP BY ALL
+),
+places AS (
+    SELECT run, reason, computes, function, source_file, source_line, layer,
+           CASE WHEN source_line IS NULL AND layer IS NULL THEN name END AS lone_name,
+           arg_max({'name': name, 'op': op, 'program': program, 'device': device}, (ns, name, op, program, device)) AS most,
+           list_distinct(flatten(list(steps))) AS steps, sum(ns) AS ns, sum(steady_ns) AS steady_ns
+    FROM (SELECT *, CASE WHEN computes AND source_line IS NULL THEN layer_of(name) END AS layer FROM nodes_and_calls)
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+),
+sorted AS (
+    SELECT * REPLACE (coalesce(is_loop AND NOT computes, false) AS is_loop),
+           reason IN ('python', 'callback') AND ns / devices / len(steps) < 500e3 AND launches IS NOT NULL AS is_overhead,
+           CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
+                THEN (function, source_file, source_line, layer, lone_name) END AS place
+    FROM places JOIN wholes USING (run) LEFT JOIN _loop_functions USING (run, function, source_line)
+    LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
+),
+ranked AS (
+    SELECT *, if(is_overhead, 'dispatch', reason) AS fix,
+           -- The loop is around everything. The function that evaluates, or that loads for a good part of a wait, says more.
+           function IS NOT NULL AND NOT computes AND (reason = 'evaluation'
+               OR (reason = 'loader' AND NOT is_loop AND 10 * ns >= sum(ns) OVER (PARTITION BY run, reason))) AS is_telling
+    FROM sorted
+),
+summed AS (
+    SELECT run, fix AS reason, place, whole_ns, devices, count(*) AS num_places, len(list_distinct(flatten(list(steps)))) AS num_steps,
+           sum(ns) AS total_ns, sum(steady_ns) / any_value(whole_steady_ns) AS steady_share,
+           arg_max({'function': function, 'source_file': source_file, 'source_line': source_line, 'layer': layer, 'most': most,
+                    'is_loop': is_loop},
+                   (is_telling, NOT computes, ns, function, source_line, layer, lone_name)) AS top
+    FROM ranked GROUP BY run, fix, place, whole_ns, devices
+)
+SELECT run, reason, top.function AS function, top.source_file AS source_file, top.source_line AS source_line, top.layer AS layer,
+       top.most.name AS name, top.most.op AS op, top.most.program AS program, top.most.device AS device, top.is_loop AS is_loop,
+       num_places, num_steps, (total_ns // devices)::BIGINT AS dur_ns, dur_ns // num_steps AS step_ns, total_ns / whole_ns AS run_share,
+       steady_share
+FROM summed WHERE total_ns > 0 ORDER BY run_share DESC, run, reason, function, source_line, layer, name;

@@ -1,0 +1,14 @@
+-- What stands out in each run, the most at stake first. A healthy run has no rows. `db.findings()` gives the same.
+-- @run: The run.
+-- @kind: The sort of finding, such as `input`, `host`, `hot_node` or `nan`.
+-- @text: Where, why and how much, in words.
+-- @query: A query that returns the figures in that text.
+-- @stake_share: The share of the run's time that a fix could save at most, or the share of the memory peak.
+-- @stake_ns: That time, over all the run's steps.
+-- @stake_bytes: That memory.
+-- @reason: A finer cause: that of `bottlenecks`, with `slow_op` for `op`. Otherwise the kind again.
+-- @function: The user's function, where the files tell it.
+-- @source_file: Its file.
+-- @source_line: The line of compiled work. For the host's work, that of the function's `def`.
+-- @remedy: What to do about it.
+CREATE VIEW findings AS FROM rows_that_python_computes;

@@ -1,0 +1,78 @@
+-- uses: launches, threads
+
+-- What a thread can be busy with, by precedence: where one lies inside another, the time goes to the later in this list.
+CREATE MACRO _reasons() AS ['wait', 'dispatch', 'sync', 'callback', 'nnx', 'eager', 'loader', 'evaluation', 'checkpoint', 'gc'];
+
+-- The spans in which a thread is busy with one of `_reasons`.
+CREATE VIEW _reason_spans AS
+SELECT source_id, thread_id, start_ns, end_ns, if(role = 'launch', 'dispatch', role) AS reason
+FROM shared_host_events WHERE list_contains(_reasons(), reason)
+UNION ALL
+-- A tf.function's call is named after the user's function.
+SELECT source_id, thread_id, start_ns, end_ns, 'dispatch'
+FROM shared_host_events SEMI JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
+UNION ALL
+SELECT source_id, thread_id, min(start_ns), max(end_ns), reason FROM shared_launches WHERE reason IS NOT NULL
+GROUP BY source_id, thread_id, reason, step_id, if(reason = 'eager', burst, 0)
+UNION ALL
+-- While a program runs on a CPU, the gaps between its ops are the runtime's, whatever the loop has gone on to.
+SELECT source_id, l.thread_id, start_ns, end_ns, 'dispatch'
+FROM shared_host_events JOIN shared_loop_threads l USING (source_id) WHERE role = 'execution'
+UNION ALL
+-- The collector stops every thread, whichever one it runs on.
+SELECT source_id, l.thread_id, start_ns, collected_ns, 'gc'
+FROM (SELECT source_id, start_ns, lead(end_ns) OVER in_turn AS collected_ns FROM shared_host_events WHERE role = 'gc_edge'
+      WINDOW in_turn AS (PARTITION BY source_id, thread_id, parent_id ORDER BY start_ns) QUALIFY row_number() OVER in_turn % 2 = 1)
+JOIN shared_loop_threads l USING (source_id);
+
+-- The time of each thread that runs the user's code, cut wherever its reason or its innermost row of `shared_own_calls`
+-- changes. `waits` tells whether it is blocked on another thread.
+CREATE VIEW shared_thread_states AS
+WITH calls AS MATERIALIZED (FROM shared_own_calls),
+threads AS (SELECT source_id, thread_id FROM calls UNION FROM shared_loop_threads),
+-- Each reason counts its open spans in a byte of one number, so that a single running sum follows them all.
+spans AS (
+    SELECT source_id, thread_id, start_ns, end_ns, node_id AS call_id, 0::HUGEINT AS unit FROM calls
+    UNION ALL
+    SELECT source_id, thread_id, start_ns, end_ns, NULL, 1::HUGEINT << 8 * (list_position(_reasons(), reason) - 1)
+    FROM _reason_spans SEMI JOIN threads USING (source_id, thread_id) WHERE start_ns < end_ns
+),
+moments AS (
+    SELECT source_id, thread_id, if(sign > 0, start_ns, end_ns) AS time_ns, if(sign > 0, call_id, NULL) AS call_id,
+           row_number() OVER so_far AS position, lead(time_ns) OVER so_far AS next_ns, sum(sign * unit) OVER so_far AS counts,
+           sum(if(unit = 0, sign, 0)) OVER so_far AS depth
+    FROM spans CROSS JOIN (VALUES (1), (-1)) signs(sign)
+    WINDOW so_far AS (PARTITION BY source_id, thread_id ORDER BY time_ns, sign, end_ns DESC, spans.call_id ROWS UNBOUNDED PRECEDING)
+)
+-- When a call returns, the thread is back in the call that last began at its new depth.
+SELECT source_id, thread_id, time_ns AS start_ns, next_ns AS end_ns,
+       last_value(call_id IGNORE NULLS) OVER (PARTITION BY source_id, thread_id, depth ORDER BY position) AS call_id,
+       CASE WHEN counts > 0 THEN _reasons()[floor(log2(counts::DOUBLE * 1.001) / 8)::INT + 1] END AS reason,
+       counts % 256 > 0 AS waits
+FROM moments QUALIFY time_ns < next_ns;
+
+-- What each profile's loop is doing at each instant. `helper_id` is a call of the user's that is then at work on another
+-- thread, and that a wait of the loop is taken to be for.
+CREATE VIEW shared_loop_states AS
+WITH states AS MATERIALIZED (
+    SELECT *, max(end_ns) OVER whole - min(start_ns) OVER whole AS profiled_ns
+    FROM shared_thread_states LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
+    WINDOW whole AS (PARTITION BY source_id)
+),
+moments AS (
+    SELECT source_id, start_ns AS time_ns, {'call_id': call_id, 'reason': reason, 'waits': waits, 'end_ns': end_ns} AS own,
+           NULL AS other
+    FROM states WHERE runs_loop
+    UNION ALL
+    -- A thread that stays in one call for half of the profile is blocked on something, such as a socket.
+    SELECT source_id, unnest([start_ns, end_ns]), NULL, {'end_ns': end_ns, 'call_id': call_id}
+    FROM states WHERE runs_loop IS NULL AND call_id IS NOT NULL AND NOT waits AND 2 * (end_ns - start_ns) < profiled_ns
+),
+latest AS (
+    SELECT source_id, time_ns, lead(time_ns) OVER so_far AS next_ns, last_value(own IGNORE NULLS) OVER so_far AS own,
+           max(other) OVER so_far AS other
+    FROM moments WINDOW so_far AS (PARTITION BY source_id ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
+)
+SELECT source_id, time_ns AS start_ns, least(next_ns, own.end_ns) AS end_ns, own.call_id AS call_id, own.reason AS reason,
+       own.waits AS waits, if(other.end_ns > time_ns, other.call_id, NULL) AS helper_id
+FROM latest WHERE own IS NOT NULL AND time_ns < end_ns;

@@ -1,0 +1,64 @@
+-- uses: background, profiles
+
+-- This file finds the thread that runs a profile's loop, and which of the host's events are the user's own code.
+
+-- The role of each name among the host's events, as `known_names.py` gives it.
+CREATE VIEW shared_roles AS
+SELECT name, shared_role(name) AS role
+FROM (SELECT DISTINCT name FROM nodes SEMI JOIN shared_profile_steps USING (step_id) WHERE kind = 'runtime');
+
+-- The events of a profile's host that are no ops, each with its role.
+CREATE VIEW shared_host_events AS
+SELECT node_id, parent_id, run, step_id, source_id, device, thread_id, name, role, n.start_ns, n.start_ns + n.dur_ns AS end_ns,
+       coalesce(name IN (n.tag, concat(n.tag, ' ', n.step), concat(n.tag, n.step)), false) AS is_marker
+FROM nodes n JOIN shared_profile_steps USING (run, step_id) JOIN shared_roles USING (name)
+SEMI JOIN (FROM devices WHERE role = 'host') USING (device_id)
+WHERE kind = 'runtime' AND end_ns IS NOT NULL;
+
+-- The thread of each profile that runs the loop: the one that marks the most steps, or else that launches the most work.
+CREATE VIEW shared_loop_threads AS
+SELECT source_id, thread_id FROM shared_host_events ANTI JOIN shared_pipeline_nodes USING (node_id)
+WHERE is_marker OR role = 'launch' GROUP BY source_id, thread_id
+QUALIFY row_number() OVER (PARTITION BY source_id ORDER BY count_if(is_marker) DESC, count(*) DESC, thread_id) = 1;
+
+-- The file of a call that Python's tracer recorded. NULL for a function that is built in, and for any other event.
+CREATE MACRO _file_of(name) AS nullif(regexp_extract(name, '^\$(.+):\d+ \S+$', 1), '');
+
+-- The calls of the user's own functions. Where Python was not traced, the user's annotations stand in for them.
+-- Code is the user's until it enters a library, and again where that calls back or where the file is known to be theirs.
+CREATE VIEW shared_own_calls AS
+WITH RECURSIVE unclaimed AS MATERIALIZED (
+    FROM shared_host_events WHERE coalesce(role, 'common') = 'common'
+),
+called_back AS (
+    SELECT node_id FROM unclaimed
+    WHERE parent_id IN (SELECT node_id FROM shared_host_events WHERE role IN ('caller', 'callback', 'loader') AND name LIKE '$%')
+),
+-- A call that began before the profile has no event, so another thread's outermost call can lie deep in a library.
+outermost AS (
+    SELECT node_id FROM unclaimed LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
+    WHERE parent_id IS NULL AND (runs_loop OR (role IS NULL AND name LIKE '$%.py:%'))
+),
+reached AS (
+    (FROM called_back UNION FROM outermost)
+    UNION
+    SELECT u.node_id FROM reached r JOIN unclaimed u ON u.parent_id = r.node_id
+),
+files AS MATERIALIZED (SELECT name, _file_of(name) AS file FROM shared_roles WHERE name LIKE '$%'),
+own_files AS (
+    SELECT run, file FROM unclaimed SEMI JOIN reached USING (node_id) SEMI JOIN shared_loop_threads USING (source_id, thread_id)
+    JOIN files USING (name)
+    UNION
+    SELECT run, parse_filename(source_file) FROM (SELECT DISTINCT run, source_file FROM hlo_instructions)
+    WHERE NOT regexp_matches(source_file, '-packages[/\\]')
+)
+SELECT node_id, parent_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file,
+       if(file IS NULL, NULL, regexp_extract(name, '\S+$')) AS function,
+       try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
+FROM unclaimed LEFT JOIN files USING (name)
+WHERE start_ns < end_ns AND CASE
+    WHEN file IS NULL THEN NOT is_marker AND node_id IN (FROM reached)
+        AND source_id NOT IN (SELECT source_id FROM unclaimed WHERE name LIKE '$%')
+    -- A lambda or a comprehension is part of the function around it.
+    WHEN regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') THEN node_id IN (FROM called_back)
+    ELSE node_id IN (FROM reached) OR (role IS NULL AND (run, file) IN (SELECT (run, file) FROM own_files)) END;

@@ -1,0 +1,174 @@
+-- uses: breakdown, formulas, host_time, launches, programs, steps, threads
+
+-- The spans that have a claim to the stretches of their timeline and cause. `node_id` is an op, or a call of the user's.
+CREATE VIEW _claims AS
+WITH waits AS (SELECT DISTINCT source_id, task, timeline, cause, is_profile FROM shared_stretches),
+-- A device that seems to wait for the host while another one works is waiting for that one.
+taking_turns AS MATERIALIZED (
+    SELECT w.timeline, s.start_ns, s.end_ns
+    FROM (FROM waits WHERE cause = 'host') w JOIN shared_stretches s USING (task)
+    WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> w.timeline
+)
+SELECT timeline, cause, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, node_id, NULL AS reason, false AS is_first
+FROM shared_spans LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
+WHERE NOT (is_profile AND cause IN ('input', 'compile'))
+UNION ALL
+SELECT timeline, cause, start_ns, end_ns,
+       coalesce(CASE WHEN (waits AND reason IN ('wait', 'loader')) OR (cause = 'input' AND reason = 'dispatch')
+                     THEN helper_id END, call_id),
+       if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
+FROM (FROM waits WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
+UNION ALL
+SELECT timeline, 'host', start_ns, end_ns, NULL, 'idle', true FROM taking_turns;
+
+-- The time that each claim gets of each step, in units of a nanosecond over 5040, which most small numbers divide.
+-- Claims that hold at once share the instant, and those that are `is_first` leave none of it to the others.
+CREATE VIEW _shares AS
+WITH claims AS MATERIALIZED (FROM _claims WHERE start_ns < end_ns),
+changes AS (
+    SELECT timeline, cause, if(sign > 0, start_ns, end_ns) AS time_ns, sum(sign * claim) AS claims, sum(sign * first) AS firsts,
+           sum(sign * stretch) AS stretches, max(if(sign > 0, turn, NULL)) AS turn
+    FROM (SELECT timeline, cause, start_ns, end_ns, (NOT is_first)::INT AS claim, is_first::INT AS first, 0 AS stretch, NULL AS turn
+          FROM claims
+          UNION ALL
+          SELECT timeline, cause, start_ns, end_ns, 0, 0, 1, turn FROM _turns)
+    CROSS JOIN (VALUES (1), (-1)) signs(sign) GROUP BY ALL
+),
+pieces AS (
+    SELECT timeline, cause, time_ns, coalesce(max(turn) OVER so_far, 1) AS turn, sum(claims) OVER so_far AS holding,
+           sum(firsts) OVER so_far AS leading_,
+           if(sum(stretches) OVER so_far > 0, (lead(time_ns) OVER so_far - time_ns)::HUGEINT * 5040, 0) AS units
+    FROM changes WINDOW so_far AS (PARTITION BY timeline, cause ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
+),
+-- `earned` is what a claim would have got by then, had it held from the start. So any claim gets a difference of two.
+curve AS MATERIALIZED (
+    SELECT timeline, cause, time_ns, turn, if(leading_ > 0, units, 0) AS led, if(holding + leading_ = 0, units, 0) AS unclaimed,
+           if(holding > 0 AND leading_ = 0, units // holding, 0) AS gain,
+           sum(gain) OVER (PARTITION BY timeline, cause ORDER BY time_ns ROWS UNBOUNDED PRECEDING) - gain AS earned
+    FROM pieces
+),
+turns AS MATERIALIZED (
+    SELECT timeline, cause, turn, min(earned) AS from_earned, max(earned + gain) AS to_earned, sum(led) AS led,
+           sum(unclaimed) AS unclaimed
+    FROM curve GROUP BY ALL
+),
+-- Every row has a match in these joins. They are outer ones, or DuckDB might begin by joining the curve to itself.
+spread AS (
+    SELECT c.*, a.earned AS start_earned, b.earned AS end_earned,
+           unnest(range(a.turn, if(a.earned < b.earned, b.turn + 1, 0))) AS turn
+    FROM (FROM claims WHERE NOT is_first) c
+    LEFT JOIN curve a ON a.timeline = c.timeline AND a.cause = c.cause AND a.time_ns = c.start_ns
+    LEFT JOIN curve b ON b.timeline = c.timeline AND b.cause = c.cause AND b.time_ns = c.end_ns
+)
+SELECT timeline, cause, turn, node_id, reason, least(end_earned, to_earned) - greatest(start_earned, from_earned) AS units
+FROM spread LEFT JOIN turns USING (timeline, cause, turn)
+UNION ALL
+SELECT timeline, cause, turn, NULL, unnest(['idle', NULL]), unnest([led, unclaimed]) FROM turns;
+
+-- `shared_stretches`, with the steps of each timeline and cause counted from 1 as `turn`.
+CREATE VIEW _turns AS
+SELECT *, dense_rank() OVER (PARTITION BY timeline, cause ORDER BY step_id) AS turn FROM shared_stretches;
+
+-- What each instruction of a program is for, where that is more than computing.
+CREATE VIEW _instruction_reasons AS
+WITH undonated AS (
+    -- A donated argument would be changed in place. Any other is copied to the memory of the result first.
+    SELECT dst_id AS instruction_id FROM hlo_edges
+    WHERE src_id IN (SELECT instruction_id FROM hlo_instructions WHERE opcode = 'parameter' AND role = 'entry')
+        AND dst_id IN (SELECT instruction_id FROM hlo_buffers WHERE role = 'output')
+),
+-- Keras's own layers and its optimizer all have the line that calls `fit`, which tells nothing.
+lines AS (
+    SELECT program_id, source_file, source_line,
+           count(DISTINCT contains(op_name, 'jvp(')) FILTER (regexp_matches(innermost_file, '[/\\]keras[/\\]src[/\\]')) < 2 AS is_own
+    FROM hlo_instructions GROUP BY ALL
+)
+SELECT instruction_id, p.name AS program, p.source_id, if(is_own, source_file, NULL) AS source_file,
+       if(is_own, source_line, NULL) AS source_line,
+       -- Of `Net.apply.<locals>.<lambda>`, that is `apply`.
+       if(is_own, regexp_extract(regexp_replace(source_function, '(\.<\w+>)+$', ''), '[^.]*$'), NULL) AS function,
+       CASE WHEN family IN ('matmul', 'convolution') OR regexp_matches(detail, '(?i)fmha|attention|mosaic|triton|tpu_custom_call')
+            THEN 'product'
+            WHEN regexp_matches(detail, 'python.*callback') THEN 'host_callback'
+            WHEN (opcode = 'copy' OR (opcode = 'fusion' AND i.name LIKE 'wrapped_copy%')) AND instruction_id IN (FROM undonated)
+            THEN 'donation' END AS reason
+FROM hlo_instructions i JOIN hlo_programs p USING (program_id) LEFT JOIN lines USING (program_id, source_file, source_line)
+WHERE fusion_id IS NULL;
+
+-- The reason and the place of each row of `nodes` that is an op, a kernel or a copy.
+CREATE VIEW _op_places AS
+WITH launched AS MATERIALIZED (FROM shared_launches WHERE reason IS NOT NULL),
+-- JAX's programs run long after their launch, and are known by name. TensorFlow's ops run during theirs.
+by_program AS (
+    SELECT source_id, program AS bare_name, min(reason) AS reason FROM launched
+    WHERE program IS NOT NULL AND (reason = 'evaluation' OR NOT has_products) GROUP BY ALL
+),
+by_time AS (
+    SELECT n.node_id, l.reason
+    FROM (FROM nodes JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
+          WHERE kind <> 'runtime' AND source_id IN (SELECT source_id FROM launched WHERE program IS NULL)) n
+    ASOF JOIN (FROM launched WHERE program IS NULL) l ON l.source_id = n.source_id AND l.start_ns <= n.start_ns
+    WHERE n.start_ns < l.end_ns
+),
+instructions AS (
+    SELECT i.* EXCLUDE (source_id), l.reason AS launched_for FROM _instruction_reasons i
+    LEFT JOIN by_program l ON l.source_id = i.source_id AND bare_name = shared_bare_name(program)
+),
+ran AS MATERIALIZED (SELECT node_id, name, op FROM nodes WHERE kind <> 'runtime' AND NOT is_duplicate),
+types AS (
+    SELECT name, op,
+           CASE WHEN coalesce(shared_is_product(coalesce(op, ''), name), false)
+                     OR regexp_matches(coalesce(op, name), '(?i)gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash') THEN 'product'
+                WHEN regexp_matches(op, '^(Eager)?PyFunc') THEN 'host_callback' END AS reason
+    FROM (SELECT DISTINCT name, op FROM ran)
+)
+SELECT node_id, program, function, source_file, source_line, n.name, n.op,
+       CASE WHEN coalesce(launched_for, l.reason) = 'evaluation' THEN 'evaluation'
+            ELSE coalesce(if(instruction_id IS NULL, t.reason, i.reason), launched_for, l.reason) END AS reason
+FROM ran n JOIN types t ON t.name IS NOT DISTINCT FROM n.name AND t.op IS NOT DISTINCT FROM n.op
+LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instruction_id) LEFT JOIN by_time l USING (node_id);
+
+-- Where the wall clock went: every instant of every step has a cause, and a place in the user's code where the files tell
+-- one. Ops that run at once share the instant, so the rows of a step and device add up to its time. In a profile, a step
+-- runs from the end of the one before it, and a profile without steps counts as one.
+-- @step_id: The row of `steps`.
+-- @run: The run.
+-- @step: The step number as recorded.
+-- @tag: The tag that the step was logged under.
+-- @device: The device.
+-- @cause: As in `step_breakdown`.
+-- @reason: A finer cause. Of `compute`: `product` (or convolution), `evaluation`, `eager`, `donation`, `host_callback` or `op`. Of a wait: `loader`, `checkpoint`, `evaluation`, `gc`, `eager`, `nnx`, `callback`, `sync`, `dispatch`, `idle` (another device works) or `python`; otherwise the cause again.
+-- @program: XLA's program, for compiled work.
+-- @function: The innermost function of the user's own code. A wait for another thread has the function at work there.
+-- @source_file: Its file. For the host's work, Python's tracer gives no folder.
+-- @source_line: The line of compiled work. For the host's work, that of the function's `def`.
+-- @name: The node, kernel or copy. Where Python's calls were not traced, the annotation that the host was in.
+-- @op: The node's op type.
+-- @dur_ns: The time.
+-- @is_steady: As in `step_breakdown`.
+-- @is_main: As in `step_breakdown`.
+CREATE VIEW wall_clock AS
+WITH places AS (
+    FROM _op_places
+    UNION ALL BY NAME
+    SELECT node_id, function, source_file, source_line, if(function IS NULL, name, NULL) AS name FROM shared_own_calls
+),
+placed AS (
+    SELECT timeline, cause, turn,
+           CASE WHEN cause = 'compute' THEN coalesce(p.reason, 'op') WHEN s.reason <> 'wait' THEN s.reason
+                WHEN cause = 'host' THEN 'python' WHEN cause = 'input' THEN 'loader' ELSE cause END AS reason,
+           program, function, source_file, source_line, name, op, sum(units) AS units
+    FROM _shares s LEFT JOIN places p USING (node_id) WHERE units > 0 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+),
+totals AS (SELECT run, step_id, device, is_main, timeline, cause, turn, sum(end_ns - start_ns) AS total_ns FROM _turns GROUP BY ALL),
+-- The running sum is rounded, and not each row, so that no nanosecond is lost.
+rounded AS (
+    SELECT *, sum(units) OVER so_far AS until_units, sum(units) OVER whole AS all_units,
+           (total_ns * until_units // all_units - total_ns * (until_units - units) // all_units)::BIGINT AS ns
+    FROM placed JOIN totals USING (timeline, cause, turn)
+    WINDOW whole AS (PARTITION BY timeline, cause, turn),
+           so_far AS (whole ORDER BY reason, program, function, source_file, source_line, name, op ROWS UNBOUNDED PRECEDING)
+)
+SELECT step_id, run, step, tag, device, cause, reason, program, function, source_file, source_line, name, op, ns AS dur_ns,
+       is_steady, is_main
+FROM rounded JOIN shared_steady_steps USING (run, step_id) WHERE ns > 0;
