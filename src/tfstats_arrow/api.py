@@ -12,6 +12,7 @@ from tfstats_arrow.answers import results
 from tfstats_arrow.answers.analyses import LIBRARY
 from tfstats_arrow.answers.analyses.diff.changes import PARTS, Part, Thresholds
 from tfstats_arrow.answers.analyses.diff.compare import compare
+from tfstats_arrow.answers.render.notebook import show_tables_in_notebooks
 from tfstats_arrow.answers.results import Result
 from tfstats_arrow.database import Database
 from tfstats_arrow.decode.files.listing import path_text
@@ -23,6 +24,7 @@ from tfstats_arrow.formats.reading.loader import Progress
 from tfstats_arrow.formats.reading.patterns import Folders, Patterns, patterns_in, runs_named
 from tfstats_arrow.formats.reading.sources import Found, Inputs, ReadCall, find, uri_of
 from tfstats_arrow.inputs import Choice, choose, holders_of_hparams, hparams_among, load, open_datasets
+from tfstats_arrow.schema.frames import with_exact_integers
 from tfstats_arrow.store.storage import place_of
 
 Ends = dict[str, datetime | None]  # by run, the last time that it records
@@ -46,6 +48,7 @@ def read(
     `progress` is called with the bytes read and the bytes in all.
     `only` picks runs by a name, a glob or a list of them. So does a path into a dataset: `history/nightly`.
     """
+    show_tables_in_notebooks()
     found = find(inputs)
     patterns = None if only is None else list(patterns_in(only))
     chosen, neighbours = choose(found, patterns, run)
@@ -93,7 +96,7 @@ def diff(
         raise Error("`only` picks among inputs that are still to be read; for a Database, give it to `read`")
     patterns = None if only is None else patterns_in(only)
     one, other = (side if isinstance(side, Database) else read(side, only=patterns) for side in (base, new))
-    return compare(one._engine, other._engine, thresholds, by)
+    return with_exact_integers(compare(one._engine, other._engine, thresholds, by))
 
 
 def export(
@@ -260,4 +263,5 @@ def _listed(runs: str | Iterable[str]) -> list[str]:
 
 
 def _opened(folder: Place, result: Result | None = None) -> Database:
+    show_tables_in_notebooks()
     return Database(None, open_datasets([folder]), result=result)

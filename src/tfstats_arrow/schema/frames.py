@@ -1,8 +1,10 @@
-"""Keeps integers exact on the way to pandas."""
+"""Keeps integers exact on the way to pandas, and marks the tables that the API returns."""
 
 import json
 
 import pyarrow as pa
+
+_MARK = "tfstats"
 
 
 def pandas_metadata(schema: pa.Schema) -> dict[str, str]:
@@ -19,4 +21,9 @@ def pandas_metadata(schema: pa.Schema) -> dict[str, str]:
 
 
 def with_exact_integers(rows: pa.Table) -> pa.Table:
-    return rows.replace_schema_metadata(pandas_metadata(rows.schema))
+    """Return the rows as a result of the API. Its metadata, which a filter or a slice keeps, also marks it as ours."""
+    return rows.replace_schema_metadata({**pandas_metadata(rows.schema), _MARK: "result"})
+
+
+def is_result(rows: pa.Table) -> bool:
+    return _MARK.encode() in (rows.schema.metadata or {})
