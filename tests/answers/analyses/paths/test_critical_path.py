@@ -70,10 +70,10 @@ def test_kernels_stand_in_for_launches_and_copies_join_devices():
     assert path(ran) == [("a", 25, 200), ("view", 0, 0), ("b", 5, 10), ("edge_3_b", 5, 30), ("c", 5, 5)]
 
 
-def test_a_replay_keeps_the_order_of_a_stream():
+def test_the_path_and_a_replay_keep_the_order_of_a_stream():
     kernels = [row("a:MatMul", 10, 100), row("b:Neg", 110, 10)]
     db = tfs.read(step((GPU, [op("a", "MatMul", 0, 1), op("b", "Neg", 1, 1)]), (STREAM, kernels)))
-    assert micros(db.critical_path(), "name", "wait_ns") == [("b", 110)]
+    assert micros(db.critical_path(), "name", "wait_ns") == [("a", 10), ("b", 0)]
     assert micros(db.what_if("MatMul"), "step_ns", "replayed_ns", "best_ns") == [(120, 70, 60)]
 
 
@@ -302,9 +302,12 @@ def test_three_products_on_two_gpus():
 @pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("file", ["resnet50_train", "rnn_while_tf2", "known/loop"])
-def test_each_step_of_a_recorded_path_is_an_edge_of_its_graph(file):
+def test_each_step_of_a_recorded_path_is_an_edge_of_its_graph_or_a_wait_for_a_thread(file):
     db = tfs.read(SHARED / f"recorded/{file}.run_metadata.pb")
-    names = db.critical_path()["name"].to_pylist()
-    edges = rows(db, "SELECT src_name, name FROM graph_edges JOIN graph_nodes ON graph_node_id = dst_id")
-    assert len(names) > 100
-    assert set(itertools.pairwise(names)) <= set(edges)
+    found = db.critical_path().to_pylist()
+    edges = set(rows(db, "SELECT src_name, name FROM graph_edges JOIN graph_nodes ON graph_node_id = dst_id"))
+    scheduled = dict(rows(db, "SELECT node_id, scheduled_ns FROM nodes"))
+    queued = [(a, b) for a, b in itertools.pairwise(found) if (a["name"], b["name"]) not in edges]
+    assert len(found) - len(queued) > 50
+    # The executor's own note of when each op was ready plays no part in finding the path.
+    assert sum(scheduled[b["node_id"]] < a["start_ns"] + a["dur_ns"] for a, b in queued) >= 0.9 * len(queued)

@@ -54,7 +54,8 @@ def test_it_follows_the_last_operand_through_instructions_without_events():
 
 def test_a_control_edge_counts():
     ordered = program(main=[hlo("a", "iota"), hlo("other", "iota"), hlo("b", "iota", after="a")])
-    assert names(read(holding(ordered), host(main=in_turn("a other b"))).critical_path()) == "a b"
+    threads = host(one=[ran("a", 0, 10)], two=[ran("other", 10, 10)], three=[ran("b", 20, 10)])
+    assert names(read(holding(ordered), threads).critical_path()) == "a b"
 
 
 def test_on_a_cpu_it_goes_through_every_trip_of_a_loop_that_moves_between_threads():
@@ -74,14 +75,14 @@ def test_a_program_follows_the_one_before_it_on_its_own_device():
     first = [*in_turn("a quick slow both", device_ordinal=0), ran("u", 50, 10, "jit_update", 2, device_ordinal=0)]
     second = [ran("u", 41, 5, "jit_update", 2, device_ordinal=1)]
     path = read(holding(FORK, update), host(first=first, second=second)).critical_path()
-    assert (names(path), path["wait_ns"].to_pylist()[-1]) == ("a slow both u", 10_000)
+    assert (names(path), path["wait_ns"].to_pylist()[-1]) == ("a quick slow both u", 10_000)
 
 
 def test_a_program_among_a_graph_s_ops_is_not_tied_to_them_in_silence(tmp_path):
     graph = tfs.messages.GraphDef(node=[{"name": "x", "op": "Neg"}, {"name": "y", "op": "Neg", "input": ["x"]}])
-    events = [ev("x:Neg", 0, 5), *in_turn("a quick slow both", 10), ev("y:Neg", 60, 5)]
+    threads = host(main=[ev("x:Neg", 0, 5), ev("y:Neg", 60, 5)], xla=in_turn("a quick slow both", 10))
     write(tmp_path / "graph.pb", graph.SerializeToString())
-    write(tmp_path / "host.xplane.pb", space(holding(FORK), host(main=events)).SerializeToString())
+    write(tmp_path / "host.xplane.pb", space(holding(FORK), threads).SerializeToString())
     with pytest.warns(tfs.InputWarning, match="which of the graph's ops wait"):
         assert tfs.read(tmp_path).critical_path()["name"].to_pylist() == ["x", "y"]
 

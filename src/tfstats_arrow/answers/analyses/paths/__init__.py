@@ -124,7 +124,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     chosen = f"step_id={step.row['step_id']}"
     work_ns, wait_ns = (sum(step.path[key].to_pylist()) for key in ("dur_ns", "wait_ns"))
     work, waits = duration(work_ns), duration(wait_ns)
-    note = f"The path has {work} of work and {waits} of waits: for a thread, a launch, a stream or something untraced."
+    note = f"The path has {work} of work and {waits} of waits: for a launch, a thread to wake, or something untraced."
     rows = db.records(_LONGEST, path=step.path)
     totals = {"rows": len(step.path), "wait_ns": wait_ns, "work_ns": work_ns, "step_share": 1}
     yield table_of("The longest on the path", rows, f"db.critical_path({chosen}).to_pandas()", note=note, totals=totals)

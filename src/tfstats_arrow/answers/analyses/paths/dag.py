@@ -1,5 +1,6 @@
 """This module finds longest paths in one pass over the edges. A recursive query would take a pass for each level."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -20,9 +21,26 @@ class Dag:
         self._order, self._rank = order, (place := _inverse(order))
         if (place[src] >= place[dst]).any():
             place = _inverse(_depth_first(order, src, dst))
+        self._keep(place, src, dst)
+
+    def with_edges(self, src: Vector, dst: Vector, finish: Vector) -> "Dag":
+        """Return this graph with further edges. No edge of either may lead to a vertex with an earlier `finish`.
+
+        A further edge is left out if it could close a cycle, and so displace one of this graph's.
+        """
+        if not len(src):
+            return self
+        more = copy(self)
+        place = _inverse(np.lexsort((self._place, finish)))
+        more._keep(place, np.append(self.src, src), np.append(self.dst, dst))
+        return more
+
+    def _keep(self, place: Vector, src: Vector, dst: Vector) -> None:
+        """Set the edges to those that lead forward by `place`, in the order of their ends."""
         kept = np.flatnonzero(place[src] < place[dst])
         kept = kept[np.argsort(place[dst[kept]], kind="stable")]
-        self.src, self.dst = src[kept], dst[kept]
+        self._place, self.src, self.dst = place, src[kept], dst[kept]
+        vars(self).pop("_lists", None)
 
     @cached_property
     def _lists(self) -> tuple[list[int], list[int]]:

@@ -25,7 +25,7 @@ _STEPS = """
     ORDER BY step_id"""
 IN_STEPS = "step_id BETWEEN $first AND $last AND step_id IN (SELECT unnest($ids))"  # the range skips row groups
 _ROWS = rf"""
-    SELECT node_id, step_id, device_id, parent_id, launch_id, start_ns, kind, device, name, op,
+    SELECT node_id, step_id, device_id, parent_id, launch_id, start_ns, kind, device, thread_id, name, op,
            dur_ns - coalesce(late_ns, 0) AS dur_ns, self_ns - coalesce(late_ns, 0) AS self_ns,
            CASE kind WHEN 'transfer' THEN regexp_extract(label, 'edge_\d+_(\S+) from ', 1)
                      WHEN 'copy' THEN regexp_replace(name, '^edge_\d+_', '') ELSE label END AS label
@@ -125,10 +125,8 @@ class Executions:
 
         is_piece = (launch >= 0) & (is_kernel | self.kind.where("launch".__eq__)[launch])
         queued = np.flatnonzero(is_kernel | (self.kind.where("copy".__eq__) & (is_piece | self.is_move)))
-        queued = queued[np.lexsort((self.start[queued], self.track[queued]))]
-        owner, earlier, later = np.where(is_piece, launch, np.arange(len(launch))), queued[:-1], queued[1:]
-        in_turn = (self.track[earlier] == self.track[later]) & (self.end[earlier] <= self.start[later] + TICK_NS)
-        self.stream_order = owner[earlier[in_turn]], owner[later[in_turn]]
+        # For each kernel and copy, the row that it is part of, and its stream.
+        self.on_streams = np.where(is_piece[queued], launch[queued], queued), self.track[queued]
 
         first_kernels = np.unique(launch[is_piece & is_kernel[launch]])  # each stands for an op, and is part of it
         launch[first_kernels], is_piece[first_kernels] = first_kernels, True

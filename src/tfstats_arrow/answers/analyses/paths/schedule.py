@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.paths.dag import Dag, greatest
 from tfstats_arrow.answers.analyses.paths.edges import find_edges
-from tfstats_arrow.answers.analyses.paths.executions import Executions, choose_steps, numbers, rows_of
+from tfstats_arrow.answers.analyses.paths.executions import Executions, choose_steps, numbers
+from tfstats_arrow.answers.analyses.paths.queues import find_queues
+from tfstats_arrow.answers.analyses.paths.stalls import Parts, cut_at_stalls, find_stalls
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error, InputWarning
@@ -27,27 +28,37 @@ _OF_STEP = ["step_id", "run", "step", "tag"]
 _OF_NODE = ["node_id", "device", "name", "op", "kind"]
 
 
-class _Timing(NamedTuple):
-    """The times of a graph's vertices. After its last input, each waited for `wait` and then worked for `dur`."""
-
-    dag: Dag
-    start: Vector
-    finish: Vector
-    dur: Vector
-    wait: Vector
-
-
 class Schedule:
-    """The executions of some steps, and what each waited for."""
+    """The executions of some steps, and what each waited for: its inputs, and its turn on a stream or a thread.
+
+    After the last of those, each vertex waited for `wait` and then worked for `dur`. An op that stalled, or that
+    made another stall, has a vertex for each of its parts.
+    """
 
     def __init__(self, db: Engine, steps: pa.Table) -> None:
         self.rows = rows = Executions(db, steps)
         edges = find_edges(db, rows)
-        self.row = np.append(edges.rows, edges.entered)
-        self.is_real = np.arange(len(self.row)) < len(edges.rows)
-        self.step = rows.step[self.row]
-        self._by_inputs = self._timing(edges.src, edges.dst)
-        self.dag, self.start, self.finish, self.dur, self.wait = self._by_inputs
+        row = np.append(edges.rows, edges.entered)
+        is_real = np.arange(len(row)) < len(edges.rows)
+        self._by_inputs = Dag(rows.issued[row], edges.src, edges.dst)
+        # A launch without kernels returns before its inputs' kernels end, but its result is not there until then.
+        finish = self._by_inputs.forward(np.zeros(len(row), np.int64), np.where(is_real, rows.end[row], 0))
+        src, dst, on_stream = find_queues(rows, edges.rows, self._by_inputs.ready(finish), finish)
+        self._streams = src[on_stream], dst[on_stream], finish
+        self.dag = self._by_inputs.with_edges(src, dst, finish)
+
+        start = np.where(is_real, rows.start[row], 0)
+        parts = Parts(np.arange(len(row)), start, finish, rows.work[row], self.dag.src, self.dag.dst)
+        if stalls := find_stalls(db, rows):
+            parts = cut_at_stalls(parts, edges.rows, stalls)
+        if len(parts.whole) > len(row):
+            self.dag = Dag(rows.issued[row[parts.whole]] + parts.start - start[parts.whole], parts.src, parts.dst)
+        self.whole, self.row, self.is_real = parts.whole, row[parts.whole], is_real[parts.whole]
+        self.executions = np.flatnonzero(is_real)  # one vertex of each
+        self.step, self.finish, ready = rows.step[self.row], parts.finish, self.dag.ready(parts.finish)
+        self.start = np.clip(parts.start, ready, self.finish)
+        self.dur = np.minimum(parts.work, self.finish - self.start)
+        self.wait = self.finish - ready - self.dur
         self.last = self._ends(self.finish)
         self.step_ns = numbers(steps["dur_ns"])
         self.has_path = np.bincount(self.step, minlength=len(steps)) > 0
@@ -56,9 +67,10 @@ class Schedule:
         on, tail = self._on_path(), self.step_ns - self.last
         over = np.flatnonzero(self.has_path & (tail > 0))
         began = numbers(self.rows.steps["start_ns"])
-        ran = self._table(
-            on, start_ns=began[self.step[on]] + self.start[on], dur_ns=self.dur[on], wait_ns=self.wait[on]
-        )
+        firsts = np.flatnonzero(np.diff(self.whole[on], prepend=-1))  # an op's parts in a row are shown as one
+        dur, wait = (np.add.reduceat(times[on], firsts) for times in (self.dur, self.wait))
+        on = on[firsts]
+        ran = self._table(on, start_ns=began[self.step[on]] + self.start[on], dur_ns=dur, wait_ns=wait)
         ends = self._of_steps(
             over, start_ns=(began + self.step_ns)[over], dur_ns=np.zeros_like(over), wait_ns=tail[over]
         )
@@ -70,10 +82,9 @@ class Schedule:
         return table.add_column(len(_OF_STEP), "position", to_arrow(ranks(np.sort(step)) + 1))
 
     def slack(self) -> pa.Table:
-        slack = self._slack(self._with_streams)
-        if self._with_streams.dag is not self.dag:
-            slack = np.minimum(slack, self._slack(self._by_inputs))
-        real = np.flatnonzero(self.is_real)
+        slack = self.last[self.step] - self.finish - self.dag.backward(self.wait + self.dur)
+        np.minimum.at(slack, self.whole, slack.copy())
+        real = self.executions
         return self._table(real, dur_ns=self.rows.work[self.row[real]], slack_ns=slack[real])
 
     def what_if(self, op: str | None, name: str | None, speedup: float) -> pa.Table:
@@ -84,13 +95,10 @@ class Schedule:
             chosen &= self.rows.name.where(lambda word: name in (None, word) or fnmatchcase(word, name or ""))
             steps = np.flatnonzero(self.has_path)
             return self._replay(self.is_real & chosen[self.row], on, speedup, steps, [op] * len(steps), name)
-        # On a busy GPU, most of the time can be in kernels that the path only queues behind.
-        dag, _, finish, dur, _ = self._with_streams
-        ahead = on if dag is self.dag else np.union1d(on, dag.paths(finish, self.step))
-        code, timed = ops.codes[self.row], ahead[(is_op & ops.where(bool)[self.row])[ahead]]
+        code, timed = ops.codes[self.row], on[(is_op & ops.where(bool)[self.row])[on]]
         keys, of = np.unique(self.step[timed] * len(ops.words) + code[timed], return_inverse=True)
         step, candidate = np.divmod(keys, max(len(ops.words), 1))
-        rank, tables = ranks(step, -np.bincount(of, dur[timed])), []
+        rank, tables = ranks(step, -np.bincount(of, self.dur[timed])), []
         for tried in range(min(rank.max(initial=0) + 1, _OPS_TRIED)):  # each step's own op of this rank, at once
             steps, codes, of_step = step[rank == tried], candidate[rank == tried], np.full(len(self.last), -1)
             of_step[steps] = codes
@@ -98,49 +106,32 @@ class Schedule:
             tables.append(self._replay(faster, on, speedup, steps, [ops.words[code] for code in codes], None))
         return pa.concat_tables(tables)
 
-    def _slack(self, timing: _Timing) -> Vector:
-        slack: Vector = self.last[self.step] - timing.finish - timing.dag.backward(timing.wait + timing.dur)
-        return slack
-
     def _replay(
         self, faster: Vector, on: Vector, speedup: float, steps: Vector, ops: list[str | None], name: str | None
     ) -> pa.Table:
-        dag, _, _, dur, wait = self._with_streams
-        dur = np.where(faster, np.rint(dur / speedup).astype(np.int64), dur)
+        dur = np.where(faster, np.rint(self.dur / speedup).astype(np.int64), self.dur)
         on_path = np.zeros(len(self.last), np.int64)
         np.add.at(on_path, self.step[on], np.where(faster, self.dur, 0)[on])
         table = self._of_steps(
             steps,
-            calls=np.bincount(self.step[faster], minlength=len(self.last))[steps],
+            calls=np.bincount(self.step[self.executions[faster[self.executions]]], minlength=len(self.last))[steps],
             on_path_ns=on_path[steps],
             step_ns=self.step_ns[steps],
-            replayed_ns=(self._ends(dag.forward(wait + dur)) + self.step_ns - self.last)[steps],
-            best_ns=self._ends(dag.forward(dur))[steps],
+            replayed_ns=(self._ends(self.dag.forward(self.wait + dur)) + self.step_ns - self.last)[steps],
+            best_ns=self._best_ends(dur)[steps],
         )
         table = table.add_column(len(_OF_STEP), "name", pa.array([name] * len(steps), pa.string()))
         return table.add_column(len(_OF_STEP), "op", pa.array(ops, pa.string()))
 
-    def _timing(self, src: Vector, dst: Vector) -> _Timing:
-        rows, row = self.rows, self.row
-        dag = Dag(rows.issued[row], src, dst)
-        # A launch without kernels returns before its inputs' kernels end, but its result is not there until then.
-        finish = dag.forward(np.zeros(len(row), np.int64), np.where(self.is_real, rows.end[row], 0))
-        ready = dag.ready(finish)
-        start = np.clip(np.where(self.is_real, rows.start[row], 0), ready, finish)
-        dur = np.minimum(rows.work[row], finish - start)
-        return _Timing(dag, start, finish, dur, finish - ready - dur)
+    def _best_ends(self, dur: Vector) -> Vector:
+        """Return when each step would end if its vertices took `dur`, and none waited for a launch or a thread."""
+        finish = self._with_free_threads.forward(np.bincount(self.whole, dur).astype(np.int64))
+        return self._ends(finish[self.whole])
 
     @cached_property
-    def _with_streams(self) -> _Timing:
-        """Return the timing in which a kernel also waits for the one before it on its stream.
-
-        The kernel then starts sooner if that one is made faster.
-        """
-        src, dst = (rows_of(self.row[self.is_real], ends) for ends in self.rows.stream_order)
-        kept = (src >= 0) & (dst >= 0) & (src != dst)
-        if not kept.any():
-            return self._by_inputs
-        return self._timing(np.append(self.dag.src, src[kept]), np.append(self.dag.dst, dst[kept]))
+    def _with_free_threads(self) -> Dag:
+        """Return the graph in which no op waits for a thread. Kernels still keep the order of their stream."""
+        return self._by_inputs.with_edges(*self._streams)
 
     def _ends(self, finish: Vector) -> Vector:
         return greatest(self.step, finish, len(self.rows.steps))
@@ -174,7 +165,10 @@ def schedules(db: Engine, run: str | None, step: int | None, step_id: int | None
         only_calls = rows.op.where(_CALLS_A_PROGRAM.match)
         op_ns = np.where(rows.is_op & ~only_calls & schedule.has_path[rows.step], rows.work, 0)
         found, count = found + int(schedule.has_path.sum()), count + len(steps)
-        placed_ns, total_ns = placed_ns + int(op_ns[schedule.row[schedule.is_real]].sum()), total_ns + int(op_ns.sum())
+        placed_ns, total_ns = (
+            placed_ns + int(op_ns[schedule.row[schedule.executions]].sum()),
+            total_ns + int(op_ns.sum()),
+        )
         yield schedule
     if not found:
         raise Error(f"there is no critical path, as {advice.EDGES.explained(db, run)}")

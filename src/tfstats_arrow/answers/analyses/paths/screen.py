@@ -14,7 +14,7 @@ from tfstats_arrow.errors import InputWarning
 
 _SHOWN = 20
 _WAITS = (
-    "Most of this path is waiting. Its ops had their inputs, but not yet a thread, a launch or their turn on a stream;"
+    "Most of this path is waiting. Its ops had their inputs, but were not yet launched or given a free thread;"
     " or the time went outside the traced ops."
 )
 _MEASURED = (
