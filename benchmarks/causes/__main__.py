@@ -1,0 +1,34 @@
+"""Records programs with planted causes of slowness, and scores the findings on their profiles."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.causes.record import record
+from benchmarks.causes.score import score
+
+
+def seeds(text: str) -> list[int]:
+    """Expand a list such as `3,10-19`, in which a range includes both of its ends."""
+    ranges = [part.split("-") for part in text.split(",")]
+    return [seed for ends in ranges for seed in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.causes", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    recording = commands.add_parser("record", help="write, run and profile a program for each new seed")
+    recording.add_argument("folder", type=Path)
+    recording.add_argument("--seeds", type=seeds, required=True, help="such as 0-59, or 3,10-19")
+    recording.add_argument("--python", action="append", required=True, help="several interpreters take turns")
+    scoring = commands.add_parser("score", help="print how often the first finding is right")
+    scoring.add_argument("folder", type=Path)
+    scoring.add_argument("--verbose", action="store_true", help="list each miss and each void run")
+    arguments = parser.parse_args()
+    if arguments.command == "record":
+        record(arguments.folder, arguments.seeds, arguments.python)
+    else:
+        score(arguments.folder, verbose=arguments.verbose)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Runs the programs of some seeds, one at a time, and leaves a profile and the truth of each."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks.causes.generate import generate
+from benchmarks.causes.rules import is_void
+from benchmarks.causes.truth import truth
+
+MOST_SECONDS = 180
+
+
+@functools.cache
+def imports_nnx(python: str) -> bool:
+    """Return True if Flax works in this interpreter. Its releases lag behind JAX's."""
+    works = subprocess.run([python, "-c", "from flax import nnx"], capture_output=True, check=False).returncode == 0
+    if not works:
+        print(f"{python} cannot import Flax NNX, so the other interpreters record those programs.", flush=True)
+    return works
+
+
+def record_one(folder: Path, seed: int, pythons: list[str]) -> dict:
+    """Record a seed into its own folder, over any unfinished recording. What the program prints goes to log.txt."""
+    program = generate(seed)
+    for stale in ("profile", "scratch"):
+        shutil.rmtree(folder / stale, ignore_errors=True)
+    (folder / "scratch").mkdir(parents=True)
+    for name, text in program.files.items():
+        (folder / name).write_text(text)
+    shutil.copy(Path(__file__).with_name("stopwatch.py"), folder)
+    backend = "tensorflow" if program.traits["framework"] == "keras_tf" else "jax"
+    environment = os.environ | {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
+    if program.traits["framework"] == "nnx":
+        pythons = [python for python in pythons if imports_nnx(python)] or pythons
+    command = [pythons[seed % len(pythons)], next(iter(program.files))]
+    try:
+        with (folder / "log.txt").open("w") as log:
+            subprocess.run(
+                command, cwd=folder, env=environment, stdout=log, stderr=log, timeout=MOST_SECONDS, check=True
+            )
+    finally:
+        shutil.rmtree(folder / "scratch")
+    profile = b"".join(path.read_bytes() for path in (folder / "profile").rglob("*.xplane.pb"))
+    if not profile:
+        raise subprocess.SubprocessError("The program left no profile.")
+    known = truth(program, json.loads((folder / "clock.json").read_text()), profile)
+    (folder / "truth.json").write_text(json.dumps(known, indent=1))
+    return known
+
+
+def describe(known: dict) -> str:
+    causes = " + ".join(f"{cause['name']} {cause['share']:.0%}" for cause in known["causes"]) or "healthy"
+    traits = [f"JAX {known['jax']}", *(trait for trait in ("markers", "tracer", "blocks") if known[trait])]
+    return f"{causes} ({known['framework']} {known['model']}, {', '.join(traits)})"
+
+
+def record(folder: Path, seeds: list[int], pythons: list[str]) -> None:
+    """Record the seeds that have no truth.json yet. Exit with an error at the end if a program failed."""
+    # A virtual environment's interpreter is a link, which must not be resolved.
+    pythons, failed = [str(Path(shutil.which(python) or python).absolute()) for python in pythons], []
+    for seed in seeds:
+        own, began = folder / str(seed), time.perf_counter()
+        if (own / "truth.json").exists():
+            continue
+        try:
+            known = record_one(own, seed, pythons)
+        except subprocess.SubprocessError as error:
+            failed.append(seed)
+            print(f"{seed}: {error} See {own / 'log.txt'}.", flush=True)
+            continue
+        clock = known["clock"]
+        times = f"step {clock['step_s'] * 1e3:.1f} ms, profile {clock['wall_s']:.2f} s"
+        void = "; VOID" if is_void(known) else ""
+        print(f"{seed}: {describe(known)}; {times}, took {time.perf_counter() - began:.0f} s{void}", flush=True)
+    if failed:
+        raise SystemExit(f"These seeds failed: {', '.join(map(str, failed))}")
