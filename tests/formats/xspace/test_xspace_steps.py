@@ -122,8 +122,8 @@ def test_jax_on_a_cpu_follows_its_run_id():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("run_ids", "expected"), [((9, -4), [0, 1]), ((9, 10, 11), [None] * 3)])
-def test_without_that_id_calls_and_runs_pair_up_if_there_are_as_many(run_ids, expected):
+@pytest.mark.parametrize(("run_ids", "expected"), [((9, -4), [0, 1]), ((9, 10, 11), [None, 0, 1])])
+def test_without_that_id_calls_and_runs_pair_up_in_order(run_ids, expected):
     launches = [ev("PjitFunction(f)", 100 * n + 5 + inner, 9 - 2 * inner) for n in range(2) for inner in (0, 1)]
     assert steps_of_ops(read(host(main=train(2) + launches, pool=instructions(*run_ids))), "CPU:0") == expected
 
@@ -169,3 +169,61 @@ def test_background_work_counts_for_a_step_without_prolonging_it():
     assert in_us(db, "SELECT dur_ns, queued_ns, trailing_ns FROM steps") == [(170, 0, 75), (90, 0, 0)]
     assert in_us(db, "SELECT dur_ns FROM step_times ORDER BY step") == [(95,), (90,)]
     assert in_us(db, "SELECT span_ns, busy_ns, idle_ns FROM device_activity WHERE step = 0") == [(95, 45, 50)]
+
+
+def test_keras_on_jax_has_the_number_in_the_name():
+    main = [ev(f"Profiled batch {n}", 100 * n, 90) for n in (9, 10)] + [ev("Profiled batch size", 2000, 5)]
+    db = read(host(main=[*main, ev("a:Add", 1010, 5)]))
+    assert rows(db, STEPS) == [("Profiled batch", 9), ("Profiled batch", 10)]
+    assert value(db, "SELECT step FROM ops") == 10
+    assert not value(db, "SELECT bool_or(is_inferred) FROM steps")
+
+
+def launched(count, name="PjitFunction(f)"):
+    return [*train(count), *(ev(name, 100 * n + 5, 9) for n in range(count))]
+
+
+def step_times(db):
+    return [dur for (dur,) in in_us(db, "SELECT dur_ns FROM counted_steps ORDER BY step")]
+
+
+def test_a_function_that_was_compiled_ahead_of_time_is_linked_to_its_runs():
+    db = read(host(main=launched(3, "PjitFunction(jit(f))"), pool=instructions(1, 2, 3)))
+    assert step_times(db) == [800, 500, 500]
+
+
+def test_runs_from_before_the_profile_are_in_no_step_and_delay_none():
+    db = read(host(main=launched(5), pool=instructions(*range(7))))
+    assert steps_of_ops(db, "CPU:0") == [None, None, 0, 1, 2, 3, 4]
+    assert step_times(db) == [500] * 5
+
+
+def test_the_same_holds_where_calls_have_the_run_id():
+    launches = [ev("Executable::Execute", 100 * n + 6, 1, run_id=n + 1, _pt=5, _p=n) for n in range(5)]
+    db = read(host(main=launched(5) + launches, pool=instructions(*range(6))))
+    assert steps_of_ops(db, "CPU:0") == [None, 0, 1, 2, 3, 4]
+
+
+def test_steps_that_were_still_queued_when_the_profile_stopped_are_left_out():
+    db = read(host(main=launched(8), pool=instructions(1, 2, 3)))
+    assert step_times(db) == [800, 500, 500]
+    assert value(db, "SELECT message FROM problems WHERE kind = 'unfinished_steps'").endswith(": 5")
+
+
+def test_runs_are_not_paired_with_calls_that_they_had_no_reason_to_lag_behind():
+    # The calls of steps 0 and 2 ran another program of this name, which has no instructions.
+    pool = [ev("dot", 100 * n + 20, 5, hlo_op="dot", hlo_module="jit_f", run_id=n) for n in (1, 3)]
+    assert steps_of_ops(read(host(main=launched(4), pool=pool)), "CPU:0") == [1, 3]
+
+
+def test_a_call_that_is_only_traced_has_no_run():
+    executes = [ev("PjRtLoadedExecutable::Execute", 100 * n + 6, 1) for n in (1, 2)]
+    assert steps_of_ops(read(host(main=launched(3) + executes, pool=instructions(1, 2))), "CPU:0") == [1, 2]
+
+
+def test_ops_that_only_share_a_group_do_not_stretch_its_step():
+    main = [ev("train", 0, 100, tf_function_call="notTraced-nonXla"), ev("EagerKernelExecute", 10, 80, group_id=0)]
+    main += [ev("EagerKernelExecute", 5000, 300, group_id=0), ev("flush:FlushSummaryWriter", 5010, 280, group_id=0)]
+    db = read(host(main=main, pool=[ev("a:MatMul", 20, 60, group_id=0)]))
+    assert dict(rows(db, "SELECT name, step FROM ops")) == {"a": 0, "flush": None}
+    assert step_times(db) == [100]

@@ -13,9 +13,9 @@ from tfstats_arrow.formats.xspace.lines import Shows
 # A function that was compiled ahead of time is called as `PjitFunction(jit(f))`.
 JIT_CALL = re.compile(r"PjitFunction\((?:jit\((?P<compiled>.*)\)|(?P<function>.*))\)")
 EAGER_CALL = re.compile(r"EagerLocalExecute: (?P<function>.+)")
+GRAPH_CALL = "EagerLocalExecute: __inference_"  # the rest of the name differs for each graph of a tf.function
 SESSION_CALL = "SessionRun"
 TF_FUNCTION_STAT = "tf_function_call"  # the event that has it is named after the function
-NAMELESS_CALLS = (SESSION_CALL, "<lambda>")  # each can stand for several programs
 EXECUTES_PROGRAM = "Executable::Execute"  # part of the name of an event inside a call that JAX does not merely trace
 BACKWARD_OP = re.compile(r"transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/")
 KERAS_BATCH = re.compile(r"(?P<tag>Profiled batch) (?P<number>\d{1,18})", re.ASCII)

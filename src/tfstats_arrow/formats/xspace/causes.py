@@ -4,9 +4,9 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.formats.rows.parts import rows_by_part
-from tfstats_arrow.formats.xspace.calls import jitted_function
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
+from tfstats_arrow.formats.xspace.runs import link_in_order
 
 _MIXER = 0x1E3779B97F4A7C15  # odd, so that several numbers make one key
 _TPU_LAUNCH = 12  # a type of context that leads from a process to a device, which is in none
@@ -50,7 +50,7 @@ def enclosing_span(events: Events, spans: Vector, rows: Vector, key: Vector | No
 
 
 def find_causes(events: Events, is_instruction: Mask) -> Indices:
-    """Return, for each event, the event on another line that caused it, or -1."""
+    """Return, for each event, the event on another line that caused it, or else -1 or `BEFORE_PROFILE`."""
     cause, on_host = np.full(len(events), -1, np.int32), events.shows == Shows.THREAD
     # A call of the GPU's driver shares this id with its kernels.
     _link_by_stat(events, cause, "correlation_id", on_host, ~on_host)
@@ -114,7 +114,7 @@ def _link_programs(events: Events, cause: Indices, is_instruction: Mask) -> None
     # On a CPU, JAX gives each instruction the id of the call that ran its program.
     ran = run.known & (events.shows == Shows.THREAD) & is_instruction
     _link_by_stat(events, cause, "run_id", events.stats.has("_p") & ~is_instruction, ran)
-    _link_in_order(events, np.flatnonzero(ran & (cause < 0) & events.timed), run.values, cause)
+    link_in_order(events, ran & events.timed, run.values, cause)
 
 
 def _tpu_launch(events: Events, rows: Indices, run_id: Vector) -> Vector:
@@ -125,33 +125,6 @@ def _tpu_launch(events: Events, rows: Indices, run_id: Vector) -> Vector:
     for key in ("queue_id", "core_type"):
         keys = keys * _MIXER + events.stats.integers(key, rows).values
     return keys
-
-
-def _link_in_order(events: Events, instructions: Vector, run_id: Vector, cause: Vector) -> None:
-    """Link instructions to the calls of their function, by pairing the runs of its program with the calls in order.
-
-    With one device, JAX does not write the `run_id` on the call. Nothing is linked unless each call has one run.
-    """
-    raw_names, module = events.raw_names.words(), events.stats.texts("hlo_module")
-    codes = {_alphanumerics(called): code for code, name in enumerate(raw_names) if (called := jitted_function(name))}
-    words, start = events.stats.words.words(), events.start.values
-    for code in np.unique(module[instructions]).tolist():
-        if (call_code := codes.get(_alphanumerics(words[code].removeprefix("jit")))) is None:
-            continue
-        calls, rows = np.flatnonzero(events.raw_name == call_code), instructions[module[instructions] == code]
-        calls, rows = calls[np.argsort(start[calls], kind="stable")], rows[np.argsort(start[rows], kind="stable")]
-        is_outer = np.append(True, start[calls[1:]] >= np.maximum.accumulate(events.end[calls[:-1]]))
-        calls = calls[is_outer[: len(calls)]]  # each call has two events, one inside the other
-        _, first, run = np.unique(run_id[rows], return_index=True, return_inverse=True)
-        if len(calls) == len(first):
-            call = calls[np.searchsorted(np.sort(first), first)][run]
-            if (start[call] <= start[rows]).all():
-                cause[rows] = call
-
-
-def _alphanumerics(name: str) -> str:
-    """Return only the letters and digits, since a program is named after its function with the rest replaced."""
-    return "".join(filter(str.isalnum, name))
 
 
 def _link_device_lines(events: Events, cause: Vector) -> None:

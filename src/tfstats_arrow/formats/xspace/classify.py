@@ -14,9 +14,8 @@ from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.ids import distinct, distinct_words
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import Node
-from tfstats_arrow.formats.xspace.programs import Program, Programs
-
-_CONTROL_FLOW = ("while", "conditional", "call")
+from tfstats_arrow.formats.xspace.programs import CONTROL_FLOW, Program, Programs
+from tfstats_arrow.formats.xspace.sorts import copies_for_sorts
 
 
 class Nodes:
@@ -163,10 +162,16 @@ class Nodes:
         sources = [each.source for each in found]
         opcodes = [each.opcode or names.opcode_in(name) for each, (_, name) in zip(found, wanted, strict=True)]
         self._place_in_programs(rows, group, examples)
-        self.runs_others[rows] = np.array([opcode in _CONTROL_FLOW for opcode in opcodes])[group]
+        self.runs_others[rows] = np.array([opcode in CONTROL_FLOW for opcode in opcodes])[group]
         self._fill(rows, group, own_names.__getitem__)
         self.names_its_node[self._fill(rows, group, sources.__getitem__)] = True
         self._fill(rows, group, lambda code: names.communication(opcodes[code]))
+        if "sort" in opcodes:
+            described = [
+                (program, each._replace(opcode=opcode))
+                for (program, _), each, opcode in zip(wanted, found, opcodes, strict=True)
+            ]
+            self.op[copies_for_sorts(self._events, rows, group, described)] = self.ops.encode(["copy"])[0]
 
     def _place_in_programs(self, rows: Vector, group: Vector, examples: Sequence[tuple[int, Program]]) -> None:
         self.program[rows] = self.programs.encode(program.label for _, program in examples)[group]

@@ -13,7 +13,7 @@ from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.parts import rows_by_part
-from tfstats_arrow.formats.xspace.calls import BACKWARD_OP, NAMELESS_CALLS, by_time, find_calls
+from tfstats_arrow.formats.xspace.calls import BACKWARD_OP, GRAPH_CALL, by_time, find_calls
 from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
@@ -21,18 +21,19 @@ from tfstats_arrow.formats.xspace.markers import Markers, StepName
 _FEWEST_STEPS = 3
 _COUNTED_CALLS = 20  # further calls add no weight, or an evaluation's many small batches would outweigh the steps
 _LENGTH_TOLERANCE = 0.2  # iterations are alike if their numbers of calls differ by no more than this share
-# How regular a program's calls must be, next to the most regular. A function's calls are interrupted now and then, as
-# for logging. An op's calls that are interrupted are more likely the layers of one iteration.
-_REGULAR_FUNCTION, _REGULAR_OP = 0.6, 0.95
+# How regular a program's calls must be, next to the most regular. Whole steps are interrupted now and then, as for
+# logging. But if the main program is one op or a small part of the work, calls in a row are layers of one iteration.
+_REGULAR_WHOLE, _REGULAR_PART = 0.6, 0.95
 
 
 class _Work(NamedTuple):
     """What each call set going."""
 
-    dur_ns: Vector  # of its ops, or its own if that is longer
+    dur_ns: Vector  # of its ops, or its own if the profile links no op to any call
     end: Vector
     trains: Mask  # whether it has a forward and a backward pass
     is_one_op: Mask
+    signature: Vector  # it differs between programs that share a name, such as a layer's forward and backward pass
 
 
 def infer_markers(events: Events, nodes: Nodes, parent: Indices, cause: Indices) -> Markers | None:
@@ -41,16 +42,16 @@ def infer_markers(events: Events, nodes: Nodes, parent: Indices, cause: Indices)
     if np.bincount(calls.function).max(initial=0) < _FEWEST_STEPS:
         return None
     work = _work_of(events, nodes, calls.rows, np.where(cause >= 0, cause, parent))
-    is_nameless = np.isin(calls.names, NAMELESS_CALLS)[calls.function]
-    program = 2 * calls.function + (is_nameless & work.trains)
+    program = _programs(calls.function, work)
     if (is_main := _main_calls(program, work)) is None:
         return None
     in_loop = np.flatnonzero(np.isin(events.line[calls.rows], events.line[calls.rows[is_main]]))
     if work.trains[is_main].any():
         firsts = np.flatnonzero(is_main[in_loop])
     else:
-        needed = _REGULAR_OP if work.is_one_op[is_main].mean() > 0.5 else _REGULAR_FUNCTION
-        firsts = _once_per_iteration(program[in_loop], is_main[in_loop], needed)
+        is_part = work.is_one_op[is_main].mean() > 0.5 or work.dur_ns[is_main].sum() < work.dur_ns[in_loop].sum() / 2
+        needed = _REGULAR_PART if is_part else _REGULAR_WHOLE
+        firsts = _once_per_iteration(program[in_loop], work.signature[in_loop], is_main[in_loop], needed)
 
     tag = calls.names[calls.function[in_loop[firsts[0]]]]
     firsts = firsts - _lead_in(program[in_loop], firsts)
@@ -86,15 +87,43 @@ def _work_of(events: Events, nodes: Nodes, calls: Indices, up: Indices) -> _Work
         passes[call, is_backward[name].astype(np.int64)] = True
         np.minimum.at(lowest_name, call, name)
         np.maximum.at(highest_name, call, name)
-    own_ns = events.end[calls] - events.start.values[calls]
-    return _Work(np.maximum(dur_ns, own_ns), end, passes.all(axis=1), lowest_name == highest_name)
+    signature = lowest_name.astype(np.int64) * len(nodes.names) + highest_name
+    if not dur_ns.any():
+        dur_ns = events.end[calls] - events.start.values[calls]
+    # TensorFlow leaves cheap ops out of the profile, so a graph trains if any of its calls is seen to.
+    graph, trains = _graphs(events, place, caller, len(calls)), passes[:, 0] & passes[:, 1]
+    trains |= (graph > 0) & np.isin(graph, graph[trains])
+    return _Work(dur_ns, end, trains, lowest_name == highest_name, signature)
+
+
+def _graphs(events: Events, place: Indices, caller: Indices, count: int) -> Vector:
+    """Return, for each call, a number for the graph that TensorFlow ran in it, or 0."""
+    graph = np.zeros(count, np.int64)
+    if names := [name for name in events.raw_names.words() if name.startswith(GRAPH_CALL)]:
+        rows = np.flatnonzero(events.named(*names))
+        call = place[caller[rows]]
+        np.maximum.at(graph, call[call >= 0], events.raw_name[rows[call >= 0]])
+    return graph
+
+
+def _programs(function: Vector, work: _Work) -> Vector:
+    """Return a number for each call's program. Training and evaluation can share a name, as in Keras or a session."""
+    program = 2 * function
+    for calls in _repeated(function):
+        # The profile can stop during a call's work, or before it. Such a call is taken to be like the one before.
+        is_whole = work.dur_ns[calls] > 0
+        is_whole[np.flatnonzero(is_whole)[-1:]] = False
+        like = np.maximum.accumulate(np.where(is_whole | work.trains[calls], np.arange(len(calls)), 0))
+        program[calls] += work.trains[calls[like]]
+    return program
 
 
 def _main_calls(program: Vector, work: _Work) -> Mask | None:
     """Return True for each call of the main program, or None if no program is called often enough."""
 
     def weight(calls: Indices) -> tuple[bool, int]:
-        return bool(work.trains[calls].any()), _typical(work.dur_ns[calls]) * min(len(calls), _COUNTED_CALLS)
+        known = work.dur_ns[calls][work.dur_ns[calls] > 0]  # the profile can have stopped before the last ones ran
+        return bool(work.trains[calls].any()), _typical(known) * min(len(calls), _COUNTED_CALLS) if len(known) else 0
 
     if not (repeated := _repeated(program)):
         return None
@@ -102,7 +131,7 @@ def _main_calls(program: Vector, work: _Work) -> Mask | None:
     return is_main
 
 
-def _once_per_iteration(program: Vector, is_main: Mask, needed: float) -> Indices:
+def _once_per_iteration(program: Vector, signature: Vector, is_main: Mask, needed: float) -> Indices:
     """Return the calls of the most frequent program that cuts the loop into pieces which are alike.
 
     Of two that do, take the main program, or else the one that comes first.
@@ -113,7 +142,8 @@ def _once_per_iteration(program: Vector, is_main: Mask, needed: float) -> Indice
         """Return the share of the pieces that are alike, or the share of the main calls in them if that is less."""
         lengths, mains = np.diff(calls), np.diff(mains_before[calls])
         length, main_count = _typical(lengths), _typical(mains)
-        alike = np.count_nonzero((np.abs(lengths - length) <= _LENGTH_TOLERANCE * length) & (mains == main_count))
+        is_alike = (np.abs(lengths - length) <= _LENGTH_TOLERANCE * length) & (mains == main_count)
+        alike = np.unique(signature[calls[:-1][is_alike]], return_counts=True)[1].max(initial=0)
         # The calls before the first cut and after the last make up one more piece.
         return float(min(alike / len(lengths), (alike + 1) * main_count / mains_before[-1]))
 

@@ -9,7 +9,8 @@ import numpy as np
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.arrays import to_arrow
 from tfstats_arrow.formats.rows.parts import gather
-from tfstats_arrow.formats.xspace.calls import KERAS_BATCH, by_time
+from tfstats_arrow.formats.xspace.calls import KERAS_BATCH, by_time, find_calls
+from tfstats_arrow.formats.xspace.causes import enclosing_span
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
 
@@ -64,7 +65,20 @@ def find_markers(events: Events) -> Markers:
     identities = list(zip(device_step_names(events, rows), to_arrow(group.at(rows)).to_pylist(), strict=True))
     places = {identity: place for place, identity in enumerate(dict.fromkeys(identities))}
     step = np.array([places[identity] for identity in identities], np.int64)
+    rows, step = _with_their_calls(events, rows, step)
     return Markers(rows, step, [name for name, _ in places], on_host=False)
+
+
+def _with_their_calls(events: Events, rows: Vector, step: Vector) -> tuple[Vector, Vector]:
+    """Add to the markers each call that holds just one of them. XProf's group begins only deep inside its call."""
+    if not (events.shows[rows] == Shows.THREAD).any() or not len(calls := find_calls(events).rows):
+        return rows, step
+    holder = enclosing_span(events, calls, rows, events.line)
+    held, first, count = np.unique(holder, return_index=True, return_counts=True)
+    adds = (held >= 0) & (count == 1) & ~np.isin(held, rows)
+    rows, step = np.append(held[adds], rows), np.append(step[first[adds]], step)
+    order = np.argsort(events.start.values[rows], kind="stable")
+    return rows[order], step[order]
 
 
 def device_step_names(events: Events, rows: Vector) -> list[StepName]:

@@ -21,6 +21,7 @@ from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.names import Node, kernel_spelling
 
+CONTROL_FLOW = ("while", "conditional", "call")
 _INSTRUCTIONS = "hlo_module.computations.instructions"
 _DETAILS = ("opcode", "metadata.op_name", "metadata.op_type")
 # Naming events takes only these fields, and only of the programs that ran. The rest waits for the tables of programs.
@@ -35,6 +36,7 @@ class Program(NamedTuple):
 class Instruction(NamedTuple):
     opcode: str | None = None
     source: Node = Node()  # a fusion has the node of its main instruction
+    computation: int | None = None
 
 
 class Programs:
@@ -94,7 +96,7 @@ class Programs:
         return held.get(number)
 
     def describe(self, wanted: Sequence[tuple[Program, str]]) -> list[Instruction]:
-        """Return the opcode and the source node of each wanted pair of a program and an instruction's name."""
+        """Return the opcode, source node and computation of each wanted pair of a program and an instruction's name."""
         found, places = [Instruction()] * len(wanted), defaultdict(list)
         for place, (program, _) in enumerate(wanted):
             places[program.label].append(place)
@@ -108,8 +110,10 @@ class Programs:
             matching = pc.indices_nonzero(is_asked.is_valid())
             row = matching.take(pc.index_in(pc.index_in(names, asked), is_asked.drop_null()))
             details = (rows.text(field).take(row).dictionary_decode().to_pylist() for field in _DETAILS)
-            for place, opcode, name, op in zip(chosen, *details, strict=True):
-                found[place] = Instruction(opcode or None, Node((name or "").partition(";")[0] or None, op or None))
+            computations = pa.array(rows.parent).take(row).to_pylist()
+            for place, computation, opcode, name, op in zip(chosen, computations, *details, strict=True):
+                source = Node((name or "").partition(";")[0] or None, op or None)
+                found[place] = Instruction(opcode or None, source, computation)
         return found
 
     def instruction_of(self, program: Program, kernel: str) -> str | None:

@@ -15,6 +15,7 @@ from tfstats_arrow.formats.xspace.causes import enclosing_span, latest_before
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
+from tfstats_arrow.formats.xspace.runs import BEFORE_PROFILE
 
 _EARLIEST_NS, _NEVER_NS = -2 * LONGEST_NS, LATEST_NS + LONGEST_NS
 # The events that trace or compile a function. views/profiles.py tells their phases apart.
@@ -35,36 +36,70 @@ class Steps(NamedTuple):
     names: list[StepName]  # in order of time, then one for whatever is outside them
     of_event: Vector  # each event's place in that list
     is_caused: Vector  # whether its step is known to have asked for it, rather than only under way when it began
+    is_backlog: Mask  # whether it was launched before the profile began
 
 
 def find_steps(events: Events, markers: Markers, parent: Vector, cause: Vector, is_op: Vector) -> Steps:
     names, step = list(markers.names), np.full(len(events), -1, type_for(len(markers.names)))
     step[markers.rows] = markers.step
-    is_caused = step >= 0
+    is_caused, is_backlog = step >= 0, cause == BEFORE_PROFILE
     if names:
-        _place_by_group(events, markers.rows, step)
+        up = np.where(cause >= 0, cause, parent)
+        _place_by_group(events, markers.rows, up, cause, step)
         if not markers.on_host:  # the launch of a program is then in no step, so the program cannot follow it
             programs = np.flatnonzero((events.shows == Shows.MODULES) & (step < 0))
             _take_steps_of_markers(step, programs, enclosing_span(events, markers.rows, programs, events.plane))
         # Work belongs to the step that asked for it, even if it runs after that step's marker has ended.
-        root = climb(np.where(cause >= 0, cause, parent), step >= 0)
+        root = climb(up, step >= 0)
         step = gather(step, root)
         is_caused = step >= 0
         if markers.on_host:
             _place_by_time(events, markers, root, cause, is_op, step)
+            step[is_backlog] = -1
+            del names[_finished_steps(events, markers, Steps(names, step, is_caused, is_backlog), is_op) :]
+            step[step >= len(names)] = -1
         step[events.named(DROPPED_EVENT)] = -1  # it can span many steps, and must not stretch the first
     if (step < 0).any():
         step[step < 0] = len(names)
         names.append(StepName(is_outside=True))
-    return Steps(names, step, is_caused)
+    return Steps(names, step, is_caused, is_backlog)
 
 
-def _place_by_group(events: Events, markers: Vector, step: Vector) -> None:
+def _finished_steps(events: Events, markers: Markers, steps: Steps, is_op: Mask) -> int:
+    """Return how many steps are left without the last ones, if those were still queued when the profile stopped.
+
+    Such a step has no work, and its marker ended before the work of the steps before it did. It has no time to report.
+    """
+    is_program = (is_op | (events.shows == Shows.MODULES)) & events.stats.has("run_id")
+    work_end = _latest(steps, events.end, is_program & steps.is_caused)
+    count = len(steps.names) - int(np.argmax(work_end[::-1] > _EARLIEST_NS))
+    is_later = markers.step >= count
+    if not is_later.any() or markers.ends(events)[is_later].min() >= work_end.max():
+        return len(steps.names)
+    message = f"left out the steps that were still queued when the profile stopped: {len(steps.names) - count:,}"
+    events.complain(Problem("unfinished_steps", message, severity="note"))
+    return count
+
+
+def _place_by_group(events: Events, markers: Vector, up: Vector, cause: Vector, step: Vector) -> None:
+    """Put the events that share a marker's `group_id` in its step.
+
+    XProf also gives that id to the eager ops that a thread runs after the step, however much later. Those stay out.
+    """
     group = events.stats.integers("group_id")
     leaders = markers[group.known[markers]]
+    if not len(leaders):
+        return
+    # Where several markers begin a step on one thread, it is over when the last of them is.
+    step_end = np.full(len(markers), _EARLIEST_NS)
+    np.maximum.at(step_end, step[markers], events.end[markers])
+    origin = climb(np.where((up >= 0) & gather(group.known, up), up, -1), step >= 0)
     for members in rows_by_part(group.known & (step < 0)):
         leader = latest_before(events, leaders, group.values[leaders], members, group.values[members])
-        _take_steps_of_markers(step, members, leader)
+        first = origin[members]
+        follows = (events.line[first] == events.line[leader]) & (events.start.values[first] >= step_end[step[leader]])
+        follows &= (events.shows[first] == Shows.THREAD) & (cause[first] < 0)
+        _take_steps_of_markers(step, members, np.where(follows, -1, leader))
 
 
 def _take_steps_of_markers(step: Vector, rows: Vector, markers: Vector) -> None:
@@ -101,9 +136,12 @@ def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) ->
     """Return the columns of `steps` that say when each step ran."""
     count, start = len(steps.names), events.start.values
     first = _earliest(steps, start, events.start.known)
-    marker_end = np.full(count, _EARLIEST_NS)
+    is_marked = np.array([not name.is_outside for name in steps.names])
+    marker_start, marker_end = np.full(count, _NEVER_NS), np.full(count, _EARLIEST_NS)
     if markers.on_host:
-        np.maximum.at(marker_end, markers.step, markers.ends(events))
+        kept = markers.step < is_marked.sum()
+        np.minimum.at(marker_start, markers.step[kept], start[markers.rows[kept]])
+        np.maximum.at(marker_end, markers.step[kept], markers.ends(events)[kept])
     last = np.maximum(_latest(steps, events.end, events.start.known), marker_end)
     if (apart := last - first > LONGEST_NS).any():
         message = "events lie over a year apart, so their clocks differ; their step's start and length are NULL"
@@ -118,12 +156,10 @@ def step_times(events: Events, markers: Markers, steps: Steps, is_op: Vector) ->
     work_end = _latest(steps, events.end, work)
     end = np.maximum(work_end, marker_end)
     # A step waits for the work of earlier steps, unless threads mark them side by side.
-    is_marked = np.arange(count) < len(markers.names)
-    marker_start = np.full(count, _NEVER_NS)
-    np.minimum.at(marker_start, markers.step, start[markers.rows])
     begin = np.append(_EARLIEST_NS, np.maximum.accumulate(work_end[:-1]))
     if not (work & (events.shows != Shows.THREAD)).any():
         begin = np.minimum(begin, _dequeue_times(events, steps, work))
+    begin = np.maximum(begin, events.end.max(where=steps.is_backlog, initial=_EARLIEST_NS))
     waits = (first < begin) & (begin < end) & (np.append(_EARLIEST_NS, marker_end[:-1]) <= marker_start)
     columns["queued_ns"] = Maybe(np.where(waits, begin - first, 0), known & is_marked)
     columns["trailing_ns"] = Maybe(last - end, known & is_marked)
