@@ -44,7 +44,7 @@ FROM inside;
 -- that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
 CREATE VIEW shared_compiling AS
 WITH RECURSIVE phases AS MATERIALIZED (
-    SELECT node_id AS phase_id, parent_id, step_id, run, device, shared_compile_phase(name) AS phase,
+    SELECT node_id AS phase_id, name AS event, parent_id, step_id, run, device, thread_id, shared_compile_phase(name) AS phase,
            start_ns, start_ns + dur_ns AS end_ns
     FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id)
     WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
@@ -82,12 +82,13 @@ owned AS (
     FROM placed p
     JOIN owners o ON o.source_id = p.source_id AND o.start_ns <= p.start_ns AND p.end_ns <= o.end_ns GROUP BY phase_id
 ),
-spans AS (
+spans AS MATERIALIZED (
     SELECT node_id, p.run, p.source_id, coalesce(c.step_id, min(p.step_id)) AS step_id, min(device) AS device, c.name,
            arg_max(module, p.end_ns) FILTER (module IS NOT NULL) AS module, list_sort(list(DISTINCT phase)) AS phases,
            -- A function that TensorFlow did not trace can have run other ops before the one that compiles.
            if(mode LIKE 'notTraced%', min(coalesce(op_start_ns, p.start_ns)), least(c.start_ns, min(p.start_ns))) AS start_ns,
-           max(p.end_ns) AS end_ns, c.end_ns AS call_end_ns, track_id, mode
+           max(p.end_ns) AS end_ns, c.end_ns AS call_end_ns, track_id, mode,
+           any_value(thread_id) FILTER (phase_id = node_id) AS thread_id, any_value(parent_id) FILTER (phase_id = node_id) AS parent_id
     FROM placed p JOIN owned USING (phase_id) LEFT JOIN calls c USING (node_id)
     GROUP BY node_id, p.run, p.source_id, c.step_id, c.name, c.start_ns, c.end_ns, track_id, mode
 ),
@@ -97,7 +98,50 @@ begun AS (
     JOIN (FROM nodes WHERE name = 'KernelAndDeviceFunc::Run') n
         ON n.device_id = s.track_id AND n.start_ns BETWEEN s.end_ns AND call_end_ns
     WHERE phases = ['trace'] AND mode IS NOT NULL GROUP BY ALL
+),
+-- Ahead of time, no call holds a function's phases. Each joins the one before it, if that is an earlier phase and near.
+loose AS (
+    SELECT *, list_position(['trace', 'lower', 'compile'], phases[1]) AS stage,
+           coalesce(stage > lag(stage) OVER thread AND start_ns - lag(end_ns) OVER thread < end_ns - start_ns, false) AS goes_on
+    FROM spans WHERE name IS NULL WINDOW thread AS (PARTITION BY source_id, thread_id ORDER BY start_ns, node_id)
+),
+ahead AS MATERIALIZED (
+    SELECT arg_min(node_id, start_ns) AS node_id, run, source_id, min(step_id) AS step_id, min(device) AS device, thread_id,
+           arg_min_null(parent_id, start_ns) AS parent_id, arg_max(module, end_ns) AS module,
+           list_sort(list_distinct(flatten(list(phases)))) AS phases, min(start_ns) AS start_ns, max(end_ns) AS end_ns
+    FROM (SELECT *, count(nullif(goes_on, true)) OVER (PARTITION BY source_id, thread_id ORDER BY start_ns, node_id) AS chain FROM loose)
+    GROUP BY run, source_id, thread_id, chain
+),
+untraced AS (
+    FROM ahead ANTI JOIN (FROM placed WHERE event = 'trace_to_jaxpr_dynamic') USING (source_id)
+    WHERE list_contains(phases, 'lower') AND NOT list_contains(phases, 'trace')
+),
+beside AS MATERIALIZED (
+    SELECT node_id, parent_id, source_id, thread_id, name, n.start_ns, n.start_ns + n.dur_ns AS end_ns
+    FROM nodes n JOIN steps USING (step_id) SEMI JOIN untraced USING (source_id, thread_id)
+),
+-- Tracing has no event of its own in newer releases of JAX. Python's tracer shows it. Without that, it is taken to begin
+-- when the thread last did something else. The functions that it traces are called, but launch nothing.
+traces AS (
+    SELECT u.node_id, max(b.start_ns) AS start_ns FROM untraced u
+    JOIN (FROM beside WHERE name LIKE '$pjit.py:% jit_trace') b USING (source_id, thread_id)
+    WHERE b.end_ns <= u.start_ns AND u.start_ns - b.end_ns < u.end_ns - u.start_ns GROUP BY ALL
+),
+others AS (
+    SELECT b.* FROM beside b
+    ASOF LEFT JOIN (FROM beside WHERE name LIKE '%Executable::Execute%') e
+        ON e.source_id = b.source_id AND e.thread_id = b.thread_id AND e.start_ns >= b.start_ns
+    WHERE if(b.name LIKE 'PjitFunction(%', e.start_ns < b.end_ns, b.name NOT LIKE '%CollectGarbage')
+),
+pauses AS (
+    SELECT u.node_id, max(if(o.node_id = u.parent_id, o.start_ns, o.end_ns)) AS start_ns
+    FROM untraced u JOIN others o USING (source_id, thread_id)
+    WHERE o.node_id = u.parent_id OR (o.parent_id IS NOT DISTINCT FROM u.parent_id AND o.end_ns <= u.start_ns) GROUP BY ALL
 )
-SELECT node_id, run, source_id, step_id, device, coalesce(name, module) AS name, module, phases, start_ns,
-       coalesce(running_ns, end_ns) AS end_ns
-FROM spans LEFT JOIN begun USING (node_id);
+SELECT node_id, run, source_id, step_id, device, name, module, phases, start_ns, coalesce(running_ns, end_ns) AS end_ns
+FROM spans LEFT JOIN begun USING (node_id) WHERE name IS NOT NULL
+UNION ALL
+SELECT node_id, run, source_id, step_id, device, module, module,
+       if(coalesce(t.start_ns, p.start_ns) IS NULL, phases, list_append(phases, 'trace')),
+       coalesce(t.start_ns, p.start_ns, a.start_ns), end_ns
+FROM ahead a LEFT JOIN traces t USING (node_id) LEFT JOIN pauses p USING (node_id);
