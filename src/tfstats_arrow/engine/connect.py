@@ -75,6 +75,14 @@ class LazyScan:
         return pa.concat_tables([pa.Table.from_batches([], self._schema), *self._batches()]).__arrow_c_stream__()
 
 
+class LazyStream(LazyScan):
+    """Hands DuckDB each batch as it is made, so that they are never all in memory."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = (batch for rows in self._batches() for batch in rows.cast(self._schema).to_batches())
+        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
+
+
 def _whole_scan(table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> LazyScan:
     """Return a scan of a table whose rows are all in memory, with its computed column already added."""
 

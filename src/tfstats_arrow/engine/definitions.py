@@ -13,6 +13,11 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pyarrow as pa
+
+from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT
+
+_TYPES = {r"step|num_.*|.*_(id|ns|bytes|line)": INT, "is_.*": BOOL, ".*_share": FLOAT}
 _DEFINITION = re.compile(
     r"((?:^--[^\n]*\n)*)^(CREATE (VIEW|MACRO) (\w+)(\(.*?\))?\s+AS\b(\s+TABLE\b)?.*?;)$", re.M | re.S
 )
@@ -31,6 +36,14 @@ class Definition:
     @property
     def is_private(self) -> bool:
         return self.name.startswith(("_", "shared_"))
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Return the types that the names of a view's columns imply."""
+        return pa.schema(
+            (name, next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), TEXT))
+            for name in self.columns
+        )
 
     @cached_property
     def uses(self) -> set[str]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tfstats_arrow.decode.files.listing import path_text
 from tfstats_arrow.engine.catalog import Catalog
-from tfstats_arrow.engine.connect import PRIVATE, LazyScan, Tables, connect, limits_of
+from tfstats_arrow.engine.connect import PRIVATE, LazyScan, LazyStream, Tables, connect, limits_of
 from tfstats_arrow.engine.definitions import Definition
 from tfstats_arrow.engine.narrowing import Params
 from tfstats_arrow.engine.rollups import StoredViews
@@ -41,7 +41,8 @@ class Library(NamedTuple):
     rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
     reused: Collection[str]  # views that a page queries repeatedly, so their rows are kept
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
-    computed_views: Mapping[str, pa.Schema] = MappingProxyType({})  # those of `computed` that users can query too
+    # Views whose rows these functions yield, except on a page that keeps them. See `Definition.schema` for their types.
+    streamed: Mapping[str, Callable[["Engine"], Iterator[pa.Table]]] = MappingProxyType({})
 
 
 class Engine:
@@ -112,9 +113,6 @@ class Engine:
             self._results[name] = self.library.computed[name](self)
         return self._results[name]
 
-    def _computed_rows(self, name: str) -> Iterator[pa.Table]:
-        yield self.computed(name)
-
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
         with _plain_errors():
@@ -156,10 +154,11 @@ class Engine:
             in_memory = self.memory.batches if self.memory else None
             tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
-            given = {
-                name: LazyScan(schema, partial(self._computed_rows, name))
-                for name, schema in self.library.computed_views.items()
-            } | dict(self.library.given)
+            streams = {
+                name: LazyStream(definitions[name].schema, partial(self._stream, name, runs))
+                for name in self.library.streamed.keys() - self._kept
+            }
+            given = {**streams, **self.library.given}
             self._catalogs[runs] = Catalog(
                 self._connection,
                 schema,
@@ -169,6 +168,9 @@ class Engine:
                 self._kept,
             )
         return self._catalogs[runs]
+
+    def _stream(self, name: str, runs: frozenset[str] | None) -> Iterator[pa.Table]:
+        return self.library.streamed[name](self.scoped(runs))
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
         with self.lock:

@@ -27,7 +27,7 @@ def relation(db: Engine, query: str, params: Params, tables: Mapping[str, Any]) 
     cursor = users_cursor(db, documented=bool(_ASKS_CATALOG.search(query)))
     ours = {*TABLES, *(name for name, each in db.library.definitions.items() if not each.is_private)}
     for name, frame in tables.items():
-        if name.lower() in ours - db.library.computed_views.keys():  # no other view builds on those
+        if name.lower() in ours - {"findings"}:  # no view builds on that one
             raise Error(f"there is already a table or view named {name!r}; give yours another name")
         try:
             cursor.register(name, frame)

@@ -3,14 +3,30 @@
 Each .sql file begins with a line `-- uses:` that names the files which it builds on. `make lint` holds it to that.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.definitions import parse, sql_beside
-from tfstats_arrow.engine.engine import Library
+from tfstats_arrow.engine.engine import Engine, Library
 from tfstats_arrow.views import advice, profiles, trend
+
+
+def _from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
+    """Yield a view's rows as a page works them out, with each view below it computed once.
+
+    In a single query DuckDB would plan each of those again at every mention, which takes many seconds.
+    """
+    return (batch.db.scoped(for_page=True).arrow(f"FROM {view}") for batch in in_batches(db))
+
 
 SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend},
+    streamed={view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),

@@ -30,7 +30,7 @@ SELECT d.run, step_id, device, is_steady, 'host' AS cause, 'sync' AS reason, fun
 FROM (SELECT step_id, arg_max(call_id, (ns, call_id)) AS node_id, sum(ns) AS ns FROM blocked GROUP BY step_id)
 JOIN devices d USING (step_id) LEFT JOIN shared_own_calls USING (node_id);
 
--- `wall_clock` summed into what one fix would remove, largest first. Findings are read off it. It has the devices that
+-- `wall_clock` summed into what one fix would remove, each run's largest first. Findings are read off it. It has the devices that
 -- the model runs on, and every step but a first one that warms up. Without the row of `sync`, a run's shares add up to 1.
 -- @run: The run.
 -- @reason: As in `wall_clock`. `python`, `callback`, `op` and `product` have a row for each place, and the others one in all. Here `dispatch` includes whatever takes the host under 0.5 ms a step, and `sync` is the time that overlapping the host with the device would save.
@@ -100,4 +100,4 @@ SELECT run, reason, top.function AS function, top.source_file AS source_file, to
        top.most.name AS name, top.most.op AS op, top.most.program AS program, top.most.device AS device, top.is_loop AS is_loop,
        num_places, num_steps, (total_ns // devices)::BIGINT AS dur_ns, dur_ns // num_steps AS step_ns, total_ns / whole_ns AS run_share,
        steady_share
-FROM summed WHERE total_ns > 0 ORDER BY run_share DESC, run, reason, function, source_line, layer, name;
+FROM summed WHERE total_ns > 0 ORDER BY run, run_share DESC, reason, function, source_line, layer, name;

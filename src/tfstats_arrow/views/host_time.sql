@@ -8,6 +8,9 @@ CREATE VIEW _reason_spans AS
 SELECT source_id, thread_id, start_ns, end_ns, if(role = 'launch', 'dispatch', role) AS reason
 FROM shared_host_events WHERE list_contains(_reasons(), reason)
 UNION ALL
+SELECT source_id, thread_id, start_ns, end_ns, 'sync' FROM shared_host_events
+WHERE role = 'conversion' AND node_id IN (SELECT parent_id FROM shared_host_events WHERE role = 'await')
+UNION ALL
 -- A tf.function's call is named after the user's function.
 SELECT source_id, thread_id, start_ns, end_ns, 'dispatch'
 FROM shared_host_events SEMI JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)

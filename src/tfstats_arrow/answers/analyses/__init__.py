@@ -28,7 +28,6 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.engine.definitions import parse
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.schema.table import FLOAT, INT, TEXT
 
 # In the order in which they are shown. `diff` is not among them, as it takes two databases.
 ANALYSES = (
@@ -51,10 +50,6 @@ ANALYSES = (
 )
 
 DEFINITIONS = {**views.LIBRARY.definitions, **{found.name: found for each in ANALYSES for found in parse(each.sql)}}
-_FINDINGS = pa.schema(
-    {"run": TEXT, "kind": TEXT, "text": TEXT, "query": TEXT, "stake_share": FLOAT, "stake_ns": INT, "stake_bytes": INT}
-    | {"reason": TEXT, "function": TEXT, "source_file": TEXT, "source_line": INT, "remedy": TEXT}
-)
 
 
 def findings(engine_for: Callable[[Analysis], Engine], stakes: Stakes) -> list[Finding]:
@@ -65,13 +60,13 @@ def findings(engine_for: Callable[[Analysis], Engine], stakes: Stakes) -> list[F
 
 def _findings_table(db: Engine) -> pa.Table:
     page = db.scoped(for_page=True)
-    return pa.Table.from_pylist(list(map(asdict, findings(lambda _: page, Stakes(page)))), _FINDINGS)
+    return pa.Table.from_pylist(list(map(asdict, findings(lambda _: page, Stakes(page)))), DEFINITIONS["findings"].schema)
 
 
 LIBRARY = views.LIBRARY._replace(
     definitions=DEFINITIONS,
     computed={**views.LIBRARY.computed, "findings": _findings_table},
-    computed_views={"findings": _FINDINGS},
+    streamed={**views.LIBRARY.streamed, "findings": lambda db: iter([db.computed("findings")])},
     reused={*views.LIBRARY.reused, *(view for each in ANALYSES for view in each.reused)},
 )
 

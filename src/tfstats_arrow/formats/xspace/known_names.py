@@ -36,6 +36,8 @@ ROWS = (
     Row("checkpoint", "Keras", _calls("saving_api saving_lib", "save_model save_weights.*")),
     Row("checkpoint", "TensorFlow", _calls("checkpoint_management functional_saver", "save")),
     Row("checkpoint", "TensorFlow", "EagerLocalExecute: (SaveV2|MergeV2Checkpoints)"),
+    Row("checkpoint", "NumPy", _calls("npyio _npyio_impl", "save savez.*")),
+    Row("checkpoint", "Python", r"\$_pickle dump"),
     Row("evaluation", "Keras", _calls("trainer training", "evaluate predict test_on_batch predict_on_batch")),
     Row("loader", "tf.data", r"IteratorGetNext\w*Op::DoCompute"),
     Row("loader", "tf.data", _calls("iterator_ops dataset_ops", "__next__ next get_next.*")),
@@ -48,6 +50,9 @@ ROWS = (
     Row("nnx", "Flax", _calls("compilation", "__call__ jit_wrapper")),
     Row("callback", "Keras", _calls("callback_list", "_?on_.*")),
     Row("sync", "JAX", r"np\.asarray\(jax\.Array\)"),
+    # NumPy can read an array on a CPU without JAX's help. Only a wait inside the call shows that the array is JAX's.
+    Row("conversion", "NumPy", r"\$numpy (as)?array"),
+    Row("await", "XLA", r".*Buffer::Await"),
     Row("sync", "JAX", _calls("array", "_value __(float|int|bool|array|format|str|repr)__ item tolist")),
     Row("sync", "JAX", _calls("api array_methods", "device_get _item")),
     Row("sync", "TensorFlow", _calls("ops", "numpy _numpy __(float|int|bool|array)__")),
