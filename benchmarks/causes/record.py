@@ -8,20 +8,30 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.causes.generate import generate
+from benchmarks.causes.generate import Program, generate
 from benchmarks.causes.rules import is_void
 from benchmarks.causes.truth import truth
 
 MOST_SECONDS = 180
+FLAX = "a Flax that works with its JAX"
+BOARD = "Python 3.12, which Keras's TensorBoard callback needs to profile JAX"
+NEEDS = {FLAX: "from flax import nnx", BOARD: "import sys; assert sys.version_info >= (3, 12)"}
 
 
 @functools.cache
-def imports_nnx(python: str) -> bool:
-    """Return True if Flax works in this interpreter. Its releases lag behind JAX's."""
-    works = subprocess.run([python, "-c", "from flax import nnx"], capture_output=True, check=False).returncode == 0
+def meets(python: str, need: str) -> bool:
+    works = subprocess.run([python, "-c", NEEDS[need]], capture_output=True, check=False).returncode == 0
     if not works:
-        print(f"{python} cannot import Flax NNX, so the other interpreters record those programs.", flush=True)
+        print(f"{python} lacks {need}, so the other interpreters record those programs.", flush=True)
     return works
+
+
+def interpreter(program: Program, seed: int, pythons: list[str]) -> str:
+    """Let the interpreters that can run the program take turns."""
+    framework = program.traits["framework"]
+    if framework == "nnx" or (framework == "keras_jax" and program.traits["markers"]):
+        pythons = [python for python in pythons if meets(python, FLAX if framework == "nnx" else BOARD)] or pythons
+    return pythons[seed % len(pythons)]
 
 
 def record_one(folder: Path, seed: int, pythons: list[str]) -> dict:
@@ -35,9 +45,7 @@ def record_one(folder: Path, seed: int, pythons: list[str]) -> dict:
     shutil.copy(Path(__file__).with_name("stopwatch.py"), folder)
     backend = "tensorflow" if program.traits["framework"] == "keras_tf" else "jax"
     environment = os.environ | {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
-    if program.traits["framework"] == "nnx":
-        pythons = [python for python in pythons if imports_nnx(python)] or pythons
-    command = [pythons[seed % len(pythons)], next(iter(program.files))]
+    command = [interpreter(program, seed, pythons), next(iter(program.files))]
     try:
         with (folder / "log.txt").open("w") as log:
             subprocess.run(

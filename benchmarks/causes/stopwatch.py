@@ -9,6 +9,7 @@ import gc
 import importlib
 import importlib.metadata
 import json
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -72,7 +73,8 @@ def covered(key: str, began: float, ended: float) -> float:
 
 
 def report(began: float, ended: float, steps: int) -> None:
-    """Write the times of the profiled window to clock.json."""
+    """Write the times of the profiled window to clock.json, and end the program."""
     spent = {key: covered(key, began, ended) for key in list(starts)}
     clock = {"wall_s": ended - began, "steps": steps, "spent_s": spent, **unprofiled}
     Path("clock.json").write_text(json.dumps({**clock, "jax": importlib.metadata.version("jax")}))
+    os._exit(0)  # An ordinary exit can deadlock with a tf.data thread that is prefetching through Python.
