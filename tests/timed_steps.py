@@ -1,9 +1,13 @@
 """What the tests of the answers share. Times are in microseconds."""
 
+import re
+from decimal import Decimal
+
 from hypothesis import strategies as st
 from support import CPU, op, step, trace_event
 
 import tfstats_arrow as tfs
+from tfstats_arrow.answers.blocks.units import readable
 
 STREAM = "/device:GPU:0/stream:7"
 interval = st.tuples(st.integers(0, 60), st.integers(0, 20))  # a start and a length
@@ -17,6 +21,18 @@ def in_us(db, query):
         tuple(v / 1000 if ns and v is not None else v for ns, v in zip(timed, row, strict=True))
         for row in result.fetchall()
     ]
+
+
+def figures_without_evidence(db, finding):
+    """The times, sizes, shares and counts in a finding's text that its query does not return."""
+    shown = set()
+    for record in db.sql(finding["query"]).to_arrow_table().to_pylist():
+        for column, value in record.items():
+            if isinstance(value, int | float | Decimal):
+                shown |= {f"{value:.0%}"} if column.endswith("_share") else {readable(column, int(value))[1]}
+    stated = re.findall(r"[\d.]+(?:%| [num]?s\b| \w?i?B\b)|\d+(?= (?:slow )?(?:steps|times))", finding["text"])
+    assert stated
+    return [figure for figure in stated if figure not in shown]
 
 
 def covered(spans):

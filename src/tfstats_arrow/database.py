@@ -156,10 +156,10 @@ class Database:
         return with_exact_integers(self._engine.computed("shared_run_trend"))
 
     def critical_path(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
-        """Return the chain of inputs that ended each step, or each chosen step, in order of time.
+        """Return the chain of inputs and queues that ended each step, or each chosen step, in order of time.
 
         `position` counts a step's rows from 1. `dur_ns` is the time that a row worked on the path, and `wait_ns` the
-        time before that in which it was queued or being launched. The two add up to the step's duration: if the step
+        time before that in which it was being launched or woken. The two add up to the step's duration: if the step
         goes on after the path, a last row named `(end of step)` has the rest as its wait.
         Raises Error if no step tells what feeds what.
         """
@@ -168,7 +168,7 @@ class Database:
     def slack(self, *, run: str | None = None, step: int | None = None, step_id: int | None = None) -> pa.Table:
         """Return how much later each execution could have ended without delaying its step: `slack_ns`.
 
-        A kernel also delays those behind it on its stream, so on a busy GPU even ops off the path have no slack.
+        An op also delays those behind it on its stream or thread, so on a busy device few ops have any slack.
         """
         return with_exact_integers(pa.concat_tables(each.slack() for each in self._schedules(run, step, step_id)))
 
@@ -184,8 +184,8 @@ class Database:
     ) -> pa.Table:
         """Estimate what each step would take if an op type, or the nodes that match the glob `name`, were faster.
 
-        With neither, tries the five op types with the most time on the path, or ahead of it on a GPU
-        stream. `on_path_ns` is their time on the critical path, and `step_ns` is the step as it was recorded.
+        With neither, tries the five op types with the most time on the path.
+        `on_path_ns` is their time on the critical path, and `step_ns` is the step as it was recorded.
         `replayed_ns` is the faster step if every op waits as long as it did, and `best_ns` if no op waits at all.
         """
         return with_exact_integers(schedule.what_if(self._schedules(run, step, step_id), op, name, speedup))

@@ -1,7 +1,8 @@
--- uses: background, intervals, profiles, steps
+-- uses: background, intervals, profiles, steps, threads
 
 -- The span of wall clock that belongs to each step of a profile. It runs from the end of the step before, so that no
--- time between steps is lost, and none counts twice where steps overlap.
+-- time between steps is lost, and none counts twice where steps overlap. The last one takes in a loop over another
+-- function that follows it, such as an epoch's evaluation.
 CREATE VIEW shared_profile_windows AS
 WITH ended AS (
     SELECT step_id, source_id, run, step, tag, is_outside,
@@ -9,10 +10,18 @@ WITH ended AS (
            if(stopping_ns > begin_ns, greatest(stopping_ns, worked_ns), start_ns + dur_ns - coalesce(trailing_ns, 0)) AS end_ns
     FROM shared_whole_steps SEMI JOIN shared_profile_steps USING (step_id) LEFT JOIN shared_profiler_calls USING (step_id, run)
     WHERE start_ns + dur_ns IS NOT NULL
+),
+later_loops AS (
+    SELECT step_id, max(e.end_ns) AS looped_ns
+    FROM (SELECT source_id, max(step_id) AS step_id, max(end_ns) AS last_ns FROM ended WHERE NOT is_outside GROUP BY source_id) l
+    JOIN (SELECT * RENAME (step_id AS in_step) FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id)
+          WHERE role = 'function_launch') e USING (source_id)
+    GROUP BY step_id, name HAVING count_if(start_ns >= last_ns) >= 6 AND NOT bool_or(in_step = step_id)
 )
 SELECT step_id, source_id, run, step, tag, is_outside, coalesce(max(end_ns) OVER earlier, begin_ns) AS from_ns,
-       greatest(end_ns, from_ns) AS to_ns
-FROM ended WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
+       greatest(end_ns, from_ns, looped_ns) AS to_ns
+FROM ended LEFT JOIN (SELECT step_id, max(looped_ns) AS looped_ns FROM later_loops GROUP BY step_id) USING (step_id)
+WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
 
 -- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a
 -- trace it has one for each step, as the steps are only samples. The timelines of one `task` share a host. The model

@@ -5,7 +5,7 @@ CREATE MACRO _reasons() AS ['wait', 'dispatch', 'sync', 'callback', 'nnx', 'eage
 
 -- The spans in which a thread is busy with one of `_reasons`.
 CREATE VIEW _reason_spans AS
-SELECT source_id, thread_id, start_ns, end_ns, if(role = 'launch', 'dispatch', role) AS reason
+SELECT source_id, thread_id, start_ns, end_ns, if(role LIKE '%launch', 'dispatch', role) AS reason
 FROM shared_host_events WHERE list_contains(_reasons(), reason)
 UNION ALL
 SELECT source_id, thread_id, start_ns, end_ns, 'sync' FROM shared_host_events

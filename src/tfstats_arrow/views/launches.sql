@@ -7,8 +7,8 @@ CREATE MACRO shared_bare_name(name) AS regexp_replace(name, '[^a-zA-Z0-9]', '', 
 -- it. `program` is the bare name of JAX's program. `reason` is `eager` or `evaluation`, where the launch is part of that.
 CREATE VIEW shared_launches AS
 WITH outermost AS (
-    SELECT run, source_id, thread_id, node_id, start_ns, end_ns, name, max(end_ns) OVER earlier AS reached_ns
-    FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id) WHERE role = 'launch'
+    SELECT run, source_id, thread_id, node_id, start_ns, end_ns, name, role, max(end_ns) OVER earlier AS reached_ns
+    FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id) WHERE role LIKE '%launch'
     WINDOW earlier AS (PARTITION BY source_id ORDER BY start_ns, end_ns DESC, node_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     QUALIFY coalesce(start_ns >= reached_ns, true)
 ),
@@ -18,11 +18,12 @@ windows AS MATERIALIZED (
 ),
 -- A burst is the launches of one step that follow each other within 2 ms.
 placed AS MATERIALIZED (
-    SELECT l.*, step_id, steps, 'jit' || shared_bare_name(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), '')) AS program,
+    SELECT l.*, step_id, steps,
+           'jit' || shared_bare_name(nullif(regexp_extract(name, '^PjitFunction\((?:jit\()?(.*)\)$', 1), '')) AS program,
            count_if(coalesce(start_ns - reached_ns > 2e6, true)) OVER (PARTITION BY step_id ORDER BY start_ns) AS burst
     FROM outermost l ASOF JOIN windows w ON w.source_id = l.source_id AND from_ns <= start_ns WHERE start_ns < to_ns
 ),
--- A loop whose step is compiled whole launches a few things in each step: it fetches a batch, and splits a key.
+-- A loop whose step is compiled whole also launches a few things: it slices a batch, and splits a key.
 op_by_op AS (SELECT step_id, burst, true AS is_eager FROM placed GROUP BY ALL HAVING count(*) >= 15 AND count(DISTINCT name) >= 5),
 programs AS (
     SELECT source_id, shared_bare_name(p.name) AS program, bool_or(family IN ('matmul', 'convolution')) AS has_products,
@@ -31,16 +32,14 @@ programs AS (
 ),
 -- An evaluation runs the model forward only, and not just once in every step, while another function is in most steps.
 evaluations AS (
-    SELECT source_id, name, true AS is_evaluation
-    FROM placed LEFT JOIN programs p USING (source_id, program) WHERE program IS NOT NULL OR contains(name, '__inference_')
-    GROUP BY source_id, name, steps, has_products, trains, p.program
-    QUALIFY (p.program IS NULL OR has_products) AND trains IS NOT true AND count(*) > 1
-        AND 2 * max(count(DISTINCT step_id)) OVER (PARTITION BY source_id) > steps
-        AND (2 * count(DISTINCT step_id) <= steps OR (
-            bool_or(trains) OVER (PARTITION BY source_id) AND (count(*) >= 2 * steps OR regexp_matches(name, '(?i)eval|valid'))))
+    SELECT source_id, name, 2 * count(DISTINCT step_id) <= steps AS is_occasional,
+           bool_or(trains) OVER whole AND (count(*) >= 2 * steps OR regexp_matches(name, '(?i)eval|valid')) AS is_frequent
+    FROM placed LEFT JOIN programs p USING (source_id, program) WHERE role = 'function_launch'
+    GROUP BY source_id, name, steps, has_products, trains WINDOW whole AS (PARTITION BY source_id)
+    QUALIFY has_products IS NOT false AND trains IS NOT true AND count(*) > 1 AND 2 * max(count(DISTINCT step_id)) OVER whole > steps
 )
 SELECT run, source_id, thread_id, step_id, node_id, start_ns, end_ns, name, program, burst,
-       CASE WHEN is_eager THEN 'eager' WHEN is_evaluation THEN 'evaluation' END AS reason,
+       CASE WHEN is_occasional THEN 'evaluation' WHEN is_eager THEN 'eager' WHEN is_frequent THEN 'evaluation' END AS reason,
        coalesce(has_products, false) AS has_products
 FROM placed LEFT JOIN op_by_op USING (step_id, burst) LEFT JOIN evaluations USING (source_id, name)
 LEFT JOIN programs USING (source_id, program);

@@ -1,7 +1,6 @@
 """This module names the formats that are profiles, and gives SQL the reader's table of names."""
 
-from tfstats_arrow.formats.xspace.known_names import ROWS, pattern_of
-from tfstats_arrow.formats.xspace.steps import COMPILER_EVENTS
+from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS, ROWS, pattern_of
 
 PROFILE_FORMATS = ("xspace", "trace_json")  # as `sources.format` has them. A tuple prints as a list for SQL's IN.
 _ROLES = " ".join(

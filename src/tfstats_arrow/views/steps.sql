@@ -66,8 +66,8 @@ FROM _series_of(timed);
 CREATE VIEW shared_profiler_calls AS
 SELECT step_id, run,
        CASE WHEN bool_or(role IN ('profiler_start', 'profiler_stop')) THEN greatest(
-           max(start_ns + dur_ns) FILTER (role = 'profiler_start'), min(start_ns) FILTER (is_work OR role IN ('launch', 'loader')
-               AND name NOT LIKE '$%')) END AS started_ns,
+           max(start_ns + dur_ns) FILTER (role = 'profiler_start'), min(start_ns) FILTER (is_work OR role LIKE '%launch'
+               OR (role = 'loader' AND name NOT LIKE '$%'))) END AS started_ns,
        min(start_ns) FILTER (role = 'profiler_stop') AS stopping_ns, max(start_ns + dur_ns) FILTER (is_work) AS worked_ns
 FROM (SELECT *, kind <> 'runtime' AS is_work FROM nodes SEMI JOIN (FROM shared_whole_steps WHERE is_outside) USING (step_id))
 LEFT JOIN shared_roles USING (name) GROUP BY step_id, run;

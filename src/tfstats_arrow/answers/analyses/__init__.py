@@ -60,7 +60,9 @@ def findings(engine_for: Callable[[Analysis], Engine], stakes: Stakes) -> list[F
 
 def _findings_table(db: Engine) -> pa.Table:
     page = db.scoped(for_page=True)
-    return pa.Table.from_pylist(list(map(asdict, findings(lambda _: page, Stakes(page)))), DEFINITIONS["findings"].schema)
+    return pa.Table.from_pylist(
+        list(map(asdict, findings(lambda _: page, Stakes(page)))), DEFINITIONS["findings"].schema
+    )
 
 
 LIBRARY = views.LIBRARY._replace(

@@ -1,5 +1,6 @@
 """This module decides which rows of `bottlenecks` are worth a finding, and has the words that all of those share."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
@@ -12,9 +13,12 @@ from tfstats_arrow.engine.engine import Engine
 
 LEAST_SHARE = 0.15  # of a run's time
 # Every run has some of these, so it takes more of them to stand out.
-_LEAST_SHARES = {"op": 0.3, "dispatch": 0.35, "launch": 0.2, "idle": 0.2}
+# Python's tracer also slows down those that are made of many small calls.
+_LEAST_SHARES = {"op": 0.3, "dispatch": 0.35, "nnx": 0.3, "eager": 0.2, "launch": 0.2, "idle": 0.2}
+_HIDDEN = 0.75  # of some host work. If the device could work through this much of it, the sync is the cause.
 _LEAST_VAGUE_SHARE = 0.25  # for several functions together, or for the loop's own code
 _STANDS_OUT = 1.5  # times the mean of the places that compute
+_HOLDS_OTHER_OPS = re.compile(r"fusion|custom.call|Xla(Run|Launch)|PartitionedCall|^__inference")
 # Between the ops of a CPU's trace, nothing tells what the host does.
 _TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
 
@@ -80,15 +84,23 @@ def of_each_run(db: Engine) -> dict[str, list[Bottleneck]]:
     return found
 
 
+def _may_be_a_product(row: Bottleneck) -> bool:
+    """Return True if the files do not tell what an op computes."""
+    return not row.program and (not row.op or bool(_HOLDS_OTHER_OPS.search(row.op)))
+
+
 def worth_a_finding(db: Engine, rows: list[Bottleneck]) -> Iterator[Bottleneck]:
     """Yield those of one run's rows whose time is not useful work, and is long enough to matter."""
     computing = [row.run_share for row in rows if row.reason in ("op", "product")]
+    overlap = sum(row.run_share for row in rows if row.reason == "sync")
     for row in rows:
         is_vague = row.reason in ("python", "callback") and (row.num_places > 1 or row.is_loop)
         least = _LEAST_VAGUE_SHARE if is_vague else _LEAST_SHARES.get(row.reason, LEAST_SHARE)
         if row.reason in ("product", "unknown") or max(row.run_share, row.steady_share or 0) < least:
             continue
-        if row.reason == "op" and (row.place is None or row.run_share < _STANDS_OUT * fmean(computing)):
+        if is_vague and overlap >= _HIDDEN * row.run_share:
+            continue
+        if row.reason == "op" and (_may_be_a_product(row) or row.run_share < _STANDS_OUT * fmean(computing)):
             continue
         if row.reason != "python" or db.has(f"FROM ({_TRACES_THE_HOST}) WHERE run = ?", [row.run]):
             yield row

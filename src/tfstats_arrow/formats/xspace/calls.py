@@ -1,6 +1,5 @@
 """Finds the host's calls of programs: of compiled functions, of sessions, and of single ops."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +7,8 @@ import numpy as np
 from tfstats_arrow.decode.columns import Indices, Vector
 from tfstats_arrow.formats.rows.parts import gather
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import EAGER_CALL, JIT_CALL, SESSION_CALL, TF_FUNCTION_STAT
 from tfstats_arrow.formats.xspace.lines import Shows
-
-# A function that was compiled ahead of time is called as `PjitFunction(jit(f))`.
-JIT_CALL = re.compile(r"PjitFunction\((?:jit\((?P<compiled>.*)\)|(?P<function>.*))\)")
-EAGER_CALL = re.compile(r"EagerLocalExecute: (?P<function>.+)")
-GRAPH_CALL = "EagerLocalExecute: __inference_"  # the rest of the name differs for each graph of a tf.function
-SESSION_CALL = "SessionRun"
-TF_FUNCTION_STAT = "tf_function_call"  # the event that has it is named after the function
-EXECUTES_PROGRAM = "Executable::Execute"  # part of the name of an event inside a call that JAX does not merely trace
-BACKWARD_OP = re.compile(r"transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/")
-KERAS_BATCH = re.compile(r"(?P<tag>Profiled batch) (?P<number>\d{1,18})", re.ASCII)
 
 
 class Calls(NamedTuple):

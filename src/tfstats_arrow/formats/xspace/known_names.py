@@ -5,8 +5,32 @@ user's only by such names. It is enough to know where a library is entered, sinc
 until it calls back.
 """
 
+import re
 import sys
 from typing import NamedTuple
+
+# The reader finds steps and launches by these.
+# A function that was compiled ahead of time is called as `PjitFunction(jit(f))`.
+JIT_CALL = re.compile(r"PjitFunction\((?:jit\((?P<compiled>.*)\)|(?P<function>.*))\)")
+EAGER_CALL = re.compile(r"EagerLocalExecute: (?P<function>.+)")
+GRAPH_CALL = "EagerLocalExecute: __inference_"  # the rest of the name differs for each graph of a tf.function
+SESSION_CALL = "SessionRun"
+TF_FUNCTION_STAT = "tf_function_call"  # the event that has it is named after the function
+EXECUTES_PROGRAM = "Executable::Execute"  # part of the name of an event inside a call that JAX does not merely trace
+BACKWARD_OP = re.compile(r"transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/")
+KERAS_BATCH = re.compile(r"(?P<tag>Profiled batch) (?P<number>\d{1,18})", re.ASCII)
+# The events that trace or compile a function. views/profiles.py tells their phases apart.
+COMPILER_EVENTS = (
+    "tf.function-graph_building",
+    "trace_to_jaxpr_dynamic",
+    "lower_sharding_computation",
+    "lower_parallel_callable",
+    "backend_compile",
+    "backend_compile_and_load",
+    "CpuCompiler::RunBackend",
+    "GpuCompiler::RunBackend",
+    "GpuCompiler::CompileToBackendResult",
+)
 
 
 class Row(NamedTuple):
@@ -56,8 +80,15 @@ ROWS = (
     Row("sync", "JAX", _calls("array", "_value __(float|int|bool|array|format|str|repr)__ item tolist")),
     Row("sync", "JAX", _calls("api array_methods", "device_get _item")),
     Row("sync", "TensorFlow", _calls("ops", "numpy _numpy __(float|int|bool|array)__")),
-    Row("launch", "JAX", r"PjitFunction\(.*\)"),
-    Row("launch", "TensorFlow", "EagerLocalExecute: .*|SessionRun"),
+    Row("function_launch", "JAX", r"PjitFunction\(.*\)"),
+    Row("function_launch", "TensorFlow", "EagerLocalExecute: __inference_.*|SessionRun"),
+    # A compiled loop runs these ops singly too: it fetches batches, reads variables and writes summaries.
+    Row(
+        "dispatch",
+        "TensorFlow",
+        "EagerLocalExecute: (.*(Iterator|Optional|Dataset|Var|Summary).*|Identity|_EagerConst)",
+    ),
+    Row("op_launch", "TensorFlow", "EagerLocalExecute: .*"),
     Row("dispatch", "JAX", r".*[bB]lock_?[uU]ntil_?[rR]eady.*|\$api\.py:\d+ try_to_block|.*Executable::Execute.*"),
     Row("dispatch", "TensorFlow", "TFE_Py_.*|Eager(Kernel)?Execute|FunctionRun|convert_to_tensor"),
     Row("dispatch", "TensorFlow", _calls("polymorphic_function def_function", "__call__")),

@@ -13,9 +13,10 @@ from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.parts import rows_by_part
-from tfstats_arrow.formats.xspace.calls import BACKWARD_OP, GRAPH_CALL, by_time, find_calls
+from tfstats_arrow.formats.xspace.calls import by_time, find_calls
 from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import BACKWARD_OP, GRAPH_CALL
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
 
 _FEWEST_STEPS = 3

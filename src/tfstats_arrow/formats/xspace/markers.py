@@ -9,9 +9,10 @@ import numpy as np
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.arrays import to_arrow
 from tfstats_arrow.formats.rows.parts import gather
-from tfstats_arrow.formats.xspace.calls import KERAS_BATCH, by_time, find_calls
+from tfstats_arrow.formats.xspace.calls import by_time, find_calls
 from tfstats_arrow.formats.xspace.causes import enclosing_span
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import KERAS_BATCH
 from tfstats_arrow.formats.xspace.lines import Shows
 
 _TAG_AND_NUMBER = re.compile(r"(.*?) ?\b(\d{1,18})", re.ASCII | re.DOTALL)

@@ -7,8 +7,9 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Mask, Vector
 from tfstats_arrow.formats.rows.parts import gather
-from tfstats_arrow.formats.xspace.calls import EXECUTES_PROGRAM, jitted_function, outermost
+from tfstats_arrow.formats.xspace.calls import jitted_function, outermost
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import EXECUTES_PROGRAM
 
 BEFORE_PROFILE = -2  # in place of a cause: the work was launched before the profile began
 _BUSY_SHARE = 0.5  # of the time for which runs are taken to have been queued, other runs must fill this much

@@ -13,23 +13,12 @@ from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.parts import gather, rows_by_part, type_for
 from tfstats_arrow.formats.xspace.causes import enclosing_span, latest_before
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
 from tfstats_arrow.formats.xspace.runs import BEFORE_PROFILE
 
 _EARLIEST_NS, _NEVER_NS = -2 * LONGEST_NS, LATEST_NS + LONGEST_NS
-# The events that trace or compile a function. views/profiles.py tells their phases apart.
-COMPILER_EVENTS = (
-    "tf.function-graph_building",
-    "trace_to_jaxpr_dynamic",
-    "lower_sharding_computation",
-    "lower_parallel_callable",
-    "backend_compile",
-    "backend_compile_and_load",
-    "CpuCompiler::RunBackend",
-    "GpuCompiler::RunBackend",
-    "GpuCompiler::CompileToBackendResult",
-)
 
 
 class Steps(NamedTuple):

@@ -6,7 +6,7 @@ from timed_steps import in_us
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
-from tfstats_arrow.formats.xspace.steps import COMPILER_EVENTS
+from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS
 
 
 def steps(count, compiling, compiler_event="backend_compile_and_load"):

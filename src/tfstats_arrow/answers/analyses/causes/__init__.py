@@ -38,7 +38,14 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             text = wording.IN_SEVERAL_FUNCTIONS
         elif row.reason == "donation" and row.program:
             row = replace(row, function=row.program.removeprefix("jit_"))
-        yield row.finding(kind, _filled(db, text, row), remedy.remedy(db, row.run))
+        text = _filled(db, text, row)
+        if row.reason == "sync" and (work := _host_work(stakes, row.run)):
+            text += f" The host's longest work is in {work}."
+        yield row.finding(kind, text, remedy.remedy(db, row.run))
+
+
+def _host_work(stakes: Stakes, run: str) -> str | None:
+    return next((row.place for row in stakes.accounts[run] if row.reason in ("python", "loader")), None)
 
 
 def _filled(db: Engine, text: str, row: Bottleneck) -> str:

@@ -20,6 +20,8 @@ _SLOW_STEPS = """
 _CULPRIT = """
     SELECT run, name, count(*) AS in_steps, sum(excess_ns) AS added_ns FROM step_excess WHERE {where} AND is_slow
     AND excess_share >= 0.5 GROUP BY run, name ORDER BY in_steps DESC, added_ns DESC, name LIMIT 1"""
+# An op that XLA compiled does the same work each time, so only the machine can make it slower.
+_IS_COMPILED = "FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE run = ? AND name = ?"
 _LEAST_ODD_SHARE = 0.4  # of a run's time, for slow steps that have no cause in common, as on a busy machine
 _DRIFT = """
     SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
@@ -65,7 +67,9 @@ def _slow_steps(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             continue
         culprit = _query(_CULPRIT, where=equals("run", run))
         named = [(name, times, added) for _, name, times, added in db.rows(culprit) if 2 * added >= lost]
-        if share >= _LEAST_ODD_SHARE or any(times > 1 for _, times, _ in named):
+        if share >= _LEAST_ODD_SHARE or any(
+            times > 1 and not db.has(_IS_COMPILED, [run, name]) for name, times, _ in named
+        ):
             which = "The slowest" if number is None else f"Step {number}"
             text = f"{duration(lost)} is lost in {counted(count, 'slow step')}."
             text += f" {which} takes {duration(ns)} against the usual {duration(usual)}."
