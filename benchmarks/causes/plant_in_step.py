@@ -164,10 +164,10 @@ def wasteful_line(draft: Draft, key: str, *, lines: list[tuple[str, str]]) -> Ca
 
 def wasteful_layer(draft: Draft, key: str) -> Cause:
     draft.model = draft.rng.choice(["mlp", "embedding"])
-    name, library = draft.rng.choice(["Rescale", "Gate", "Mixer"]), "tf" if draft.framework == "keras_tf" else "jnp"
+    name, library = draft.rng.choice(["Rescale", "Recenter", "Mixer"]), "tf" if draft.framework == "keras_tf" else "jnp"
     wasteful = f"peak = {library}.sort(activity, axis=-1)[..., -1:]"
     line = draft.either(wasteful, "peak = keras.ops.max(activity, axis=-1, keepdims=True)")
     call = nest("def call(self, x):", "activity = keras.ops.stop_gradient(x)", line, "return x - peak")
     draft.definitions.append(nest(f"class {name}(keras.layers.Layer):", call))
-    draft.slots["layer"] = f"x = {name}()(x)\nx = {name}()(x)" if library == "tf" else f"x = {name}()(x)"
+    draft.slots["layer"] = f"x = {name}()(x)\n" * (5 if library == "tf" else 1)  # TensorFlow sorts much faster.
     return Cause(["slow_op"], statement=wasteful, words=[name.lower()] if library == "tf" else [])
