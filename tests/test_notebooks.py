@@ -32,7 +32,7 @@ CLAIMS = {
         assert holders.op.tolist()[:2] == ["_FusedConv2D", "FusedBatchNormV3"] and holders.percent[:2].sum() == 80
         assert faster.on_path_ns.idxmax() == "Conv2DBackpropFilter"
         said = (faster.loc[["Conv2DBackpropFilter", "_FusedConv2D"], ["on_path_ns", "saved_ns"]] / 1e6).round()
-        assert said.values.tolist() == [[539, 173], [342, 166]]
+        assert said.values.tolist() == [[554, 173], [342, 166]]
     """,
     "4-graph-costs-checkpoint": """
         assert fused.written_op.tolist() == ["BiasAdd", "Conv2D", "Relu"] and fused.ran_op[2] == "_FusedConv2D"

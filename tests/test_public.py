@@ -35,7 +35,8 @@ def surface():
     """One line for each name, with what it takes or holds."""
     yield from python_names("tfs", tfs, tfs.__all__)
     yield from python_names("tfs.plot", tfs.plot, tfs.plot.__all__)
-    own = (name for name in vars(tfs.Database) if name[0] != "_" and name not in TABLES and name not in PUBLIC)
+    attributes = {*TABLES, *PUBLIC} - {"findings"}  # that is a method too
+    own = (name for name in vars(tfs.Database) if name[0] != "_" and name not in attributes)
     yield from python_names("db", tfs.Database, own)
     for name, command in sorted(tfstats.commands.items()):
         yield f"tfstats {name} {' '.join(word for parameter in command.params for word in parameter.opts)}"

@@ -29,15 +29,15 @@ def test_a_summary_is_what_the_command_prints(tfstats, log):
 @pytest.mark.slow
 def test_a_summary_shows_itself_in_a_notebook_and_names_stay_text():
     others = [op(f"n{n}", "Add", 900 + n) for n in range(10)]
-    page = tfs.read(step((CPU, [op(HOSTILE, "MatMul", 0, 900), *others])), run=HOSTILE).summary()._repr_html_()
+    page = tfs.read(step((CPU, [op(HOSTILE, "TopKV2", 0, 900), *others])), run=HOSTILE).summary()._repr_html_()
     assert "<img" not in page
-    assert "One node, &lt;/td&gt;&lt;img" in page
+    assert "&lt;/td&gt;&lt;img" in page
     assert ">900 us</td>" in page
 
 
 def test_no_findings_are_a_table_too(log):
     found = tfs.read(log).findings()
-    assert (len(found), found.column_names) == (
+    assert (len(found), found.column_names[:7]) == (
         0,
         ["run", "kind", "text", "query", "stake_share", "stake_ns", "stake_bytes"],
     )

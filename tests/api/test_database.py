@@ -35,11 +35,12 @@ def in_memory():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*TABLES, *VIEWS])
 def test_tables_and_views_are_the_same_everywhere(db, in_memory, name):
-    assert isinstance(getattr(db, name), pa.Table)
-    assert getattr(db, name).schema == getattr(in_memory, name).schema
+    table, expected = (each.findings() if name == "findings" else getattr(each, name) for each in (db, in_memory))
+    assert isinstance(table, pa.Table)
+    assert table.schema == expected.schema
     for query in (f"DESCRIBE {name}", f"FROM {name} ORDER BY ALL"):
         assert rows(db, query) == rows(in_memory, query)
-    assert len(getattr(db, name)) == value(db, f"SELECT count(*) FROM {name}")
+    assert len(table) == value(db, f"SELECT count(*) FROM {name}")
 
 
 def test_parameters_and_pandas(db):

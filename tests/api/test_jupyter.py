@@ -152,7 +152,8 @@ def test_times_beside_a_null_stay_exact(odd, tmp_path, name, stored):
 def test_every_integer_column_reaches_pandas_and_polars_as_one():
     db = tfs.read(DATA / "traces", DATA / "profiles/function", DATA / "checkpoints/training")
     path = db.critical_path(run="function")
-    for name, table in [*((name, getattr(db, name)) for name in [*TABLES, *VIEWS]), ("critical path", path)]:
+    tables = {name: getattr(db, name) for name in [*TABLES, *VIEWS]} | {"findings": db.findings(), "path": path}
+    for name, table in tables.items():
         assert not any(pa.types.is_decimal(field.type) for field in table.schema), f"{name} has a sum that is not cast"
         integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
         assert all(dtype.kind == "i" for dtype in table.to_pandas()[integers].dtypes), name

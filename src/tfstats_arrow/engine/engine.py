@@ -2,6 +2,7 @@
 
 import re
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -154,11 +155,7 @@ class Engine:
             in_memory = self.memory.batches if self.memory else None
             tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
-            streams = {
-                name: LazyStream(definitions[name].schema, partial(self._stream, name, runs))
-                for name in self.library.streamed.keys() - self._kept
-            }
-            given = {**streams, **self.library.given}
+            given = {**self._streams(runs), **self.library.given}
             self._catalogs[runs] = Catalog(
                 self._connection,
                 schema,
@@ -169,8 +166,15 @@ class Engine:
             )
         return self._catalogs[runs]
 
-    def _stream(self, name: str, runs: frozenset[str] | None) -> Iterator[pa.Table]:
-        return self.library.streamed[name](self.scoped(runs))
+    def _streams(self, runs: frozenset[str] | None) -> dict[str, LazyScan]:
+        # DuckDB keeps these functions where Python's collector cannot see them, so they must not hold this engine.
+        alive, parts, library = weakref.ref(self), (self.memory, self.datasets), self.library
+
+        def rows(name: str) -> Iterator[pa.Table]:
+            return library.streamed[name]((alive() or Engine(*parts, library)).scoped(runs))
+
+        names = library.streamed.keys() - self._kept
+        return {name: LazyStream(library.definitions[name].schema, partial(rows, name)) for name in names}
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
         with self.lock:

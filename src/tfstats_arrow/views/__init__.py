@@ -31,7 +31,7 @@ LIBRARY = Library(
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
         *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
-        *("shared_roles", "shared_host_events", "shared_loop_threads", "shared_own_calls", "shared_launches"),
+        *("shared_roles", "shared_host_events", "shared_loop_threads", "shared_places", "shared_launches"),
         *("_timelines", "shared_profile_windows", "shared_spans", "shared_stretches", "shared_loop_states"),
         *("wall_clock", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),

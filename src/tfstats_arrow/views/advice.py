@@ -97,7 +97,7 @@ WAITING = Advice(
 )
 PYTHON_CALLS = Advice(
     "Python's calls were not traced",
-    "To see the function, profile with tf.profiler.experimental.ProfilerOptions(python_tracer_level=1).",
+    'To see which, wrap each part in tf.profiler.experimental.Trace("name").',
     jax='To see the function, set python_tracer_level=1, or wrap each part in jax.profiler.TraceAnnotation("name").',
 )
 NEW_SHAPES = Advice(

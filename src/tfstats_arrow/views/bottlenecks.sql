@@ -8,9 +8,9 @@ SELECT run, step_id FROM shared_steady_steps ANTI JOIN shared_devices_apart USIN
 -- The user's functions that launch the work of the steps themselves.
 CREATE VIEW _loop_functions AS
 SELECT DISTINCT c.run, function, source_line, true AS is_loop
-FROM (FROM shared_launches WHERE reason IS NULL) l
+FROM (FROM shared_launches WHERE reason IS NULL AND runs_model) l
 ASOF JOIN shared_loop_states s ON s.source_id = l.source_id AND s.start_ns <= l.start_ns
-JOIN shared_own_calls c ON c.node_id = call_id;
+JOIN shared_places c ON c.node_id = call_id;
 
 -- What each step would save if the loop did not wait for a result's value: the device could then work while the host does.
 CREATE VIEW _lost_overlap AS
@@ -22,31 +22,31 @@ WITH blocked AS (
 ),
 devices AS (
     SELECT run, step_id, device, is_steady, sum(if(cause = 'compute', dur_ns, 0)) AS busy_ns,
-           sum(if(reason IN ('python', 'loader', 'dispatch', 'nnx'), dur_ns, 0)) AS idle_ns
+           sum(if(reason IN ('python', 'device_put', 'nnx'), dur_ns, 0)) AS idle_ns
     FROM wall_clock SEMI JOIN blocked USING (step_id) WHERE is_main GROUP BY ALL
 )
 SELECT d.run, step_id, device, is_steady, 'host' AS cause, 'sync' AS reason, function, source_file, source_line,
        least(ns, busy_ns, idle_ns) AS dur_ns
 FROM (SELECT step_id, arg_max(call_id, (ns, call_id)) AS node_id, sum(ns) AS ns FROM blocked GROUP BY step_id)
-JOIN devices d USING (step_id) LEFT JOIN shared_own_calls USING (node_id);
+JOIN devices d USING (step_id) LEFT JOIN shared_places USING (node_id);
 
 -- `wall_clock` summed into what one fix would remove, each run's largest first. Findings are read off it. It has the devices that
 -- the model runs on, and every step but a first one that warms up. Without the row of `sync`, a run's shares add up to 1.
 -- @run: The run.
--- @reason: As in `wall_clock`. `python`, `callback`, `op` and `product` have a row for each place, and the others one in all. Here `dispatch` includes whatever takes the host under 0.5 ms a step, and `sync` is the time that overlapping the host with the device would save.
+-- @reason: As in `wall_clock`. `python`, `callback`, `op` and `product` have a row for each place, and the others one in all. Here `dispatch` includes the host's other work of under 0.5 ms a step, and `sync` is the time that overlapping the host with the device would save.
 -- @function: The user's function that has the most of that time.
 -- @source_file: Its file.
 -- @source_line: Its line.
 -- @layer: For ops without a line, their layer.
--- @name: The node or annotation that has the most of that time.
--- @op: That node's op type.
+-- @name: The node, library's function or annotation that has half of that place's time. NULL if none has.
+-- @op: The op type of the node that has the most.
 -- @program: XLA's program.
--- @device: The device that loses the most.
+-- @device: The device. NULL if the model runs on several.
 -- @is_loop: Whether the function is the one that launches the steps.
 -- @num_places: How many functions or lines the row stands for. Those of `python` with under 15% each share a row.
--- @num_steps: The steps in which it occurs.
+-- @num_steps: The steps in which it takes at least a quarter of its mean time.
 -- @dur_ns: Its time, as a mean over the devices.
--- @step_ns: That time for each of those steps.
+-- @step_ns: Its mean time in one of those steps.
 -- @run_share: Its share of the run's time.
 -- @steady_share: Its share of the steady steps alone, which a long compilation does not dilute.
 CREATE VIEW bottlenecks AS
@@ -61,25 +61,31 @@ wholes AS (
 ),
 nodes_and_calls AS (
     SELECT run, reason, cause = 'compute' AS computes, function, source_file, source_line, name, op, program, device,
-           list(DISTINCT step_id) AS steps, sum(dur_ns) AS ns, sum(if(is_steady, dur_ns, 0)) AS steady_ns
+           list({'step': (step_id, device), 'device': device, 'ns': dur_ns}) AS parts, sum(dur_ns) AS ns, sum(if(is_steady, dur_ns, 0)) AS steady_ns
     FROM (FROM judged UNION ALL BY NAME FROM _lost_overlap SEMI JOIN _judged_steps USING (step_id))
     GROUP BY ALL
 ),
+-- The loop makes many different calls, so each of those is a place. Any other function is one, whatever it calls.
+located AS (
+    SELECT * REPLACE (coalesce(is_loop AND NOT computes, false) AS is_loop),
+           CASE WHEN computes AND source_line IS NULL THEN layer_of(name) END AS layer
+    FROM nodes_and_calls LEFT JOIN _loop_functions USING (run, function, source_line)
+),
 places AS (
-    SELECT run, reason, computes, function, source_file, source_line, layer,
-           CASE WHEN source_line IS NULL AND layer IS NULL THEN name END AS lone_name,
+    SELECT run, reason, computes, is_loop, function, source_file, source_line, layer,
+           CASE WHEN is_loop OR (source_line IS NULL AND layer IS NULL) THEN name END AS lone_name,
            arg_max({'name': name, 'op': op, 'program': program, 'device': device}, (ns, name, op, program, device)) AS most,
-           list_distinct(flatten(list(steps))) AS steps, sum(ns) AS ns, sum(steady_ns) AS steady_ns
-    FROM (SELECT *, CASE WHEN computes AND source_line IS NULL THEN layer_of(name) END AS layer FROM nodes_and_calls)
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+           2 * max(named_ns) >= sum(ns) AS is_mostly_one, flatten(list(parts)) AS parts, sum(ns) AS ns,
+           sum(steady_ns) AS steady_ns
+    FROM (SELECT *, sum(ns) OVER (PARTITION BY run, reason, function, source_file, source_line, name) AS named_ns FROM located)
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 ),
 sorted AS (
-    SELECT * REPLACE (coalesce(is_loop AND NOT computes, false) AS is_loop),
-           reason IN ('python', 'callback') AND ns / devices / len(steps) < 500e3 AND launches IS NOT NULL AS is_overhead,
+    SELECT *, reason IN ('python', 'callback') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
+               AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
            CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
                 THEN (function, source_file, source_line, layer, lone_name) END AS place
-    FROM places JOIN wholes USING (run) LEFT JOIN _loop_functions USING (run, function, source_line)
-    LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
+    FROM places JOIN wholes USING (run) LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
 ),
 ranked AS (
     SELECT *, if(is_overhead, 'dispatch', reason) AS fix,
@@ -88,16 +94,25 @@ ranked AS (
                OR (reason = 'loader' AND NOT is_loop AND 10 * ns >= sum(ns) OVER (PARTITION BY run, reason))) AS is_telling
     FROM sorted
 ),
-summed AS (
-    SELECT run, fix AS reason, place, whole_ns, devices, count(*) AS num_places, len(list_distinct(flatten(list(steps)))) AS num_steps,
+summed AS MATERIALIZED (
+    SELECT run, fix AS reason, place, whole_ns, devices, count(*) AS num_places, flatten(list(parts)) AS parts,
+           row_number() OVER () AS row_id,
            sum(ns) AS total_ns, sum(steady_ns) / any_value(whole_steady_ns) AS steady_share,
            arg_max({'function': function, 'source_file': source_file, 'source_line': source_line, 'layer': layer, 'most': most,
-                    'is_loop': is_loop},
+                    'is_loop': is_loop, 'is_mostly_one': is_mostly_one},
                    (is_telling, NOT computes, ns, function, source_line, layer, lone_name)) AS top
     FROM ranked GROUP BY run, fix, place, whole_ns, devices
+),
+-- A stall that comes now and then is not spread over the steps that have next to none of it.
+stalled AS (
+    SELECT row_id, count(*) // count(DISTINCT device) AS num_steps, (sum(ns) // count(*))::BIGINT AS step_ns
+    FROM (SELECT row_id, part.device AS device, sum(part.ns) AS ns FROM (SELECT row_id, unnest(parts) AS part FROM summed)
+          GROUP BY row_id, part.step, part.device QUALIFY 4 * sum(part.ns) >= avg(sum(part.ns)) OVER (PARTITION BY row_id))
+    GROUP BY row_id
 )
 SELECT run, reason, top.function AS function, top.source_file AS source_file, top.source_line AS source_line, top.layer AS layer,
-       top.most.name AS name, top.most.op AS op, top.most.program AS program, top.most.device AS device, top.is_loop AS is_loop,
-       num_places, num_steps, (total_ns // devices)::BIGINT AS dur_ns, dur_ns // num_steps AS step_ns, total_ns / whole_ns AS run_share,
-       steady_share
-FROM summed WHERE total_ns > 0 ORDER BY run, run_share DESC, reason, function, source_line, layer, name;
+       if(top.is_mostly_one, top.most.name, NULL) AS name, top.most.op AS op, top.most.program AS program,
+       if(devices = 1, top.most.device, NULL) AS device, top.is_loop AS is_loop,
+       num_places, num_steps, (total_ns // devices)::BIGINT AS dur_ns, step_ns, total_ns / whole_ns AS run_share, steady_share
+FROM summed LEFT JOIN stalled USING (row_id) WHERE total_ns > 0
+ORDER BY run, run_share DESC, reason, function, source_line, layer, name;

@@ -1,7 +1,8 @@
 -- uses: launches, threads
 
 -- What a thread can be busy with, by precedence: where one lies inside another, the time goes to the later in this list.
-CREATE MACRO _reasons() AS ['wait', 'dispatch', 'sync', 'callback', 'nnx', 'eager', 'loader', 'evaluation', 'checkpoint', 'gc'];
+CREATE MACRO _reasons() AS
+['wait', 'dispatch', 'device_put', 'sync', 'callback', 'nnx', 'eager', 'loader', 'evaluation', 'checkpoint', 'gc'];
 
 -- The spans in which a thread is busy with one of `_reasons`.
 CREATE VIEW _reason_spans AS
@@ -28,10 +29,10 @@ FROM (SELECT source_id, start_ns, lead(end_ns) OVER in_turn AS collected_ns FROM
       WINDOW in_turn AS (PARTITION BY source_id, thread_id, parent_id ORDER BY start_ns) QUALIFY row_number() OVER in_turn % 2 = 1)
 JOIN shared_loop_threads l USING (source_id);
 
--- The time of each thread that runs the user's code, cut wherever its reason or its innermost row of `shared_own_calls`
+-- The time of each thread that runs the user's code, cut wherever its reason or its innermost row of `shared_places`
 -- changes. `waits` tells whether it is blocked on another thread.
 CREATE VIEW shared_thread_states AS
-WITH calls AS MATERIALIZED (FROM shared_own_calls),
+WITH calls AS MATERIALIZED (FROM shared_places),
 threads AS (SELECT source_id, thread_id FROM calls UNION FROM shared_loop_threads),
 -- Each reason counts its open spans in a byte of one number, so that a single running sum follows them all.
 spans AS (
@@ -54,28 +55,26 @@ SELECT source_id, thread_id, time_ns AS start_ns, next_ns AS end_ns,
        counts % 256 > 0 AS waits
 FROM moments QUALIFY time_ns < next_ns;
 
--- What each profile's loop is doing at each instant. `helper_id` is a call of the user's that is then at work on another
--- thread, and that a wait of the loop is taken to be for.
+-- What each profile's loop is doing at each instant. In a wait, `call_id` is the user's call that is at work on the thread
+-- that it waits for: the one that was last to finish something before the wait ended.
 CREATE VIEW shared_loop_states AS
 WITH states AS MATERIALIZED (
-    SELECT *, max(end_ns) OVER whole - min(start_ns) OVER whole AS profiled_ns
+    SELECT *, row_number() OVER (ORDER BY source_id, thread_id, start_ns) AS position
     FROM shared_thread_states LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
-    WINDOW whole AS (PARTITION BY source_id)
 ),
-moments AS (
-    SELECT source_id, start_ns AS time_ns, {'call_id': call_id, 'reason': reason, 'waits': waits, 'end_ns': end_ns} AS own,
-           NULL AS other
-    FROM states WHERE runs_loop
-    UNION ALL
-    -- A thread that stays in one call for half of the profile is blocked on something, such as a socket.
-    SELECT source_id, unnest([start_ns, end_ns]), NULL, {'end_ns': end_ns, 'call_id': call_id}
-    FROM states WHERE runs_loop IS NULL AND call_id IS NOT NULL AND NOT waits AND 2 * (end_ns - start_ns) < profiled_ns
+others AS MATERIALIZED (SELECT * REPLACE (if(waits, NULL, call_id) AS call_id) FROM states WHERE runs_loop IS NULL),
+followed AS MATERIALIZED (
+    SELECT w.position, w.start_ns, w.end_ns, first.position AS first_position, last.position AS last_position
+    FROM (FROM states WHERE runs_loop AND waits AND reason IN ('wait', 'loader', 'callback')) w
+    ASOF JOIN (FROM others WHERE call_id IS NOT NULL) last ON last.source_id = w.source_id AND last.end_ns <= w.end_ns
+    ASOF JOIN others first ON first.source_id = w.source_id AND first.thread_id = last.thread_id AND first.end_ns > w.start_ns
+    WHERE last.end_ns > w.start_ns
 ),
-latest AS (
-    SELECT source_id, time_ns, lead(time_ns) OVER so_far AS next_ns, last_value(own IGNORE NULLS) OVER so_far AS own,
-           max(other) OVER so_far AS other
-    FROM moments WINDOW so_far AS (PARTITION BY source_id ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
+pieces AS (
+    SELECT f.position, call_id, if(o.position = first_position, f.start_ns, o.start_ns) AS start_ns,
+           if(o.position = last_position, f.end_ns, o.end_ns) AS end_ns
+    FROM (SELECT *, unnest(range(first_position, last_position + 1)) AS other FROM followed) f LEFT JOIN others o ON o.position = other
 )
-SELECT source_id, time_ns AS start_ns, least(next_ns, own.end_ns) AS end_ns, own.call_id AS call_id, own.reason AS reason,
-       own.waits AS waits, if(other.end_ns > time_ns, other.call_id, NULL) AS helper_id
-FROM latest WHERE own IS NOT NULL AND time_ns < end_ns;
+SELECT source_id, coalesce(p.start_ns, s.start_ns) AS start_ns, coalesce(p.end_ns, s.end_ns) AS end_ns,
+       coalesce(p.call_id, s.call_id) AS call_id, reason
+FROM states s LEFT JOIN pieces p USING (position) WHERE runs_loop;

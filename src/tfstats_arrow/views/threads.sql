@@ -26,9 +26,10 @@ CREATE MACRO _file_of(name) AS nullif(regexp_extract(name, '^\$(.+):\d+ \S+$', 1
 
 -- The calls of the user's own functions. Where Python was not traced, the user's annotations stand in for them.
 -- Code is the user's until it enters a library, and again where that calls back or where the file is known to be theirs.
-CREATE VIEW shared_own_calls AS
+CREATE VIEW _own_calls AS
 WITH RECURSIVE unclaimed AS MATERIALIZED (
-    FROM shared_host_events WHERE coalesce(role, 'common') = 'common'
+    -- Keras's `evaluate` lies below its other calls, so one that the user's code reaches directly is their own.
+    FROM shared_host_events WHERE coalesce(role, 'common') IN ('common', 'evaluation')
 ),
 called_back AS (
     SELECT node_id FROM unclaimed
@@ -62,3 +63,22 @@ WHERE start_ns < end_ns AND CASE
     -- A lambda or a comprehension is part of the function around it.
     WHEN regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') THEN node_id IN (FROM called_back)
     ELSE node_id IN (FROM reached) OR (role IS NULL AND (run, file) IN (SELECT (run, file) FROM own_files)) END;
+
+-- The places at which the host's time can be spent: the user's calls, and each longer call that those make of a library or
+-- of an annotation. Such a call has the user's function, and its own `name`.
+CREATE VIEW shared_places AS
+WITH own AS MATERIALIZED (FROM _own_calls),
+callees AS (
+    SELECT e.*, if(m.node_id IS NULL, e.parent_id, m.parent_id) AS caller_id
+    FROM shared_host_events e LEFT JOIN (FROM shared_host_events WHERE is_marker) m ON m.node_id = e.parent_id
+    WHERE e.end_ns - e.start_ns >= 1e5 AND NOT e.is_marker AND e.name NOT LIKE '% <%>' AND e.node_id NOT IN (SELECT node_id FROM own)
+)
+SELECT node_id, run, source_id, thread_id, start_ns, end_ns, function, source_file, source_line,
+       if(function IS NULL, name, NULL) AS name
+FROM own
+UNION ALL
+-- Python's tracer writes `$pyplot.py:12 savefig`, `$time sleep` or `$<unknown> tolist`.
+SELECT e.node_id, e.run, e.source_id, e.thread_id, e.start_ns, e.end_ns, function, source_file, source_line,
+       regexp_replace(regexp_replace(e.name, '^\$[_<]\S* ', ''), '^\$(\S+?)(\.py:\d+)? ', '\1.')
+FROM callees e LEFT JOIN own c ON c.node_id = caller_id LEFT JOIN shared_loop_threads l ON l.source_id = e.source_id
+WHERE function IS NOT NULL OR (caller_id IS NULL AND e.thread_id = l.thread_id AND e.name LIKE '$%');

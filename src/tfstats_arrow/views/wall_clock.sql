@@ -1,4 +1,4 @@
--- uses: breakdown, formulas, host_time, launches, programs, steps, threads
+-- uses: breakdown, formulas, host_time, launches, profiles, programs, steps, threads
 
 -- The spans that have a claim to the stretches of their timeline and cause. `node_id` is an op, or a call of the user's.
 CREATE VIEW _claims AS
@@ -13,9 +13,7 @@ SELECT timeline, cause, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, node_
 FROM shared_spans LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
 WHERE NOT (is_profile AND cause IN ('input', 'compile'))
 UNION ALL
-SELECT timeline, cause, start_ns, end_ns,
-       coalesce(CASE WHEN (waits AND reason IN ('wait', 'loader')) OR (cause = 'input' AND reason = 'dispatch')
-                     THEN helper_id END, call_id),
+SELECT timeline, cause, start_ns, end_ns, call_id,
        if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
 FROM (FROM waits WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
 UNION ALL
@@ -80,18 +78,17 @@ WITH undonated AS (
 -- Keras's own layers and its optimizer all have the line that calls `fit`, which tells nothing.
 lines AS (
     SELECT program_id, source_file, source_line,
-           count(DISTINCT contains(op_name, 'jvp(')) FILTER (regexp_matches(innermost_file, '[/\\]keras[/\\]src[/\\]')) < 2 AS is_own
+           count(DISTINCT contains(op_name, 'jvp(')) FILTER (shared_is_keras_file(innermost_file)) < 2 AS is_own
     FROM hlo_instructions GROUP BY ALL
 )
 SELECT instruction_id, p.name AS program, p.source_id, if(is_own, source_file, NULL) AS source_file,
        if(is_own, source_line, NULL) AS source_line,
        -- Of `Net.apply.<locals>.<lambda>`, that is `apply`.
        if(is_own, regexp_extract(regexp_replace(source_function, '(\.<\w+>)+$', ''), '[^.]*$'), NULL) AS function,
-       CASE WHEN family IN ('matmul', 'convolution') OR regexp_matches(detail, '(?i)fmha|attention|mosaic|triton|tpu_custom_call')
-            THEN 'product'
-            WHEN regexp_matches(detail, 'python.*callback') THEN 'host_callback'
+       CASE WHEN family IN ('matmul', 'convolution') THEN 'product'
             WHEN (opcode = 'copy' OR (opcode = 'fusion' AND i.name LIKE 'wrapped_copy%')) AND instruction_id IN (FROM undonated)
-            THEN 'donation' END AS reason
+                AND num_instructions > 2  -- a program that only copies is JAX's own
+            THEN 'donation' ELSE shared_purpose(detail) END AS reason
 FROM hlo_instructions i JOIN hlo_programs p USING (program_id) LEFT JOIN lines USING (program_id, source_file, source_line)
 WHERE fusion_id IS NULL;
 
@@ -101,7 +98,7 @@ WITH launched AS MATERIALIZED (FROM shared_launches WHERE reason IS NOT NULL),
 -- JAX's programs run long after their launch, and are known by name. TensorFlow's ops run during theirs.
 by_program AS (
     SELECT source_id, program AS bare_name, min(reason) AS reason FROM launched
-    WHERE program IS NOT NULL AND (reason = 'evaluation' OR NOT has_products) GROUP BY ALL
+    WHERE program IS NOT NULL AND (reason = 'evaluation' OR NOT runs_model) GROUP BY ALL
 ),
 by_time AS (
     SELECT n.node_id, l.reason
@@ -116,10 +113,7 @@ instructions AS (
 ),
 ran AS MATERIALIZED (SELECT node_id, name, op FROM nodes WHERE kind <> 'runtime' AND NOT is_duplicate),
 types AS (
-    SELECT name, op,
-           CASE WHEN coalesce(shared_is_product(coalesce(op, ''), name), false)
-                     OR regexp_matches(coalesce(op, name), '(?i)gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash') THEN 'product'
-                WHEN regexp_matches(op, '^(Eager)?PyFunc') THEN 'host_callback' END AS reason
+    SELECT name, op, if(shared_is_product(coalesce(op, ''), name), 'product', shared_purpose(coalesce(op, name))) AS reason
     FROM (SELECT DISTINCT name, op FROM ran)
 )
 SELECT node_id, program, function, source_file, source_line, n.name, n.op,
@@ -137,12 +131,12 @@ LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instru
 -- @tag: The tag that the step was logged under.
 -- @device: The device.
 -- @cause: As in `step_breakdown`.
--- @reason: A finer cause. Of `compute`: `product` (or convolution), `evaluation`, `eager`, `donation`, `host_callback` or `op`. Of a wait: `loader`, `checkpoint`, `evaluation`, `gc`, `eager`, `nnx`, `callback`, `sync`, `dispatch`, `idle` (another device works) or `python`; otherwise the cause again.
+-- @reason: A finer cause. Of `compute`: `product` (or convolution), `evaluation`, `eager`, `donation`, `host_callback` or `op`. Of a wait: `loader`, `checkpoint`, `evaluation`, `gc`, `eager`, `nnx`, `callback`, `sync`, `device_put`, `dispatch`, `idle` (another device works) or `python`; otherwise the cause again.
 -- @program: XLA's program, for compiled work.
 -- @function: The innermost function of the user's own code. A wait for another thread has the function at work there.
 -- @source_file: Its file. For the host's work, Python's tracer gives no folder.
 -- @source_line: The line of compiled work. For the host's work, that of the function's `def`.
--- @name: The node, kernel or copy. Where Python's calls were not traced, the annotation that the host was in.
+-- @name: The node, kernel or copy. For the host's work, the library's function or the annotation that the user's code is in.
 -- @op: The node's op type.
 -- @dur_ns: The time.
 -- @is_steady: As in `step_breakdown`.
@@ -151,7 +145,7 @@ CREATE VIEW wall_clock AS
 WITH places AS (
     FROM _op_places
     UNION ALL BY NAME
-    SELECT node_id, function, source_file, source_line, if(function IS NULL, name, NULL) AS name FROM shared_own_calls
+    SELECT node_id, function, source_file, source_line, name FROM shared_places
 ),
 placed AS (
     SELECT timeline, cause, turn,

@@ -33,14 +33,14 @@ def test_a_device_with_kernels_is_ranked_by_them(waiting):
 
 
 def test_so_are_the_summary_and_the_charts(waiting):
-    assert re.search(r"Top ops\n.*\n.*\n +GPU:0 +MatMul +1 +300 us +75.0%", str(waiting.summary()))
+    assert re.search(r"Top ops\n.*\n.*\n +GPU:0 +MatMul +1 +300 us +75.0%", str(waiting.summary(full=True)))
     assert tfs.plot.top_ops(waiting).data["values"][0]["op"] == "MatMul"
     assert {cell["scope"] for cell in tfs.plot.scopes(waiting).data["values"]} == {"net", "net/m", "net/r"}
 
 
 def test_a_hot_nodes_stake_is_the_time_in_which_it_ran():
     """Four threads run it at once, for 600 of the step's 1,000 us."""
-    threads = {f"t{n}": [ev("hot:MatMul", 0, 600)] for n in range(4)}
+    threads = {f"t{n}": [ev("hot:TopKV2", 0, 600)] for n in range(4)}
     others = [ev(f"n{n}:Add", 600 + 40 * n, 40) for n in range(10)]
     (finding,) = read(host(main=others, **threads)).findings().to_pylist()
     assert (finding["kind"], finding["stake_ns"], finding["stake_share"]) == ("hot_node", 600_000, 0.6)
@@ -52,17 +52,16 @@ def on_two_gpus(second_us):
 
 def test_devices_that_work_far_apart_get_a_note_and_no_finding():
     db = on_two_gpus(9000)
-    text = " ".join(str(db.summary()).split())
+    text = " ".join(str(db.summary(full=True)).split())
     assert "work far apart: GPU:0 for 100 us from 0 ns on, GPU:1 for 120 us from 9.00 ms on" in text
     assert len(db.findings()) == 0
 
 
 def test_devices_that_take_turns_are_idle():
     db = on_two_gpus(100)
-    assert "far apart" not in str(db.summary())
+    assert "far apart" not in str(db.summary(full=True))
     assert db.findings()["text"].to_pylist() == [
-        "GPU:0 and GPU:1 wait for other devices for 50% of the profile's time: in 100% of that, another one works."
-        " They take turns."
+        "The devices take turns: the average device waits while another one works for 50% of the time, 110 us."
     ]
 
 
@@ -79,7 +78,7 @@ def holding(reserved):
 
 def test_a_peak_comes_with_all_that_the_device_held():
     db = holding(2**32)
-    assert re.search(r"GPU_0_bfc +128 MiB +5.12 GiB +16.0 GiB", str(db.summary()))
+    assert re.search(r"GPU_0_bfc +128 MiB +5.12 GiB +16.0 GiB", str(db.summary(full=True)))
     context = "In all, the device held up to 5.12 GiB, of its 16.0 GiB."
     assert db.findings()["text"][-1].as_py().endswith(context)
     assert context in " ".join(tfs.plot.memory(db).to_dict()["title"]["subtitle"])

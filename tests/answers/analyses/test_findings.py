@@ -1,6 +1,7 @@
 """The findings that begin a summary. Times are in microseconds."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -30,22 +31,22 @@ def with_a_sort(us):
 
 # The steps, the microseconds at stake, and the evidence.
 CASES = {
-    "hot_node": ([with_a_sort(3000)], 3000, "hot takes 75% of the time, 3.00 ms, without any product"),
+    "hot_node": ([with_a_sort(3000)], 3000, "hot takes 75% of the time, 3.00 ms, in TopKV2."),
     "input": (
         [step((CPU, [op("next", "IteratorGetNext", 0, 800)]), (STREAM, [KERNEL]))],
         800,
-        "GPU:0 waits for input for 80% of the time, 800 us, in next.",
+        "next keeps GPU:0 waiting for input for 80% of the time, 800 us.",
     ),
     "transfers": ([step((STREAM, [row("MEMCPYHtoD", 0, 800), KERNEL]))], 800, "overlap no computation for 80%"),
     "host": ([step((CPU, [op("a", "Add")]), (STREAM, [KERNEL]))], 800, "GPU:0 waits for the host for 80%"),
-    "launch": ([step((GPU, [op("k", "MatMul", 0, 800)]), (STREAM, [KERNEL]))], 800, "launch is that of k."),
-    "collectives": ([step((STREAM, [row("sum:NcclAllReduce", 0, 800), KERNEL]))], 800, "in sum (NcclAllReduce)"),
+    "launch": ([step((GPU, [op("k", "MatMul", 0, 800)]), (STREAM, [KERNEL]))], 800, "The longest launch is in k."),
+    "collectives": ([step((STREAM, [row("sum:NcclAllReduce", 0, 800), KERNEL]))], 800, "in sum, in NcclAllReduce"),
     "slow_steps": (
         [EVEN] * 5 + [EVEN | {"n3": 900}, EVEN | {"n3": 1000}],
         1700,
-        "1.70 ms is lost in 2 slow steps. Step 6 takes 1.90 ms against the usual 1.00 ms. In all, n3 adds 1.70 ms.",
+        "1.70 ms is lost in 2 slow steps. Step 6 takes 1.90 ms against the usual 1.00 ms. Most of that is in n3.",
     ),
-    "drift": ([EVEN | {"n3": 100 + 50 * n} for n in range(12)], 3300, "n3 gains 50.0 us a step"),
+    "drift": ([EVEN | {"n3": 100 + 50 * n} for n in range(12)], 3300, "The node that grows most is n3."),
     "straggler": ([three_workers()], 400, "worker:2 lags: it works 1.40 ms a step, against 1.00 ms"),
     "memory": ([step((CPU, [op("big", "Fill", memory=GIB)]))], None, "big, holds 100% of a step's peak of 1.00 GiB"),
 }
@@ -74,12 +75,21 @@ def test_a_large_product_is_healthy():
     assert str(db.summary()).startswith("Healthy. 100% of the time goes to products and convolutions, led by large.")
 
 
+def test_a_lone_costly_op_is_a_finding():
+    assert [each.kind for each in findings(run_of([step((CPU, [op("rank", "TopKV2", 0, 900)]))]))] == ["hot_node"]
+
+
 def test_an_op_that_may_hold_a_product_is_not_called_wasteful():
     assert findings(run_of([step((CPU, [op("a", "Add", 0, 100), op("cluster", "_XlaRun", 100, 900)]))])) == []
 
 
 def test_slow_steps_with_no_cause_in_common_are_the_machines():
     assert findings(run_of([EVEN] * 5 + [EVEN | {"n3": 900}, EVEN | {"n4": 1000}])) == []
+
+
+def test_a_slow_step_on_longer_sequences():
+    (finding,) = findings(tfs.read(DATA / "xla/transformer"))
+    assert re.search(r"Step 5 takes .* It runs jit_gradients on other shapes", finding.text)
 
 
 def test_a_run_that_is_much_slower_than_its_like(tmp_path):
@@ -134,7 +144,7 @@ def test_the_summary_begins_with_them_ranked_and_names_stay_text(tfstats, tmp_pa
     found = [row for row in json.loads(tfstats("summary", tmp_path, "--format", "json").out) if row["finding"]]
     assert [(row["run"], row["kind"]) for row in found] == [(odd, "hot_node"), ("b", "straggler"), ("a", "memory")]
     lines = tfstats("summary", tmp_path).out.splitlines()
-    assert lines[0].endswith(": hot takes 75% of the time. Look for a cheaper way to compute it.")
+    assert lines[0].endswith(": hot takes 75% of the time, in TopKV2. Look for a cheaper way to compute it.")
     assert lines[2] == "Findings, by what is at stake"
     assert "".join(lines).isprintable()
     query = next(line for line in lines if "FROM bottlenecks" in line)

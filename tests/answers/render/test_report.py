@@ -239,7 +239,7 @@ def test_of_many_runs_the_busiest_are_shown_in_detail(tmp_path):
         write_log(tmp_path / f"logs/run{n}/events.out.tfevents.1", [n])
     found = sections(report(tmp_path, tmp_path / "logs"))
     assert re.findall("<h3>(.*?)</h3>", found["Time"]) == ["run2", "run3", "run4"]
-    assert "Of 4 runs, the 3 with the most op time" in found["Time"]
+    assert "Of 4 runs, the 3 with the most op time" in found["Wall clock"]
     assert "only the runs that are shown in detail" in found["Search"]
 
 

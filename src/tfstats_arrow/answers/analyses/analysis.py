@@ -77,7 +77,8 @@ class Stakes:
 
     def is_explained(self, run: str, ns: float) -> bool:
         """Return True if a finding that is read off the wall clock has the time to account for this much."""
-        return any(row.run == run and 2 * row.dur_ns >= ns for row in self._worth_a_finding)
+        named = (row for row in self._worth_a_finding if row.run == run and row.reason != "dispatch")
+        return any(2 * row.dur_ns >= ns for row in named)
 
     def share(self, run: str, ns: float) -> float:
         """Return the share of a run's wall clock that this much time is, or 0 if that is too little for a finding."""

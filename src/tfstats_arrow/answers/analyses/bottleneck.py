@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from statistics import fmean
 
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
@@ -14,10 +13,10 @@ from tfstats_arrow.engine.engine import Engine
 LEAST_SHARE = 0.15  # of a run's time
 # Every run has some of these, so it takes more of them to stand out.
 # Python's tracer also slows down those that are made of many small calls.
-_LEAST_SHARES = {"op": 0.3, "dispatch": 0.35, "nnx": 0.3, "eager": 0.2, "launch": 0.2, "idle": 0.2}
-_HIDDEN = 0.75  # of some host work. If the device could work through this much of it, the sync is the cause.
+_LEAST_SHARES = {"op": 0.25, "dispatch": 0.35, "nnx": 0.3, "eager": 0.2, "launch": 0.2, "idle": 0.2}
+HIDDEN_SHARE = 0.75  # of some host work. If the device could work through this much of it, the sync is the cause.
 _LEAST_VAGUE_SHARE = 0.25  # for several functions together, or for the loop's own code
-_STANDS_OUT = 1.5  # times the mean of the places that compute
+_LEAST_OP_NS = 500_000  # in a step. In a smaller model, any op can be the largest.
 _HOLDS_OTHER_OPS = re.compile(r"fusion|custom.call|Xla(Run|Launch)|PartitionedCall|^__inference")
 # Between the ops of a CPU's trace, nothing tells what the host does.
 _TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
@@ -36,7 +35,7 @@ class Bottleneck:
     name: str | None
     op: str | None
     program: str | None
-    device: str
+    device: str | None
     is_loop: bool
     num_places: int
     num_steps: int
@@ -52,8 +51,12 @@ class Bottleneck:
             line = f"{PureWindowsPath(self.source_file).name}:{self.source_line}"  # it splits at either slash
             return f"{self.function} ({line})" if self.function else line
         if self.name and self.reason in ("python", "checkpoint", "gc", "loader") and not self.op:
-            return f'the code marked "{self.name}"'
+            return f'the call of "{self.name}"'
         return f"the layer {self.layer}" if self.layer else self.name
+
+    @property
+    def waiter(self) -> str:
+        return self.device or "the average device"
 
     @property
     def cost(self) -> str:
@@ -66,8 +69,9 @@ class Bottleneck:
         return f"FROM bottlenecks WHERE {equals('run', self.run)} AND {equals('reason', self.reason)}"
 
     def finding(self, kind: str, text: str, remedy: str, query: str | None = None) -> Finding:
+        """Return its finding. A name keeps its case, so only a text that begins with `the` gets a capital."""
         return Finding(
-            *(self.run, kind, text, query or self.query, self.run_share, self.dur_ns),
+            *(self.run, kind, re.sub("^the ", "The ", text), query or self.query, self.run_share, self.dur_ns),
             reason="slow_op" if self.reason == "op" else self.reason,
             function=self.function,
             source_file=self.source_file,
@@ -91,16 +95,15 @@ def _may_be_a_product(row: Bottleneck) -> bool:
 
 def worth_a_finding(db: Engine, rows: list[Bottleneck]) -> Iterator[Bottleneck]:
     """Yield those of one run's rows whose time is not useful work, and is long enough to matter."""
-    computing = [row.run_share for row in rows if row.reason in ("op", "product")]
     overlap = sum(row.run_share for row in rows if row.reason == "sync")
     for row in rows:
-        is_vague = row.reason in ("python", "callback") and (row.num_places > 1 or row.is_loop)
+        is_vague = row.reason in ("python", "callback") and (row.num_places > 1 or (row.is_loop and not row.name))
         least = _LEAST_VAGUE_SHARE if is_vague else _LEAST_SHARES.get(row.reason, LEAST_SHARE)
         if row.reason in ("product", "unknown") or max(row.run_share, row.steady_share or 0) < least:
             continue
-        if is_vague and overlap >= _HIDDEN * row.run_share:
+        if row.num_places > 1 and is_vague and overlap >= HIDDEN_SHARE * row.run_share:
             continue
-        if row.reason == "op" and (_may_be_a_product(row) or row.run_share < _STANDS_OUT * fmean(computing)):
+        if row.reason == "op" and (row.step_ns < _LEAST_OP_NS or not row.place or _may_be_a_product(row)):
             continue
         if row.reason != "python" or db.has(f"FROM ({_TRACES_THE_HOST}) WHERE run = ?", [row.run]):
             yield row

@@ -63,8 +63,15 @@ class Finding:
 
     @property
     def brief(self) -> str:
-        """Return the first sentence of its text, without the details that follow the share of the time."""
-        return re.sub(r"(?<=% of the time), .*", "", self.text.partition(". ")[0].removesuffix(".")) + "."
+        """Return the first sentence of its text, without the time in each step."""
+        return (
+            re.sub(
+                r"(?<=% of the time), [\d.,]+ \w?s( in each of [\d,]+ steps)?",
+                "",
+                self.text.partition(". ")[0].removesuffix("."),
+            )
+            + "."
+        )
 
     @property
     def in_full(self) -> str:
@@ -76,6 +83,8 @@ class Finding:
         if self.kind == "nan":
             return ()
         stake = self.stake_bytes or self.stake_share
+        if self.reason == "sync":  # work seldom overlaps fully, so the work itself leads if it costs about as much
+            stake *= 0.8
         return self.kind != "trend", self.stake_bytes is not None, -stake, self.run, self.text
 
     @property

@@ -4,43 +4,50 @@ from collections.abc import Mapping, Sequence
 
 from tfstats_arrow.answers.analyses.bottleneck import Bottleneck
 from tfstats_arrow.answers.blocks.model import Finding
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views import advice
 
-_MOSTLY = 0.5
+_LEAST_COMPUTING, _MOSTLY = 0.7, 0.5  # of a healthy run's time
 
 
-def verdict(findings: Sequence[Finding], accounts: Mapping[str, Sequence[Bottleneck]]) -> str | None:
+def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequence[Bottleneck]]) -> str | None:
     """Return the verdict on some runs, or None if they have neither findings nor timings."""
-    if findings:
+    # Memory that is held is no fault in itself, so it leads only where nothing is known of the time.
+    if findings and (findings[0].kind != "memory" or not accounts):
         return _of_finding(findings[0], names_run=len({*accounts, *(each.run for each in findings)}) > 1)
     if len(accounts) > 1:
-        healthy = sum(_product_share(rows) >= _MOSTLY for rows in accounts.values())
-        runs = counted(len(accounts), "run")
+        healthy = sum(_share(rows, "op", "product") >= _LEAST_COMPUTING for rows in accounts.values())
         if healthy == len(accounts):
-            return f"Healthy. Each of the {runs} spends most of its time in products and convolutions."
-        return f"Nothing stands out in the {runs} whose time is known."
-    return next(map(_of_quiet_run, accounts.values()), None)
+            return f"Healthy. Each of the {healthy:,} runs spends its time computing, and nothing stands out."
+        return f"No one cause stands out in the {len(accounts):,} runs, of which {healthy:,} mostly compute."
+    if accounts:
+        return _of_quiet_run(*accounts.values())
+    if db.has("FROM nodes") and db.has("FROM step_breakdown WHERE cause = 'unknown'"):
+        return f"The run cannot be judged, as {advice.KERNELS.explained(db)}"
+    return None
 
 
 def _of_finding(first: Finding, *, names_run: bool) -> str:
     fix = first.remedy and f" {first.remedy.partition('. ')[0].removesuffix('.')}."
-    run = f"In {first.run}: " if names_run and first.run not in first.brief else ""
+    run = f"In {first.run}: " if names_run and first.kind not in ("trend", "slow_run") else ""
     return f"{run}{first.brief}{fix or ''}"
 
 
-def _product_share(rows: Sequence[Bottleneck]) -> float:
-    return sum(row.run_share for row in rows if row.reason == "product")
+def _share(rows: Sequence[Bottleneck], *reasons: str) -> float:
+    return sum(row.run_share for row in rows if row.reason in reasons)
 
 
 def _of_quiet_run(rows: Sequence[Bottleneck]) -> str:
-    if (products := _product_share(rows)) >= _MOSTLY:
+    products, computing = _share(rows, "product"), _share(rows, "op", "product")
+    if computing < _LEAST_COMPUTING:
+        if (lost := _share(rows, "unknown")) >= _MOSTLY:
+            return f"The run cannot be judged, as the events of {lost:.0%} of its time were lost."
+        return f"No one cause stands out, but only {computing:.0%} of the time goes to computing the steps."
+    if products >= _MOSTLY:
         most = next(row for row in rows if row.reason == "product")
         where = f", led by {most.place}" if most.place else ""
         return f"Healthy. {products:.0%} of the time goes to products and convolutions{where}."
-    if rows[0].reason == "unknown":
-        return f"Nothing can be said of {rows[0].run_share:.0%} of the time, as its events were lost."
-    computing = sum(row.run_share for row in rows if row.reason in ("op", "product"))
-    shares = f"computing takes {computing:.0%} of the time, with {products:.0%} in products and convolutions"
+    shares = f"computing takes {computing:.0%} of the time, with {products:.0%} in known products and convolutions"
     top = next((row for row in rows if row.reason in ("op", "product") and row.place), None)
     where = f" The largest part is {top.place}, with {top.run_share:.0%}." if top else ""
-    return f"{'Healthy. Nothing' if computing >= _MOSTLY else 'Nothing'} stands out: {shares}.{where}"
+    return f"Healthy. Nothing waits for long: {shares}.{where}"

@@ -6,7 +6,6 @@ until it calls back.
 """
 
 import re
-import sys
 from typing import NamedTuple
 
 # The reader finds steps and launches by these.
@@ -31,6 +30,10 @@ COMPILER_EVENTS = (
     "GpuCompiler::RunBackend",
     "GpuCompiler::CompileToBackendResult",
 )
+# Searched for in an op's type, a kernel's name or a custom call's target, whatever their case.
+PRODUCT_KERNELS = "gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash|attention|mosaic|triton|tpu_custom_call"
+PYTHON_CALLBACKS = "python.*callback|^(Eager)?PyFunc"
+KERAS_FILES = r"[/\\]keras[/\\]src[/\\]"
 
 
 class Row(NamedTuple):
@@ -44,8 +47,15 @@ def _calls(files: str, functions: str = ".*") -> str:
     return rf"\$({'|'.join(files.split())})\.py:\d+ ({'|'.join(functions.split())})"
 
 
-# The modules of Python's own that a user seldom names a file after.
-_STANDARD = " ".join(sorted(sys.stdlib_module_names - {"code", "profile", "statistics", "trace", "types", "sched"}))
+_STANDARD = (
+    r"_[a-z]\w* __init__ abc base64 bisect codecs contextlib copy copyreg csv dataclasses datetime decoder encoder enum"
+    " fnmatch fractions functools genericpath glob gzip heapq inspect os pathlib pickle posixpath pprint process"
+    " queues? random shutil socket ssl subprocess tarfile tempfile textwrap threading timeit typing uuid warnings"
+    " weakref zipfile"
+)
+_TENSORFLOW_OPS = (
+    r"gen_\w+_ops (array|clip|dataset|image|io|iterator|linalg|math|nn|random|resource_variable|script|summary)_ops\w*"
+)
 
 # Where rows of several roles match a name, the first decides.
 ROWS = (
@@ -67,12 +77,14 @@ ROWS = (
     Row("loader", "tf.data", _calls("iterator_ops dataset_ops", "__next__ next get_next.*")),
     Row("loader", "Grain", r"\w*(Dataset|Loader)Iterator\.__next__"),
     Row("loader", "Grain", _calls("stats prefetch process_prefetch data_loader", "wrapper wrapped_get_item __next__")),
-    Row("loader", "Keras", _calls(r"\w+_adapter epoch_iterator")),
+    Row("loader", "Keras", _calls(r"\w*data(set|_loader)?_adapter epoch_iterator")),
     Row("loader", "Keras", _calls("trainer", "_distributed_iterator _one_batch_ahead_iterator _prefetch_.*")),
     Row("loader", "PyTorch", _calls("dataloader", "__next__")),
     Row("loader", "Python", _calls("queues?", "get")),
     Row("nnx", "Flax", _calls("compilation", "__call__ jit_wrapper")),
     Row("callback", "Keras", _calls("callback_list", "_?on_.*")),
+    Row("device_put", "JAX", "DevicePut.*|shard_args|PjitFunction\\(stage\\)"),
+    Row("device_put", "JAX", _calls("api array_constructors", "device_put.* (as)?array")),
     Row("sync", "JAX", r"np\.asarray\(jax\.Array\)"),
     # NumPy can read an array on a CPU without JAX's help. Only a wait inside the call shows that the array is JAX's.
     Row("conversion", "NumPy", r"\$numpy (as)?array"),
@@ -90,9 +102,10 @@ ROWS = (
     ),
     Row("op_launch", "TensorFlow", "EagerLocalExecute: .*"),
     Row("dispatch", "JAX", r".*[bB]lock_?[uU]ntil_?[rR]eady.*|\$api\.py:\d+ try_to_block|.*Executable::Execute.*"),
-    Row("dispatch", "TensorFlow", "TFE_Py_.*|Eager(Kernel)?Execute|FunctionRun|convert_to_tensor"),
+    Row("dispatch", "TensorFlow", "TFE_.*|Eager(Kernel)?Execute.*|FunctionRun|convert_to_tensor"),
     Row("dispatch", "TensorFlow", _calls("polymorphic_function def_function", "__call__")),
     Row("execution", "XLA", r"ThunkExecutor::Execute \(wait for completion\)"),
+    Row("wait", "tf.data", _calls("gen_dataset_ops", "iterator_get_next.*")),
     Row("wait", "Python", _calls("threading", "wait join _wait_for_tstate_lock")),
     Row("wait", "Python", _calls("_base selectors connection", "result select wait recv")),
     # These call the user's code.
@@ -103,24 +116,25 @@ ROWS = (
     Row("caller", "PyTorch", _calls("fetch", "fetch <listcomp>")),
     Row("caller", "tqdm", _calls("std", "__iter__")),
     # These are the other places at which the user's code enters a library.
-    Row("library", "Python", _calls(rf"{_STANDARD} _\w+ encoder decoder process posixpath genericpath")),
+    Row("library", "Python", _calls(_STANDARD)),
     Row("library", "Python", r"\$<(frozen .*|string)>:.*"),
     Row(
         "library",
         "JAX",
         _calls(
-            r"api array(_\w+)? basearray core einsum indexing lax lax_numpy linalg loops conditionals mesh pjit pxla"
+            r"array(_\w+)? basearray einsum indexing lax lax_numpy linalg loops conditionals mesh pjit pxla"
             r" profiler reductions scatter shard_map sharding_impls slicing stages tensor_contractions traceback_util"
             r" tree tree_util ufuncs ufunc_api dispatch xla_bridge flatten_util multihost_utils custom_derivatives"
             r" callback debugging prng dtypes convolution source_info_util"
         ),
     ),
+    Row("library", "JAX", _calls("api core", r"_\w+ bind device_put\w* jit \w*grad\w* vmap\w* vjp jvp")),
     Row("library", "JAX", _calls("functions util", r"_\w+ wrapper one_hot \w*softmax \w+lu sigmoid")),
     Row("library", "Optax", _calls("update transform base", "apply_updates update update_fn")),
     Row("library", "Flax", _calls("graph graphlib statelib variablelib pytreelib rnglib train_state frozen_dict")),
     Row("library", "Flax", _calls("autodiff iteration jax_utils lift scope")),
     Row("library", "Orbax", _calls(r"\w*checkpointer \w*checkpoint_(manager|handler|args) gpath abstract_path future")),
-    Row("library", "Grain", _calls("batch prefetch (random_|flat)?map shuffle stats source")),
+    Row("library", "Grain", _calls("batch prefetch (random_|flat)?map shuffle stats source", r"_\w+ <\w+> record_\w+")),
     Row("library", "Keras", _calls("traceback_utils callback_list tensorboard progbar(_logger)? python_utils")),
     Row(
         "library",
@@ -134,7 +148,10 @@ ROWS = (
         "Keras",
         _calls("trainer", "reset_metrics _get_.* _data_to_.* _purge_.* _enumerate_.* catch_stop_iteration"),
     ),
-    Row("library", "TensorFlow", _calls(r"\w+_ops \w+_op ops \w+_ops_v2 polymorphic_function profiler_v2 trace")),
+    Row(
+        "library", "TensorFlow", _calls(f"{_TENSORFLOW_OPS} override_binary_operator polymorphic_function profiler_v2")
+    ),
+    Row("library", "TensorFlow", _calls("ops trace", r"_\w+ convert_to_tensor tree_map")),
     Row("library", "TensorFlow", _calls("backprop tensor tensor_shape constant_op variables context nest")),
     Row(
         "library",
@@ -157,7 +174,7 @@ ROWS = (
         _calls(
             "utils? helpers common base config types options models? module layers? functions linear attention"
             " trainer training optimizers? metrics? loss(es)? transforms? dataset data_loader checkpoints? summary"
-            " callbacks saving serialization backend main image"
+            " callbacks saving serialization backend main image api core ops batch prefetch stats source"
         ),
     ),
 )

@@ -71,7 +71,7 @@ def test_host_work_goes_to_the_innermost_function_of_the_user():
         ("augment", "data.py", 20, 0.6),
         ("load", "data.py", 5, 0.2),
     ]
-    assert str(db.summary()).startswith("augment (data.py:20) keeps CPU:0 waiting for 60% of the time. Make it faster")
+    assert str(db.summary()).startswith("augment (data.py:20) keeps CPU:0 waiting for 60% of the time, mostly in")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,8 @@ def test_host_work_goes_to_the_innermost_function_of_the_user():
     [
         (["$job.py:9 keep", "$checkpoint_manager.py:1 save", "$future.py:1 join"], "checkpoint", "keep"),
         (["$job.py:9 keep", "$_npyio_impl.py:1 savez"], "checkpoint", "keep"),
+        (["$job.py:9 fetch", "$api.py:1 device_put", "shard_args"], "device_put", "fetch"),
+        (["$trainer.py:9 evaluate"], "evaluation", "evaluate"),
         (["$job.py:9 tidy", "$gc collect"], "gc", "tidy"),
         (
             ["$callback_list.py:1 on_train_batch_end", "$hooks.py:4 on_train_batch_end"],
@@ -108,12 +110,48 @@ def test_a_wait_is_followed_to_the_thread_that_works_and_not_to_one_that_is_bloc
 
     waits = ["PrefetchDatasetIterator.__next__", "$_base.py:428 result"]
     db = loop(lambda t: nested(t + 1000, 9000, *waits), other=reader)
-    assert in_a_step(db) == {("loader", "decode"): 8000, ("loader", "train"): 1000}
+    assert in_a_step(db) == {("loader", "decode"): 9000}
     assert rows(db, "SELECT cause, dur_ns FROM step_breakdown WHERE step = 2 LIMIT 1") == [("input", 9_000_000)]
     blocked = loop(
         lambda t: nested(t + 1000, 9000, *waits), other=lambda t: [ev("$net.py:1 listen", t, 60_000)] * (not t)
     )
     assert in_a_step(blocked) == {("loader", "train"): 9000}
+
+
+def test_a_wait_is_for_the_thread_that_ends_it_and_not_for_one_that_polls():
+    main, worker = [], []
+    for number in range(STEPS):
+        t = STEP_US * number
+        main += [ev("train", t, STEP_US, step_num=number), ev("$_base.py:428 result", t + 1000, 9000)]
+        worker.append(ev("$job.py:9 upload", t + 1000, 8990))
+    monitor = [ev("$job.py:20 poll", start, 13_000) for start in range(0, 52_000, 13_000)]
+    pool = [ev("m:MatMul", STEP_US * number, 1000) for number in range(STEPS)]
+    assert rows(read(host(main=main, worker=worker, monitor=monitor, pool=pool)), "SELECT function FROM findings") == [
+        ("upload",)
+    ]
+
+
+@pytest.mark.parametrize("file", ["core", "api", "batch", "data_ops", "__main__", "lora_adapter", "trainer"])
+def test_a_file_of_the_users_may_be_named_like_a_librarys(file):
+    assert first(loop(lambda t: [ev(f"${file}.py:3 prepare", t + 1000, 9000)])) == ("python", "prepare", 9000)
+
+
+def test_many_small_costs_are_not_called_healthy():
+    def work(t):
+        return [
+            ev(name, t + 5800 + 1400 * n, 1400) for n, name in enumerate(["$gc collect", "$_pickle dump", "$a.py:1 f"])
+        ]
+
+    db = loop(work, ops=lambda t: [ev("m:MatMul", t + 100, 5700)])
+    assert str(db.summary()).startswith("No one cause stands out, but only 57% of the time goes to computing")
+
+
+def test_a_library_call_that_the_loop_makes_is_a_place_of_its_own():
+    (text,) = loop(lambda t: [ev("$pyplot.py:1 savefig", t + 1000, 8000)]).findings()["text"].to_pylist()
+    assert text == (
+        "train (job.py:1) keeps CPU:0 waiting for 80% of the time, 8.00 ms in each of 6 steps,"
+        " mostly in pyplot.savefig."
+    )
 
 
 def test_a_stall_that_comes_now_and_then_counts_whole():
@@ -148,20 +186,21 @@ def test_many_different_launches_in_a_row_are_a_step_that_runs_op_by_op():
     assert first(loop(lambda t: launches(t, 1)))[0] == "dispatch"
 
 
-def test_an_evaluation_after_the_last_step_counts():
+@pytest.mark.parametrize(("op", "is_evaluation"), [("m:MatMul", True), ("gradient_tape/m:MatMul", False)])
+def test_an_evaluation_after_the_last_step_counts_and_more_training_is_none(op, is_evaluation):
     train, check = (f"EagerLocalExecute: __inference_step_{number}" for number in (1, 2))
     main, pool = [], []
     for number in range(4):
         main += [ev("train", 1000 * number, 1000, step_num=number, _r=1), ev(train, 1000 * number, 1000)]
-        pool.append(ev("m:MatMul", 1000 * number, 1000))
+        pool.append(ev("gradient_tape/m:MatMul", 1000 * number, 1000))
     for start in range(4000, 10_000, 1000):
         main.append(ev(check, start, 1000))
-        pool.append(ev("m:MatMul", start, 1000))
+        pool.append(ev(op, start, 1000))
     found = rows(read(host(main=main, pool=pool)), "SELECT reason, stake_ns, stake_share FROM findings")
-    assert found == [("evaluation", 6_000_000, 0.6)]
+    assert found == [("evaluation", 6_000_000, 0.6)] * is_evaluation
 
 
 def test_without_pythons_calls_an_annotation_is_the_place():
     main = [e for n in range(3) for e in (ev("train", STEP_US * n, STEP_US, step_num=n), ev("load", STEP_US * n, 9000))]
     db = read(host(main=main, pool=[ev("m:MatMul", STEP_US * n + 9000, 1000) for n in range(3)]))
-    assert db.findings()["text"][0].as_py().startswith('The code marked "load" keeps CPU:0 waiting for 90% of the time')
+    assert db.findings()["text"][0].as_py().startswith('The call of "load" keeps CPU:0 waiting for 90% of the time')

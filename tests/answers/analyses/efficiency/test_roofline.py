@@ -34,7 +34,7 @@ def test_each_node_is_held_against_the_peak_that_it_comes_closest_to():
     assert value(db, "SELECT peak_flops_per_second FROM device_peaks") == pytest.approx(125e12, rel=0.005)
     assert rows(db, SHARES.format("roofline")) == [(0.16, "compute"), (0.667, "memory"), (None, None)]
     assert "peak: 125,338 GFLOP/s, 900 GB/s" in str(tfs.plot.roofline(db).to_dict())
-    assert "24.4%" in str(db.summary())  # the mean by time
+    assert "24.4%" in str(db.summary(full=True))  # the mean by time
 
 
 def test_another_vendor_s_gpu_does_not_get_nvidia_s_peak():

@@ -34,10 +34,8 @@ def test_a_wait_is_followed_to_the_producer_on_another_thread():
     ]
     assert rows(db, "SELECT depth, consumer FROM input_stages WHERE is_bottleneck") == [(2, f"{ROOT}::Prefetch")]
     (finding,) = db.findings().to_pylist()
-    assert finding["text"].endswith(
-        "is decode (Map). Give it num_parallel_calls=tf.data.AUTOTUNE, or cache() its results."
-    )
-    assert "decode" in rows(db, finding["query"])[0]
+    assert finding["text"].startswith("The stage decode (Map) keeps CPU:0 waiting for input for 91% of the time")
+    assert finding["remedy"] == "Give it num_parallel_calls=tf.data.AUTOTUNE, or cache() its results."
 
 
 @pytest.mark.parametrize(
@@ -57,7 +55,7 @@ def test_a_busier_stage_that_a_prefetch_hides_is_not_blamed():
     stages = [ev(f"{ROOT}::Map", 0, 100), ev(f"{ROOT}::Map::Prefetch", 0, 1)]
     db = read(host(main=model(*stages), ahead=[ev(f"{ROOT}::Map::Prefetch::TFRecord", 0, 109)]))
     assert in_us(db, f"{STAGES} WHERE own_ns > 0") == [("Map", 99, 99, True), ("TFRecord", 109, 1, False)]
-    assert "End the pipeline with prefetch()" in db.findings()["text"][0].as_py()
+    assert "End the pipeline with prefetch()" in db.findings()["remedy"][0].as_py()
 
 
 @pytest.mark.parametrize(("read_us", "blamed"), [(15, "ParallelMapV2"), (25, "TFRecord")])

@@ -32,7 +32,7 @@ def test_a_step_holds_what_its_largest_program_needs():
     query = "SELECT name, held_bytes, node_id IS NULL FROM memory_holders WHERE step = 1 ORDER BY held_bytes DESC"
     assert rows(db, query) == [("jit_f/a", 100, False), ("jit_f/b", 30, False), ("x", 20, True)]
     assert rows(db, "FROM missing_facts WHERE question = 'memory'") == []
-    assert "jit_never_run" not in str(db.summary())
+    assert "jit_never_run" not in str(db.summary(full=True))
     chart = tfs.plot.memory(db).to_dict()
     assert chart["title"]["text"] == "Memory over the program jit_g"
     assert "peak 300 B" in str(chart)
@@ -69,7 +69,7 @@ def test_temporaries_without_a_trace_are_not_blamed_on_the_largest():
     assert rows(db, "SELECT name, held_bytes >> 20 FROM program_holders") == [("(all temporaries)", 180), ("x", 20)]
     assert rows(db, "SELECT peak_bytes >> 20 FROM memory_peaks") == [(200,)]
     assert "memory" not in db.findings()["kind"].to_pylist()
-    assert "persistent" in str(db.summary())
+    assert "persistent" in str(db.summary(full=True))
 
 
 def test_a_large_temporary_is_a_finding():

@@ -97,11 +97,11 @@ def test_the_softmax_of_long_sequences_holds_the_peak(transformer):
 
 @pytest.mark.slow
 def test_the_summary_shows_lines_holders_and_how_to_give_a_peak(transformer):
-    text = str(transformer.summary())
+    text = str(transformer.summary(full=True))
     for part in ("Top source lines", "train.py:25", "float32[4,4,384,384]", "roofline_at", "queueing for a thread"):
         assert part in text
 
 
 @pytest.mark.slow
 def test_without_programs_the_summary_says_how_to_get_them():
-    assert "enable_hlo_proto" in str(read(host(main=[ran("fusion.1", 0, 1)])).summary())
+    assert "enable_hlo_proto" in str(read(host(main=[ran("fusion.1", 0, 1)])).summary(full=True))

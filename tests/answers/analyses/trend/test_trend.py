@@ -155,9 +155,9 @@ def test_pages_and_charts_show_the_latest_and_the_remarkable_runs(month, tmp_pat
 def test_the_pages_of_a_long_history_look_into_three_runs_and_say_so(month, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "LONG_HISTORY_NODES", 0)
     db = tfs.read(month)
-    summary = " ".join(str(db.summary()).split())
+    summary = " ".join(str(db.summary(full=True)).split())
     assert "of 3, the latest and the remarkable ones: n12, n22, n29." in summary
-    assert "CPU:0 MatMul 60 " in summary  # 4 nodes in 5 steps of 3 runs
+    assert summary.count("CPU:0 MatMul 20 ") == 3  # 4 nodes in 5 steps
     assert "From n12 on" in summary
     db.to_html(tmp_path / "report.html")
     assert "the latest and the remarkable ones: n12, n22, n29." in (tmp_path / "report.html").read_text()

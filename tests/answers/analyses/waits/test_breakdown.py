@@ -89,13 +89,13 @@ def test_a_gpu_without_kernels_is_unknown():
     assert "unknown share" in str(db.summary())
 
 
-def test_devices_that_wait_alike_share_a_finding():
+def test_several_devices_share_a_finding_for_their_mean_wait():
     def device(number, copy_us):
         stream = [ev("copy-done", 0, copy_us), ev("k", copy_us, 100 - copy_us)]
         return plane(f"/device:GPU:{number}", {"Stream #7": stream})
 
     (text,) = texts(read(device(0, 80), device(1, 70), device(2, 5)))
-    assert text.startswith("GPU:0 and GPU:1 wait for transfers that overlap no computation for 75% of the profile's")
+    assert text.startswith("The average device waits for transfers that overlap no computation for 52% of the time")
 
 
 def python_between_steps(*calls, **threads):
@@ -104,33 +104,33 @@ def python_between_steps(*calls, **threads):
     return read(host(main=main, **threads))
 
 
-def test_the_host_finding_names_the_innermost_call_that_fills_half_of_the_gaps():
+def test_the_host_finding_names_the_innermost_function():
     calls = [ev("$t.py:1 on_end", 10, 100), ev("$t.py:9 save", 15, 90), ev("$io write", 20, 60), ev("$io sync", 80, 20)]
     (finding,) = python_between_steps(*calls, other=[ev("$threading.py:1 wait", 11, 55)]).findings().to_pylist()
-    assert (finding["kind"], finding["stake_ns"], finding["stake_share"]) == ("host", 100_000, 100 / 120)
-    assert finding["text"].endswith("Of that, 60% is in write (io), called from save (t.py:9), from on_end (t.py:1).")
+    assert (finding["kind"], finding["stake_ns"], finding["stake_share"]) == ("host", 90_000, 90 / 120)
+    assert finding["text"] == "save (t.py:9) keeps CPU:0 waiting for 75% of the time, 90.0 us."
 
 
-@pytest.mark.parametrize(("call_us", "is_told"), [(0.7, True), (0.1, False)])
-def test_a_step_that_is_not_compiled_whole_is_told_so_if_its_calls_are_the_wait(call_us, is_told):
-    calls = [ev("PjitFunction(add)", 10 + 0.8 * n, call_us) for n in range(60)]
-    main = [ev("train", 0, 60, step_num=0), ev("a:Add", 0, 10), *calls]
-    (text,) = texts(read(host(main=main)))
-    assert text.endswith("op by op, in 60 calls of the framework. Wrap the whole step in jax.jit.") == is_told
+@pytest.mark.parametrize(("apart_us", "is_told"), [(100, True), (3000, False)])
+def test_a_step_that_is_not_compiled_whole_is_told_so_if_its_calls_are_the_wait(apart_us, is_told):
+    calls = [ev("PjitFunction(add)", 10 + apart_us * n, 50) for n in range(60)]
+    main = [ev("train", 0, 60 * apart_us, step_num=0), ev("a:Add", 0, 10), *calls]
+    (remedy,) = read(host(main=main)).findings()["remedy"].to_pylist()
+    assert remedy.startswith("Wrap that code in jax.jit") == is_told
 
 
 def test_without_pythons_calls_it_says_how_to_record_them():
-    (text,) = texts(python_between_steps(ev("tf.constant", 20, 5)))
-    assert 'Trace("name")' in text
-    assert "tf.constant" not in text
+    (finding,) = python_between_steps(ev("tf.constant", 20, 5)).findings().to_pylist()
+    assert 'Trace("name")' in finding["remedy"]
+    assert "tf.constant" not in finding["text"]
 
 
 def test_a_slow_step_is_blamed_on_its_wait_and_not_on_a_hidden_op():
     def waiting(input_us):
         return step((CPU, [op("next", "IteratorGetNext", 0, input_us), op("m", "MatMul", input_us, 1000)]))
 
-    (text,) = texts(run_of([waiting(10)] * 9 + [waiting(810)]))
-    assert text == "1 slow step. Step 9 takes 1.81 ms against the usual 1.01 ms; waiting for input adds 800 us."
+    (text,) = texts(run_of([waiting(10)] * 9 + [waiting(9910)]))
+    assert text == "next keeps CPU:0 waiting for input for 50% of the time, 9.91 ms."
 
 
 def test_a_node_that_runs_beside_other_work_is_no_finding():
@@ -138,10 +138,10 @@ def test_a_node_that_runs_beside_other_work_is_no_finding():
     assert texts(read(host(main=others, beside=[ev("hot:MatMul", 0, 1000)]))) == []
 
 
-def test_a_warm_up_has_a_row_of_its_own_in_the_table_that_opens_the_summary():
+def test_a_warm_up_has_a_row_of_its_own_in_the_summary():
     lines = str(run_of([{"a": 900}, {"a": 100}, {"a": 100}]).summary()).splitlines()
-    assert [" ".join(line.split()) for line in (lines[0], *lines[3:5])] == [
-        "Where the wall clock went",
+    title = lines.index("Where the wall clock went")
+    assert [" ".join(line.split()) for line in lines[title + 3 : title + 5]] == [
         "CPU:0 2 steady 200 us 100.0%",
         "CPU:0 1 warming up or compiling 900 us 100.0%",
     ]

@@ -136,5 +136,5 @@ def test_devices_that_work_far_apart_have_spans_of_their_own():
 def test_the_profilers_own_start_and_stop_are_not_idle_time():
     python = [ev("$profiler.py:101 start_trace", 0, 400), ev("$profiler.py:213 stop_trace", 500, 900)]
     db = read(host(main=python), gpu(ev("k", 410, 85)))
-    assert in_us(db, f"{ACTIVITY} WHERE device = 'GPU:0'") == [(100, 85, 15, 0, 0, 0)]
+    assert in_us(db, f"{ACTIVITY} WHERE device = 'GPU:0'") == [(90, 85, 5, 0, 0, 0)], "from its first work on"
     assert not db.findings()

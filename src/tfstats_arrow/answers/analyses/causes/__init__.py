@@ -1,11 +1,11 @@
 """This analysis words the findings that are read off the wall clock, and lists the places that take the most of it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Stakes
-from tfstats_arrow.answers.analyses.bottleneck import Bottleneck
+from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.analyses.analysis import Example as Example
+from tfstats_arrow.answers.analyses.bottleneck import HIDDEN_SHARE, Bottleneck
 from tfstats_arrow.answers.analyses.causes import wording
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
@@ -17,61 +17,47 @@ _PLACES = """
     SELECT reason, coalesce(function || ' (' || parse_filename(source_file) || ':' || source_line || ')', layer, name)
                AS place, dur_ns, run_share
     FROM bottlenecks WHERE {where} AND reason <> 'sync'"""
-# What a function calls, if one callee has half of its time.
-_MAIN_CALLEE = """
-    WITH calls AS (FROM shared_own_calls WHERE run = $run AND function = $function AND source_line = $line)
-    SELECT name FROM shared_host_events ANTI JOIN shared_own_calls USING (node_id)
-    WHERE parent_id IN (SELECT node_id FROM calls) AND NOT is_marker
-    GROUP BY name HAVING 2 * sum(end_ns - start_ns) > (SELECT sum(end_ns - start_ns) FROM calls)"""
+_MOST_OVERHEAD_NS = 5e6  # in a step. More than this is no fixed cost that a larger batch would spread.
 _TRACES_PYTHON = "FROM shared_host_events WHERE run = ? AND starts_with(name, '$')"
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
+    overlap = {row.run: row.run_share for row in stakes.bottlenecks("sync")}
     for row in stakes.bottlenecks(*wording.CAUSES):
-        if row.reason == "python" and not row.place:
-            yield _without_a_place(db, row)
-            continue
-        kind, text, remedy = wording.CAUSES[row.reason]
-        if row.reason == "python" and row.is_loop:
-            text, remedy = wording.IN_THE_LOOP
-        elif row.reason == "python" and row.num_places > 1:
-            text = wording.IN_SEVERAL_FUNCTIONS
-        elif row.reason == "donation" and row.program:
-            row = replace(row, function=row.program.removeprefix("jit_"))
-        text = _filled(db, text, row)
-        if row.reason == "sync" and (work := _host_work(stakes, row.run)):
-            text += f" The host's longest work is in {work}."
-        yield row.finding(kind, text, remedy.remedy(db, row.run))
+        found = _without_a_place(db, row) if row.reason == "python" and not row.place else _worded(db, row)
+        if row.reason == "python" and overlap.get(row.run, 0) >= HIDDEN_SHARE * row.run_share:
+            found = replace(found, remedy=f"{wording.OVERLAP} {found.remedy}")
+        yield found
 
 
-def _host_work(stakes: Stakes, run: str) -> str | None:
-    return next((row.place for row in stakes.accounts[run] if row.reason in ("python", "loader")), None)
+def _worded(db: Engine, row: Bottleneck) -> Finding:
+    kind, text, remedy = wording.CAUSES[row.reason]
+    if row.reason == "python" and row.num_places > 1:
+        text = wording.IN_SEVERAL_FUNCTIONS
+    elif row.reason == "python" and row.is_loop and not row.name:
+        text, remedy = wording.IN_THE_LOOP
+    elif row.reason == "dispatch" and row.step_ns > _MOST_OVERHEAD_NS:
+        text, remedy = wording.IN_THE_FRAMEWORK
+    elif row.reason == "donation" and row.program:
+        row = replace(row, function=row.program.removeprefix("jit_"))
+    within, mostly = f" in {row.place}" if row.place else "", _mostly(row)
+    return row.finding(kind, text.format(row=row, within=within, mostly=mostly), remedy.remedy(db, row.run))
 
 
-def _filled(db: Engine, text: str, row: Bottleneck) -> str:
-    # A name keeps its own case, so only a place that is put in words begins a sentence with a capital.
-    subject = re.sub("^the ", "The ", row.place or "")
-    within = f" in {row.place}" if row.place else ""
-    op = f", most of it in {row.name}" if row.name and row.name != row.place else ""
-    op += f" ({row.op})" if row.op and row.name and not row.program and not row.name.endswith(row.op) else ""
-    callee = _callee(db, row) if "{callee}" in text else ""
-    return text.format(row=row, subject=subject, within=within, op=op, callee=callee)
-
-
-def _callee(db: Engine, row: Bottleneck) -> str:
-    """Return a clause on the library's function or the annotation that takes most of the time of the user's, or ''."""
-    name = db.value(_MAIN_CALLEE, {"run": row.run, "function": row.function, "line": row.source_line})
-    if not name or row.is_loop:
+def _mostly(row: Bottleneck) -> str:
+    """Return a clause on the op or the call that has most of a place's time, if that says more than the place."""
+    if not row.name or not (row.source_file or row.layer or row.op):
         return ""
-    if name.startswith("$"):  # Python's tracer writes `$npyio.py:12 save`, `$time sleep` or `$<unknown> tolist`
-        module, _, function = name[1:].rpartition(" ")
-        name = function if module == "<unknown>" else f"{module.partition('.py:')[0]}.{function}"
-    return f", mostly in {name}"
+    if row.source_file:  # JAX's name of an op ends in its primitive
+        return f", mostly in {row.name.rpartition('/')[2] if row.program else row.name}"
+    if row.layer:
+        return f", mostly in {row.name}"
+    return "" if row.op == row.name else f", in {row.op}"
 
 
 def _without_a_place(db: Engine, row: Bottleneck) -> Finding:
     """Return the finding for time on the host that no event covers."""
-    text = f"{row.device} waits for the host for {row.cost}."
+    text = f"{row.waiter} waits for the host for {row.cost}."
     if not db.has("FROM shared_profile_steps WHERE run = ?", [row.run]):
         return row.finding("host", f"{text} A trace does not show what the host does then.", wording.USE_A_PROFILE)
     if db.has(_TRACES_PYTHON, [row.run]):
@@ -103,7 +89,6 @@ ANALYSIS = Analysis(
     "causes",
     "Wall clock",
     listed=("findings", "bottlenecks", "wall_clock"),
-    examples=(Example("nodes", "db.findings()", "what to change first"),),
     blocks=_blocks,
     run_blocks=_run_blocks,
     findings=_findings,

@@ -8,14 +8,22 @@ def _remedy(general: str, **by_framework: str) -> Advice:
 
 
 CALLBACK = "Make the slow callback cheaper, or let it act less often. It is often a ModelCheckpoint."
+OVERLAP = "Fetch results such as float(loss) less often, and the step can compute meanwhile."
 SUSPECTS = "Look at the Python between the steps, such as loading and logging."
 USE_A_PROFILE = "Record a profile, with tf.profiler.experimental."
-IN_SEVERAL_FUNCTIONS = "Several functions keep {row.device} waiting for {row.cost}. The slowest is {row.place}."
+IN_SEVERAL_FUNCTIONS = "Several functions keep {row.waiter} waiting for {row.cost}. The slowest is {row.place}."
 IN_THE_LOOP = (
-    "{subject} keeps {row.device} waiting for {row.cost}, with the loop's own code.",
+    "{row.place} keeps {row.waiter} waiting for {row.cost}, with the loop's own code.",
     _remedy(
-        "Move the loop's own work into functions, so that a profile can tell them apart. NumPy's operators count as"
-        " the loop's own, and so does freeing large arrays."
+        "Do less between the steps, or do it on another thread. NumPy's operators and freeing large arrays count as"
+        " the loop's own code; move its parts into functions to see which is slow."
+    ),
+)
+IN_THE_FRAMEWORK = (
+    "The framework itself keeps {row.waiter} waiting{within} for {row.cost}, between a launch and its ops.",
+    _remedy(
+        "Query the view time_by_host_event for what it does then. Often it allocates large buffers, which donating"
+        " them avoids, or handles very many arguments."
     ),
 )
 
@@ -23,12 +31,12 @@ IN_THE_LOOP = (
 CAUSES = {
     "python": (
         "host",
-        "{subject} keeps {row.device} waiting for {row.cost}{callee}.",
+        "{row.place} keeps {row.waiter} waiting for {row.cost}{mostly}.",
         _remedy("Make it faster, call it less often, or run it on another thread while the step computes."),
     ),
     "callback": (
         "host",
-        "A Keras callback{within} keeps {row.device} waiting for {row.cost}{callee}.",
+        "A Keras callback{within} keeps {row.waiter} waiting for {row.cost}{mostly}.",
         _remedy("Make the callback cheaper, or let it act less often. Keras waits for it before the next batch."),
     ),
     "checkpoint": (
@@ -45,7 +53,7 @@ CAUSES = {
         "evaluation",
         "An evaluation{within} runs the model forward only, and stops the training for {row.cost}.",
         _remedy(
-            "Evaluate less often, or on fewer batches.",
+            "Evaluate less often, on fewer examples, or in larger and compiled batches.",
             keras="Evaluate less often, or on fewer batches. For fit, set validation_freq and validation_steps.",
         ),
     ),
@@ -59,8 +67,8 @@ CAUSES = {
     ),
     "sync": (
         "host",
-        "Fetching a result's value{within} synchronises the host with {row.device}, so that they take turns. Working at"
-        " once would save up to {row.cost}.",
+        "Fetching a result's value{within} synchronises the host with {row.waiter}, which costs up to {row.cost}."
+        " The host's work could otherwise overlap the device's.",
         _remedy(
             "Fetch values less often, or a step later. Calls such as .numpy() and float() wait for the device.",
             jax="Fetch values less often, or a step later. float(loss), .item(), np.asarray and jax.device_get all"
@@ -69,11 +77,18 @@ CAUSES = {
     ),
     "eager": (
         "host",
-        "The step runs op by op{within}, which takes {row.cost}.",
+        "Running op by op{within} takes {row.cost}.",
         _remedy(
-            "Wrap the whole step in tf.function.",
+            "Wrap that code in tf.function.",
             keras="Compile the model without run_eagerly, or compile a step of your own as a whole.",
-            jax="Wrap the whole step in jax.jit, with the optimizer's update.",
+            jax="Wrap that code in jax.jit, best as part of the whole step.",
+        ),
+    ),
+    "device_put": (
+        "transfers",
+        "Copying arrays to the device{within} takes {row.cost}.",
+        _remedy(
+            "Copy the data once, or ahead of the step on another thread. Make it contiguous, and of its final type."
         ),
     ),
     "nnx": (
@@ -107,15 +122,15 @@ CAUSES = {
     ),
     "op": (
         "hot_node",
-        "{subject} takes {row.cost}, without any product or convolution to show for it{op}.",
+        "{row.place} takes {row.cost}{mostly}. None of that is a product or a convolution.",
         _remedy(
             "Look for a cheaper way to compute it. Often argmax or top_k can replace a sort, a matrix product a"
-            " broadcast and a sum, and indexing a one-hot array."
+            " broadcast and a sum, and indexing a one-hot array. An optimizer's update counts less with a larger batch."
         ),
     ),
     "launch": (
         "launch",
-        "{row.device} waits for the host to launch ops for {row.cost}. The longest launch is that of {row.name}.",
+        "{row.waiter} waits for the host to launch ops for {row.cost}. The longest launch is{within}.",
         _remedy(
             "Launch fewer and larger ops, with a larger batch or with jit_compile=True.",
             jax="Launch fewer and larger ops, with a larger batch.",
@@ -123,17 +138,18 @@ CAUSES = {
     ),
     "transfer": (
         "transfers",
-        "{row.device} waits for transfers that overlap no computation for {row.cost}. The longest is{within}.",
-        _remedy("Keep the data on the device, or copy the next batch while a step runs."),
+        "{row.waiter} waits for transfers that overlap no computation for {row.cost}. The longest is{within}.",
+        _remedy("Keep the data on the device, or start each copy earlier, so that it overlaps computation."),
     ),
     "collective": (
         "collectives",
-        "{row.device} waits for collectives that overlap no computation for {row.cost}. The longest is{within}{op}.",
+        "{row.waiter} waits for collectives that overlap no computation for {row.cost}."
+        " The longest is{within}{mostly}.",
         _remedy("Give each device more work for each exchange, or shard the arrays so that less has to move."),
     ),
     "idle": (
         "idle",
-        "The devices take turns: {row.device} and others wait while another works, for {row.cost}.",
+        "The devices take turns: {row.waiter} waits while another one works for {row.cost}.",
         _remedy("Split the batch, so that each device has a part to work on, or give each a copy of the model."),
     ),
 }

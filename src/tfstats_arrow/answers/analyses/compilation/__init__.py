@@ -7,7 +7,6 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
 from tfstats_arrow.answers.blocks.queries import equals, has_several_runs
 from tfstats_arrow.answers.blocks.units import at_most, duration
-from tfstats_arrow.answers.blocks.units import counted as counted
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice

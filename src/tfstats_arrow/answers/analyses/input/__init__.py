@@ -41,12 +41,16 @@ _PIPELINES_SHARE = """
     SELECT sum(dur_ns) FILTER (p.node_id IS NOT NULL) / nullif(sum(dur_ns), 0)
     FROM ops LEFT JOIN shared_pipeline_nodes p USING (node_id) WHERE device_ns IS NULL"""
 _WAITS_IN = "FROM shared_host_events WHERE run = ? AND role = 'loader' AND regexp_full_match(name, ?)"
+_NO_STAGE = (
+    " No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the work"
+    " began before the profile did."
+)
 _FOR_GRAIN = "Make it cheaper, or give Grain more threads with ReadOptions, or more processes with mp_prefetch."
 _FOR_TF_DATA = "Give the slow map num_parallel_calls=tf.data.AUTOTUNE, or cache() its results. End with prefetch()."
 _FOR_OTHER_LOADERS = Advice(
     "",
     "Make the loading cheaper, or run it on more threads or processes, ahead of the steps.",
-    keras="Make the loading cheaper, or use a keras.utils.PyDataset with several workers.",
+    keras="Make the loading cheaper, or give it more workers, as in keras.utils.PyDataset(workers=4).",
 )
 _LEAST_CAVEAT_SHARE = 0.1
 _MOST_STAGES = 20
@@ -75,38 +79,40 @@ def _caveats(db: Engine) -> Iterator[str]:
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for row in stakes.bottlenecks("loader"):
-        within = f", in {row.place}" if row.place and not row.is_loop else ""
-        text, where = f"{row.device} waits for input for {row.cost}{within}.", equals("run", row.run)
+        subject, detail, where = (
+            row.place if row.op or (row.function and not row.is_loop) else None,
+            "",
+            equals("run", row.run),
+        )
         if _waits_in(db, row.run, "Grain"):
             remedy = _FOR_GRAIN
         elif db.has(_HAS_STAGES.format(where=where)):
-            stage, remedy = _bottleneck_in_words(db.records(f"FROM input_stages WHERE {where}"))
-            text += f" {stage}"
+            stage, detail, remedy = _bottleneck_in_words(db.records(f"FROM input_stages WHERE {where}"))
+            if stage:
+                subject = f"{subject}, in the stage {stage}," if subject else f"The stage {stage}"
         else:
             remedy = _FOR_TF_DATA if _waits_in(db, row.run, "tf.data") else _FOR_OTHER_LOADERS.remedy(db, row.run)
-        yield row.finding("input", text, remedy)
+        waits = f"{subject} keeps {row.waiter} waiting" if subject else f"{row.waiter} waits"
+        yield row.finding("input", f"{waits} for input for {row.cost}.{detail}", remedy)
 
 
 def _waits_in(db: Engine, run: str, library: str) -> bool:
     return db.has(_WAITS_IN, [run, pattern_of("loader", library)])
 
 
-def _bottleneck_in_words(stages: list[Record]) -> tuple[str, str]:
-    """Return a sentence on the stage that holds a pipeline up, and the remedy."""
+def _bottleneck_in_words(stages: list[Record]) -> tuple[str | None, str, str]:
+    """Return the stage that holds a pipeline up, any further sentence on it, and the remedy."""
     stage = next((stage for stage in stages if stage["is_bottleneck"]), None)
     if not stage:
-        return (
-            "No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the"
-            " work began before the profile did."
-        ), _FOR_TF_DATA
+        return None, _NO_STAGE, _FOR_TF_DATA
     # A user's label is an identifier. TensorFlow's own are like `MapDataset:3`, and it joins two as `fused(a,b)`.
     labels = [part for part in re.split(r"fused\(|[,)]", stage["label"] or "") if part.isidentifier()]
     name = f"{' and '.join(labels)} ({stage['sort']})" if labels else stage["iterator"]
     how = _remedy(stage["sort"], is_prefetched="::Prefetch" in stage["iterator"])
     if stage["waited_ns"] < max(other["waited_ns"] for other in stages if other["function_ns"] or other is stage):
-        text = f"The stage that holds it up is {name}, whose function takes the threads that the others queue for."
-        return text, "Make it cheaper, cache() its results, or give the pipeline more cores."
-    return f"The stage that holds it up is {name}.", how
+        detail = " Its function takes the threads that the other stages queue for."
+        return name, detail, "Make it cheaper, cache() its results, or give the pipeline more cores."
+    return name, "", how
 
 
 ANALYSIS = Analysis(

@@ -12,23 +12,33 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
 # The first step is expected to be slow, and one that compiles has a finding of its own.
-_SLOW_STEPS = """
-    SELECT run, count(*) OVER (PARTITION BY run) AS slow_steps, sum(excess_ns) OVER (PARTITION BY run) AS lost_ns,
-    step_id, step, dur_ns, typical_ns FROM step_times WHERE {where} AND is_slow AND is_counted AND position > 1
-    QUALIFY row_number() OVER (PARTITION BY run ORDER BY excess_ns DESC, step_id) = 1"""
-# The node that accounts for half of the excess in the most slow steps.
+_IS_SLOW = "is_slow AND is_counted AND position > 1"
+_LOST = "count(*) OVER own AS slow_steps, sum(excess_ns) OVER own AS lost_ns"
+_SLOW_STEPS = f"""
+    SELECT run, {_LOST}, step_id, step, dur_ns, typical_ns FROM step_times WHERE {_IS_SLOW}
+    WINDOW own AS (PARTITION BY run) QUALIFY row_number() OVER (own ORDER BY excess_ns DESC, step_id) = 1"""
+# The node that accounts for half of the excess in the most slow steps. One that XLA compiled does the same work each
+# time, so only the machine can make it slower.
 _CULPRIT = """
-    SELECT run, name, count(*) AS in_steps, sum(excess_ns) AS added_ns FROM step_excess WHERE {where} AND is_slow
-    AND excess_share >= 0.5 GROUP BY run, name ORDER BY in_steps DESC, added_ns DESC, name LIMIT 1"""
-# An op that XLA compiled does the same work each time, so only the machine can make it slower.
-_IS_COMPILED = "FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE run = ? AND name = ?"
+    SELECT name, count(*) AS steps FROM step_excess WHERE run = $run AND is_slow AND excess_share >= 0.5
+        AND name NOT IN (SELECT name FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE run = $run)
+    GROUP BY name HAVING 2 * sum(excess_ns) >= $lost ORDER BY steps DESC, name LIMIT 1"""
+# A program that a step runs and most others do not, though they run one of the same name.
+_OTHER_SHAPES = """
+    WITH ran AS (
+        SELECT p.name, program_id, list(DISTINCT step_id) AS steps
+        FROM op_instructions JOIN nodes USING (node_id) JOIN hlo_programs p USING (program_id)
+        WHERE p.run = $run GROUP BY ALL)
+    SELECT name FROM ran
+    QUALIFY list_contains(steps, $step_id) AND 2 * len(steps) < max(len(steps)) OVER (PARTITION BY name)
+    ORDER BY name"""
 _LEAST_ODD_SHARE = 0.4  # of a run's time, for slow steps that have no cause in common, as on a busy machine
 _DRIFT = """
     SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
-    WHERE {where} AND is_drifting AND growth_ns > 0"""
+    WHERE is_drifting AND growth_ns > 0"""
 _DRIFTER = """
-    SELECT name, per_step_ns, series_id FROM node_drift WHERE series_id = {series} AND is_drifting AND growth_ns > 0
-    ORDER BY growth_ns DESC, name LIMIT 1"""
+    SELECT name FROM node_drift WHERE series_id = ? AND is_drifting AND growth_ns > 0 ORDER BY growth_ns DESC, name"""
+_FOR_OTHER_SHAPES = "Sort or bucket the examples by size, or limit the largest."
 _FOR_SLOW_STEPS = "Look at what else ran on the machine then, and at those steps' rows of wall_clock."
 _FOR_DRIFT = "Look for something that grows with each step, such as a list, a graph or an input."
 _FOR_STRAGGLERS = "Check that worker's machine, and its share of the data."
@@ -56,37 +66,30 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         yield from _stragglers(db, stakes)
 
 
-def _query(template: str, **parts: object) -> str:
-    """Return a query on one line, as a finding shows it."""
-    return " ".join(template.split()).format(**parts)
-
-
 def _slow_steps(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    for run, count, lost, _, number, ns, usual in db.rows(_query(_SLOW_STEPS, where="true")):
+    for run, count, lost, step_id, number, ns, usual in db.rows(_SLOW_STEPS):
         if not (share := stakes.share(run, lost)) or stakes.is_explained(run, lost):
             continue
-        culprit = _query(_CULPRIT, where=equals("run", run))
-        named = [(name, times, added) for _, name, times, added in db.rows(culprit) if 2 * added >= lost]
-        if share >= _LEAST_ODD_SHARE or any(
-            times > 1 and not db.has(_IS_COMPILED, [run, name]) for name, times, _ in named
-        ):
-            which = "The slowest" if number is None else f"Step {number}"
-            text = f"{duration(lost)} is lost in {counted(count, 'slow step')}."
-            text += f" {which} takes {duration(ns)} against the usual {duration(usual)}."
-            text += "".join(f" In all, {name} adds {duration(added)}." for name, _, added in named)
-            query = f"FROM ({_query(_SLOW_STEPS, where=equals('run', run))}) LEFT JOIN ({culprit}) USING (run)"
-            yield Finding(run, "slow_steps", text, query, share, lost, remedy=_FOR_SLOW_STEPS)
+        which = "The slowest" if number is None else f"Step {number}"
+        text = f"{duration(lost)} is lost in {counted(count, 'slow step')}."
+        text += f" {which} takes {duration(ns)} against the usual {duration(usual)}."
+        remedy, has_cause = _FOR_SLOW_STEPS, False
+        if program := db.value(_OTHER_SHAPES, {"run": run, "step_id": step_id}):
+            text, remedy, has_cause = f"{text} It runs {program} on other shapes.", _FOR_OTHER_SHAPES, True
+        elif culprits := db.rows(_CULPRIT, {"run": run, "lost": lost}):
+            text, has_cause = f"{text} Most of that is in {culprits[0][0]}.", culprits[0][1] > 1
+        if has_cause or share >= _LEAST_ODD_SHARE:
+            query = f"SELECT *, {_LOST} FROM step_times WHERE {equals('run', run)} AND {_IS_SLOW} WINDOW own AS ()"
+            yield Finding(run, "slow_steps", text, query, share, lost, remedy=remedy)
 
 
 def _drift(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    for run, series, steps, early, late, growth in db.rows(_query(_DRIFT, where="true")):
+    for run, series, steps, early, late, growth in db.rows(_DRIFT):
         if share := stakes.share(run, lost := growth * steps // 2):
-            drifter = _query(_DRIFTER, series=series)
-            blame = "".join(f"; {name} gains {duration(ns)} a step" for name, ns, _ in db.rows(drifter))
-            text = f"Steps slow down, from {duration(early)} in the first third to {duration(late)} in the last{blame}."
-            query = (
-                f"FROM ({_query(_DRIFT, where=equals('series_id', series))}) LEFT JOIN ({drifter}) USING (series_id)"
-            )
+            text = f"Steps slow down, from {duration(early)} in the first third to {duration(late)} in the last."
+            if name := db.value(_DRIFTER, [series]):
+                text += f" The node that grows most is {name}."
+            query = f"FROM step_drift WHERE {equals('run', run)}"
             yield Finding(run, "drift", text, query, share, lost, remedy=_FOR_DRIFT)
 
 
