@@ -11,7 +11,7 @@ import tfstats_arrow as tfs
 from benchmarks.harness import race
 from benchmarks.inputs import RESNET50, resnet_steps, write_events
 from benchmarks.profiles import lengthen
-from tfstats_arrow.answers.analyses import VIEWS
+from tfstats_arrow.answers.analyses import LIBRARY, VIEWS
 
 MAX_READS, MAX_GROWTH = 5, 13
 TWO_DEVICES = RESNET50.parent.parent / "traces/two_cpu_tf115.run_metadata.pb"
@@ -59,7 +59,8 @@ def measure(path: Path, names: list[str], rounds: int) -> tuple[int, dict[str, l
     db = tfs.read(path)
     _ = db.connection, db.graph_nodes, db.cost_nodes  # the catalog, and the tables that are made on first use
     answers: dict[str, Callable[[], object]] = {name: partial(getattr, db, name) for name in VIEWS}
-    answers |= {"findings": db.findings, "diff": partial(tfs.diff, db, db)}
+    # A database keeps its findings, so they are worked out anew here.
+    answers |= {"findings": partial(LIBRARY.computed["findings"], db._engine), "diff": partial(tfs.diff, db, db)}
     chosen = {name: answer for name, answer in answers.items() if name in names or not names}
     return len(db.nodes), race({"read": lambda: tfs.read(path).nodes, **chosen}, rounds)
 

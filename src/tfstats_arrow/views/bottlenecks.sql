@@ -43,7 +43,7 @@ JOIN devices d USING (step_id) LEFT JOIN shared_places USING (node_id);
 -- @program: XLA's program.
 -- @device: The device. NULL if the model runs on several.
 -- @is_loop: Whether the function is the one that launches the steps.
--- @num_places: How many functions or lines the row stands for. Those of `python` with under 15% each share a row.
+-- @num_places: How many places the row stands for. Those of `python` with under 15% each share a row, and so do the numbered copies of a layer in `op`.
 -- @num_steps: The steps in which it takes at least a quarter of its mean time.
 -- @dur_ns: Its time, as a mean over the devices.
 -- @step_ns: Its mean time in one of those steps.
@@ -84,7 +84,9 @@ sorted AS (
     SELECT *, reason IN ('python', 'callback') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
                AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
            CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
-                THEN (function, source_file, source_line, layer, lone_name) END AS place
+                -- Numbered copies of a layer run the same code, as the calls of one line do.
+                THEN (function, source_file, source_line, if(reason = 'op', regexp_replace(layer, '_\d+\b', '', 'g'), layer),
+                      lone_name) END AS place
     FROM places JOIN wholes USING (run) LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
 ),
 ranked AS (

@@ -79,6 +79,12 @@ def test_a_lone_costly_op_is_a_finding():
     assert [each.kind for each in findings(run_of([step((CPU, [op("rank", "TopKV2", 0, 900)]))]))] == ["hot_node"]
 
 
+def test_numbered_copies_of_a_layer_are_one_place():
+    sorts = [op(f"net/rank_{n}/TopKV2", "TopKV2", 1000 * n, 1000) for n in range(6)]
+    (finding,) = findings(run_of([step((CPU, [*sorts, op("net/dense/MatMul", "MatMul", 6000, 4000)]))]))
+    assert re.match(r"The layer net/rank_\d and its copies take 60% of the time", finding.text)
+
+
 def test_an_op_that_may_hold_a_product_is_not_called_wasteful():
     assert findings(run_of([step((CPU, [op("a", "Add", 0, 100), op("cluster", "_XlaRun", 100, 900)]))])) == []
 

@@ -33,6 +33,7 @@ COMPILER_EVENTS = (
 # Searched for in an op's type, a kernel's name or a custom call's target, whatever their case.
 PRODUCT_KERNELS = "gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash|attention|mosaic|triton|tpu_custom_call"
 PYTHON_CALLBACKS = "python.*callback|^(Eager)?PyFunc"
+NNX_JIT_ARGUMENT = ".states["  # is in the names that nnx.jit gives to the arrays of a model
 KERAS_FILES = r"[/\\]keras[/\\]src[/\\]"
 
 

@@ -39,10 +39,10 @@ def test_a_wait_is_followed_to_the_producer_on_another_thread():
 
 
 @pytest.mark.parametrize(
-    ("label", "name"), [("MapDataset:3", f"{ROOT}::Prefetch::Map."), ("fused(crop,BatchDatasetV2:4)", "crop (Map).")]
+    ("label", "name"), [("MapDataset:3", f"{ROOT}::Prefetch::Map"), ("fused(crop,BatchDatasetV2:4)", "crop (Map)")]
 )
 def test_tensorflows_own_labels_name_nothing(label, name):
-    assert f"holds it up is {name}" in behind_a_prefetch(label).findings()["text"][0].as_py()
+    assert f"The stage {name} keeps" in behind_a_prefetch(label).findings()["text"][0].as_py()
 
 
 def test_a_pipeline_that_keeps_up_has_no_bottleneck_and_no_finding():

@@ -11,6 +11,7 @@ from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.formats.xspace.known_names import NNX_JIT_ARGUMENT
 from tfstats_arrow.views import advice
 
 _PLACES = """
@@ -18,6 +19,11 @@ _PLACES = """
                AS place, dur_ns, run_share
     FROM bottlenecks WHERE {where} AND reason <> 'sync'"""
 _MOST_OVERHEAD_NS = 5e6  # in a step. More than this is no fixed cost that a larger batch would spread.
+# The arrays that the largest program which ran under nnx.jit takes.
+_NNX_ARRAYS = """
+    SELECT max(len(parameter_shapes)) FROM hlo_programs SEMI JOIN op_instructions USING (program_id)
+    WHERE run = ? AND contains(parameter_names::VARCHAR, ?)"""
+_MOST_NNX_NS = 60_000  # for each array, which is twice what it usually takes
 _TRACES_PYTHON = "FROM shared_host_events WHERE run = ? AND starts_with(name, '$')"
 
 
@@ -36,6 +42,8 @@ def _worded(db: Engine, row: Bottleneck) -> Finding:
         text = wording.IN_SEVERAL_FUNCTIONS
     elif row.reason == "python" and row.is_loop and not row.name:
         text, remedy = wording.IN_THE_LOOP
+    elif row.reason == "op" and row.num_places > 1:
+        text = wording.IN_SEVERAL_LAYERS
     elif row.reason == "dispatch" and row.step_ns > _MOST_OVERHEAD_NS:
         text, remedy = wording.IN_THE_FRAMEWORK
     elif row.reason == "donation" and row.program:
@@ -64,6 +72,10 @@ def _without_a_place(db: Engine, row: Bottleneck) -> Finding:
         text += " That is in the code of the loop itself, whose function began before the profile did."
         return row.finding("host", text, wording.IN_THE_LOOP[1].remedy(db, row.run))
     how = advice.PYTHON_CALLS.how(db, row.run)
+    if row.step_ns <= _MOST_NNX_NS * (db.value(_NNX_ARRAYS, [row.run, NNX_JIT_ARGUMENT]) or 0):
+        text += " Python's calls were not traced, but nnx.jit takes about that long to walk through this model."
+        remedy = wording.CAUSES["nnx"][2].remedy(db, row.run)
+        return replace(row, reason="nnx").finding("host", text, f"{remedy} {how}", row.query)
     if advice.uses_keras(db, row.run):
         text += " That is outside the model and its input, where Keras runs its callbacks."
         return replace(row, reason="callback").finding("host", text, f"{wording.CALLBACK} {how}", row.query)

@@ -12,6 +12,7 @@ OVERLAP = "Fetch results such as float(loss) less often, and the step can comput
 SUSPECTS = "Look at the Python between the steps, such as loading and logging."
 USE_A_PROFILE = "Record a profile, with tf.profiler.experimental."
 IN_SEVERAL_FUNCTIONS = "Several functions keep {row.waiter} waiting for {row.cost}. The slowest is {row.place}."
+IN_SEVERAL_LAYERS = "{row.place} and its copies take {row.cost}{mostly}. None of that is a product or a convolution."
 IN_THE_LOOP = (
     "{row.place} keeps {row.waiter} waiting for {row.cost}, with the loop's own code.",
     _remedy(
