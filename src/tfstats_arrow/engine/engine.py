@@ -42,6 +42,8 @@ class Library(NamedTuple):
     rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
     reused: Collection[str]  # views that a page queries repeatedly, so their rows are kept
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
+    # Views that Python computes for a page, before the query that needs them. Only a reused view may build on one.
+    prepared: Mapping[str, Compute] = MappingProxyType({})
     # Views whose rows these functions yield, except on a page that keeps them. See `Definition.schema` for their types.
     streamed: Mapping[str, Callable[["Engine"], Iterator[pa.Table]]] = MappingProxyType({})
 
@@ -161,7 +163,7 @@ class Engine:
                 schema,
                 definitions,
                 tables,
-                lambda view: given.get(view) or stored.scan(view),
+                partial(_rows_of, given, stored, weakref.ref(self)),
                 self._kept,
             )
         return self._catalogs[runs]
@@ -194,6 +196,16 @@ class Engine:
 
         self._connection.register_filesystem(files := VerifiedFiles())
         return files
+
+
+def _rows_of(
+    given: Mapping[str, LazyScan], stored: StoredViews, engine: Callable[[], Engine | None], view: str
+) -> LazyScan | None:
+    """Return the rows of a view that its own SQL does not give, or None."""
+    if (page := engine()) and page._kept and view in page.library.prepared:
+        rows = page.library.prepared[view](page)
+        return LazyScan(rows.schema, lambda: iter([rows]))
+    return given.get(view) or stored.scan(view)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Engine, Library
-from tfstats_arrow.views import advice, profiles, trend
+from tfstats_arrow.views import advice, profiles, trend, wall_clock
 
 
 def _from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
@@ -26,6 +26,7 @@ SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend},
+    prepared={"_shares": wall_clock.shares},
     streamed={view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(
@@ -33,7 +34,7 @@ LIBRARY = Library(
         *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
         *("shared_roles", "shared_host_events", "shared_loop_threads", "shared_places", "shared_launches"),
         *("_timelines", "shared_profile_windows", "shared_spans", "shared_stretches", "shared_loop_states"),
-        *("wall_clock", "bottlenecks", "shared_frameworks"),
+        *("_lanes", "wall_clock", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),
     ),
 )

@@ -1,4 +1,4 @@
--- uses: background, profiles
+-- uses: profiles
 
 -- This file finds the thread that runs a profile's loop, and which of the host's events are the user's own code.
 
@@ -17,9 +17,9 @@ WHERE kind = 'runtime' AND end_ns IS NOT NULL;
 
 -- The thread of each profile that runs the loop: the one that marks the most steps, or else that launches the most work.
 CREATE VIEW shared_loop_threads AS
-SELECT source_id, thread_id FROM shared_host_events ANTI JOIN shared_pipeline_nodes USING (node_id)
-WHERE is_marker OR role LIKE '%launch' GROUP BY source_id, thread_id
-QUALIFY row_number() OVER (PARTITION BY source_id ORDER BY count_if(is_marker) DESC, count(*) DESC, thread_id) = 1;
+SELECT source_id, thread_id FROM shared_host_events WHERE is_marker OR role LIKE '%launch' GROUP BY source_id, thread_id
+QUALIFY row_number() OVER (
+    PARTITION BY source_id ORDER BY count_if(is_marker) DESC, count_if(role = 'function_launch') DESC, count(*) DESC, thread_id) = 1;
 
 -- The file of a call that Python's tracer recorded. NULL for a function that is built in, and for any other event.
 CREATE MACRO _file_of(name) AS nullif(regexp_extract(name, '^\$(.+):\d+ \S+$', 1), '');

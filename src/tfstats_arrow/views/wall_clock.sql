@@ -1,71 +1,31 @@
 -- uses: breakdown, formulas, host_time, launches, profiles, programs, steps, threads
 
--- The spans that have a claim to the stretches of their timeline and cause. `node_id` is an op, or a call of the user's.
+-- A lane is all the stretches of one timeline that have one cause. They are numbered from 0.
+CREATE VIEW _lanes AS
+SELECT *, row_number() OVER (ORDER BY timeline, cause) - 1 AS lane
+FROM (SELECT DISTINCT run, source_id, task, timeline, device, is_main, is_profile, cause FROM shared_stretches);
+
+CREATE VIEW _lane_stretches AS SELECT s.*, lane FROM shared_stretches s JOIN _lanes USING (timeline, cause);
+
+-- The spans that have a claim to the time of a lane. `node_id` is an op, or a row of `shared_places`.
 CREATE VIEW _claims AS
-WITH waits AS (SELECT DISTINCT source_id, task, timeline, cause, is_profile FROM shared_stretches),
+SELECT lane, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, node_id, NULL AS reason, false AS is_first
+FROM shared_spans JOIN _lanes l USING (timeline, cause)
+LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
+WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
+UNION ALL
+SELECT lane, start_ns, end_ns, call_id, if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
+FROM (FROM _lanes WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
+UNION ALL
 -- A device that seems to wait for the host while another one works is waiting for that one.
-taking_turns AS MATERIALIZED (
-    SELECT w.timeline, s.start_ns, s.end_ns
-    FROM (FROM waits WHERE cause = 'host') w JOIN shared_stretches s USING (task)
-    WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> w.timeline
-)
-SELECT timeline, cause, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, node_id, NULL AS reason, false AS is_first
-FROM shared_spans LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
-WHERE NOT (is_profile AND cause IN ('input', 'compile'))
-UNION ALL
-SELECT timeline, cause, start_ns, end_ns, call_id,
-       if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
-FROM (FROM waits WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
-UNION ALL
-SELECT timeline, 'host', start_ns, end_ns, NULL, 'idle', true FROM taking_turns;
+SELECT lane, start_ns, end_ns, NULL, NULL, true
+FROM (FROM _lanes WHERE cause = 'host') l JOIN shared_stretches s USING (task)
+WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> l.timeline;
 
--- The time that each claim gets of each step, in units of a nanosecond over 5040, which most small numbers divide.
--- Claims that hold at once share the instant, and those that are `is_first` leave none of it to the others.
-CREATE VIEW _shares AS
-WITH claims AS MATERIALIZED (FROM _claims WHERE start_ns < end_ns),
-changes AS (
-    SELECT timeline, cause, if(sign > 0, start_ns, end_ns) AS time_ns, sum(sign * claim) AS claims, sum(sign * first) AS firsts,
-           sum(sign * stretch) AS stretches, max(if(sign > 0, turn, NULL)) AS turn
-    FROM (SELECT timeline, cause, start_ns, end_ns, (NOT is_first)::INT AS claim, is_first::INT AS first, 0 AS stretch, NULL AS turn
-          FROM claims
-          UNION ALL
-          SELECT timeline, cause, start_ns, end_ns, 0, 0, 1, turn FROM _turns)
-    CROSS JOIN (VALUES (1), (-1)) signs(sign) GROUP BY ALL
-),
-pieces AS (
-    SELECT timeline, cause, time_ns, coalesce(max(turn) OVER so_far, 1) AS turn, sum(claims) OVER so_far AS holding,
-           sum(firsts) OVER so_far AS leading_,
-           if(sum(stretches) OVER so_far > 0, (lead(time_ns) OVER so_far - time_ns)::HUGEINT * 5040, 0) AS units
-    FROM changes WINDOW so_far AS (PARTITION BY timeline, cause ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
-),
--- `earned` is what a claim would have got by then, had it held from the start. So any claim gets a difference of two.
-curve AS MATERIALIZED (
-    SELECT timeline, cause, time_ns, turn, if(leading_ > 0, units, 0) AS led, if(holding + leading_ = 0, units, 0) AS unclaimed,
-           if(holding > 0 AND leading_ = 0, units // holding, 0) AS gain,
-           sum(gain) OVER (PARTITION BY timeline, cause ORDER BY time_ns ROWS UNBOUNDED PRECEDING) - gain AS earned
-    FROM pieces
-),
-turns AS MATERIALIZED (
-    SELECT timeline, cause, turn, min(earned) AS from_earned, max(earned + gain) AS to_earned, sum(led) AS led,
-           sum(unclaimed) AS unclaimed
-    FROM curve GROUP BY ALL
-),
--- Every row has a match in these joins. They are outer ones, or DuckDB might begin by joining the curve to itself.
-spread AS (
-    SELECT c.*, a.earned AS start_earned, b.earned AS end_earned,
-           unnest(range(a.turn, if(a.earned < b.earned, b.turn + 1, 0))) AS turn
-    FROM (FROM claims WHERE NOT is_first) c
-    LEFT JOIN curve a ON a.timeline = c.timeline AND a.cause = c.cause AND a.time_ns = c.start_ns
-    LEFT JOIN curve b ON b.timeline = c.timeline AND b.cause = c.cause AND b.time_ns = c.end_ns
-)
-SELECT timeline, cause, turn, node_id, reason, least(end_earned, to_earned) - greatest(start_earned, from_earned) AS units
-FROM spread LEFT JOIN turns USING (timeline, cause, turn)
-UNION ALL
-SELECT timeline, cause, turn, NULL, unnest(['idle', NULL]), unnest([led, unclaimed]) FROM turns;
-
--- `shared_stretches`, with the steps of each timeline and cause counted from 1 as `turn`.
-CREATE VIEW _turns AS
-SELECT *, dense_rank() OVER (PARTITION BY timeline, cause ORDER BY step_id) AS turn FROM shared_stretches;
+-- The `units` of time that each claim gets of each `lane` and `step_id`, with its `node_id` and `reason`. Claims that hold
+-- at once share the instant. Those that are `is_first` leave none of it to the others, and get one row with the reason
+-- `idle`. What nothing claims has a row too.
+CREATE VIEW _shares AS FROM rows_that_python_computes;
 
 -- What each instruction of a program is for, where that is more than computing.
 CREATE VIEW _instruction_reasons AS
@@ -148,20 +108,20 @@ WITH places AS (
     SELECT node_id, function, source_file, source_line, name FROM shared_places
 ),
 placed AS (
-    SELECT timeline, cause, turn,
+    SELECT lane, step_id,
            CASE WHEN cause = 'compute' THEN coalesce(p.reason, 'op') WHEN s.reason <> 'wait' THEN s.reason
                 WHEN cause = 'host' THEN 'python' WHEN cause = 'input' THEN 'loader' ELSE cause END AS reason,
-           program, function, source_file, source_line, name, op, sum(units) AS units
-    FROM _shares s LEFT JOIN places p USING (node_id) WHERE units > 0 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+           program, function, source_file, source_line, name, op, min(node_id) AS node_id, sum(units)::BIGINT AS units
+    FROM _shares s LEFT JOIN _lanes USING (lane) LEFT JOIN places p USING (node_id) WHERE units > 0
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 ),
-totals AS (SELECT run, step_id, device, is_main, timeline, cause, turn, sum(end_ns - start_ns) AS total_ns FROM _turns GROUP BY ALL),
+totals AS (SELECT run, step_id, device, is_main, cause, lane, sum(end_ns - start_ns) AS total_ns FROM _lane_stretches GROUP BY ALL),
 -- The running sum is rounded, and not each row, so that no nanosecond is lost.
 rounded AS (
-    SELECT *, sum(units) OVER so_far AS until_units, sum(units) OVER whole AS all_units,
-           (total_ns * until_units // all_units - total_ns * (until_units - units) // all_units)::BIGINT AS ns
-    FROM placed JOIN totals USING (timeline, cause, turn)
-    WINDOW whole AS (PARTITION BY timeline, cause, turn),
-           so_far AS (whole ORDER BY reason, program, function, source_file, source_line, name, op ROWS UNBOUNDED PRECEDING)
+    SELECT *, sum(units) OVER (PARTITION BY lane, step_id ORDER BY node_id, reason ROWS UNBOUNDED PRECEDING) AS until_units,
+           (round(total_ns * (until_units / all_units)) - round(total_ns * ((until_units - units) / all_units)))::BIGINT AS ns
+    FROM placed LEFT JOIN totals USING (lane, step_id)
+    LEFT JOIN (SELECT lane, step_id, sum(units) AS all_units FROM _shares GROUP BY ALL) USING (lane, step_id)
 )
 SELECT step_id, run, step, tag, device, cause, reason, program, function, source_file, source_line, name, op, ns AS dur_ns,
        is_steady, is_main
