@@ -29,7 +29,9 @@ def figures_without_evidence(db, finding):
     for record in db.sql(finding["query"]).to_arrow_table().to_pylist():
         for column, value in record.items():
             if isinstance(value, int | float | Decimal):
-                shown |= {f"{value:.0%}"} if column.endswith("_share") else {readable(column, int(value))[1]}
+                shown |= (
+                    {f"{value:.0%}", f"{value:.1%}"} if column.endswith("_share") else {readable(column, int(value))[1]}
+                )
     stated = re.findall(r"[\d.]+(?:%| [num]?s\b| \w?i?B\b)|\d+(?= (?:slow )?(?:steps|times))", finding["text"])
     assert stated
     return [figure for figure in stated if figure not in shown]

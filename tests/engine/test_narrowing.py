@@ -14,6 +14,8 @@ from tfstats_arrow.engine.user_queries import narrowed_query
 
 pytestmark = pytest.mark.slow
 
+ACROSS_RUNS = ("runs", "findings", "run_changes")  # these look at other runs too, so they are never narrowed
+
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
@@ -39,8 +41,7 @@ def test_a_view_keeps_runs_apart(mixed, view):
     runs = sorted(mixed._engine.run_names)
     parts = [", ".join(f"'{run}'" for run in runs[first::3]) for first in range(3)]
     queries = [f"FROM {view} WHERE run IN ({part})" for part in parts]
-    # These two are never narrowed, as they look at other runs.
-    assert view in ("runs", "findings") or all(narrowed_query(mixed._engine, query, None) != query for query in queries)
+    assert view in ACROSS_RUNS or all(narrowed_query(mixed._engine, query, None) != query for query in queries)
     apart = [row for query in queries for row in mixed.sql(query).fetchall()]
     assert comparable(apart) == comparable(mixed.sql(f"FROM {view}").fetchall())
 
@@ -49,7 +50,7 @@ def test_a_narrowed_view_needs_nothing_of_the_other_runs(nights):
     """Only the names that a query uses are made, so it fails if a view or a macro reaches out of its schema."""
     db = tfs.read(nights._engine.datasets[0].folder)._engine
     for view in (name for name, view in VIEWS.items() if "run" in view.columns):
-        if view not in ("runs", "findings"):
+        if view not in ACROSS_RUNS:
             query = narrowed_query(db, f"FROM {view} WHERE run = 'n1'", None)
             assert "run" in db.catalog().quick_cursor(query).sql(query).columns
 

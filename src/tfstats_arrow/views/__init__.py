@@ -27,7 +27,10 @@ LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend},
     prepared={"_shares": wall_clock.shares},
-    streamed={view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
+    streamed={
+        **{view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
+        "run_changes": trend.changes,
+    },
     rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),

@@ -59,9 +59,11 @@ wholes AS (
            count(DISTINCT device) AS devices
     FROM judged GROUP BY run
 ),
+-- `parts` keeps the time of each step and device, for telling at the end in how many steps a cost occurs.
 nodes_and_calls AS (
     SELECT run, reason, cause = 'compute' AS computes, function, source_file, source_line, name, op, program, device,
-           list({'step': (step_id, device), 'device': device, 'ns': dur_ns}) AS parts, sum(dur_ns) AS ns, sum(if(is_steady, dur_ns, 0)) AS steady_ns
+           list({'step': (step_id, device), 'device': device, 'ns': dur_ns}) AS parts, sum(dur_ns) AS ns,
+           sum(if(is_steady, dur_ns, 0)) AS steady_ns
     FROM (FROM judged UNION ALL BY NAME FROM _lost_overlap SEMI JOIN _judged_steps USING (step_id))
     GROUP BY ALL
 ),
@@ -80,6 +82,7 @@ places AS (
     FROM (SELECT *, sum(ns) OVER (PARTITION BY run, reason, function, source_file, source_line, name) AS named_ns FROM located)
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 ),
+-- Rows with the same `place` are summed below, and so are those of a reason that have none.
 sorted AS (
     SELECT *, reason IN ('python', 'callback') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
                AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,

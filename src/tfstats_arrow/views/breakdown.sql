@@ -11,16 +11,26 @@ WITH ended AS (
     FROM shared_whole_steps SEMI JOIN shared_profile_steps USING (step_id) LEFT JOIN shared_profiler_calls USING (step_id, run)
     WHERE start_ns + dur_ns IS NOT NULL
 ),
+-- JAX writes two events for each launch, so this takes three batches there and six in TensorFlow.
 later_loops AS (
-    SELECT step_id, max(e.end_ns) AS looped_ns
-    FROM (SELECT source_id, max(step_id) AS step_id, max(end_ns) AS last_ns FROM ended WHERE NOT is_outside GROUP BY source_id) l
+    SELECT source_id, step_id, max(e.end_ns) AS looped_ns
+    FROM (SELECT source_id, max(step_id) AS step_id, max(begin_ns) AS last_ns, count(*) AS steps
+          FROM ended WHERE NOT is_outside GROUP BY source_id) l
     JOIN (SELECT * RENAME (step_id AS in_step) FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id)
           WHERE role = 'function_launch') e USING (source_id)
-    GROUP BY step_id, name HAVING count_if(start_ns >= last_ns) >= 6 AND NOT bool_or(in_step = step_id)
+    GROUP BY source_id, step_id, steps, name HAVING count_if(start_ns >= last_ns) >= 6 AND 2 * count(DISTINCT in_step) <= steps + 1
+),
+-- Compiled programs run on after their launch.
+later_work AS (
+    SELECT l.step_id, max(greatest(looped_ns, worked_ns)) AS looped_ns FROM later_loops l
+    LEFT JOIN (SELECT source_id, max(start_ns + dur_ns) AS worked_ns
+               FROM (FROM compiled_ops SEMI JOIN later_loops USING (source_id)) JOIN nodes USING (node_id) GROUP BY source_id)
+        USING (source_id)
+    GROUP BY l.step_id
 )
 SELECT step_id, source_id, run, step, tag, is_outside, coalesce(max(end_ns) OVER earlier, begin_ns) AS from_ns,
        greatest(end_ns, from_ns, looped_ns) AS to_ns
-FROM ended LEFT JOIN (SELECT step_id, max(looped_ns) AS looped_ns FROM later_loops GROUP BY step_id) USING (step_id)
+FROM ended LEFT JOIN later_work USING (step_id)
 WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
 
 -- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a

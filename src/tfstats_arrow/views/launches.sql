@@ -3,11 +3,11 @@
 -- A name's letters and digits. XLA names a program after its function, with other characters replaced.
 CREATE MACRO shared_bare_name(name) AS regexp_replace(name, '[^a-zA-Z0-9]', '', 'g');
 
--- Each time that a profile's loop had the framework run a function or a single op, in the step whose wall clock holds
--- it. `program` is the bare name of JAX's program. `reason` is `eager` or `evaluation`, where the launch is part of that.
+-- Each time that a profile's loop had the framework run a function or a single op. One between steps is in the step whose
+-- wall clock holds it. `program` is the bare name of JAX's program. `reason` is `eager` or `evaluation`, where the launch is part of that.
 CREATE VIEW shared_launches AS
 WITH outermost AS (
-    SELECT run, source_id, thread_id, node_id, start_ns, end_ns, name, role, max(end_ns) OVER earlier AS reached_ns
+    SELECT run, source_id, thread_id, node_id, step_id, start_ns, end_ns, name, role, max(end_ns) OVER earlier AS reached_ns
     FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id) WHERE role LIKE '%launch'
     WINDOW earlier AS (PARTITION BY source_id ORDER BY start_ns, end_ns DESC, node_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     QUALIFY coalesce(start_ns >= reached_ns, true)
@@ -16,12 +16,16 @@ windows AS MATERIALIZED (
     SELECT source_id, step_id, from_ns, to_ns, count(*) OVER (PARTITION BY source_id) AS steps FROM shared_profile_windows
     WHERE from_ns < to_ns
 ),
+-- A host that runs ahead launches many steps during the wall clock of one.
+stepped AS (
+    SELECT l.* REPLACE (if(l.step_id IN (SELECT step_id FROM windows), l.step_id, w.step_id) AS step_id), steps
+    FROM outermost l ASOF JOIN windows w ON w.source_id = l.source_id AND from_ns <= start_ns WHERE start_ns < to_ns
+),
 -- A burst is the launches of one step that follow each other within 2 ms.
 placed AS MATERIALIZED (
-    SELECT l.*, step_id, steps,
-           'jit' || shared_bare_name(shared_jitted_function(name)) AS program,
+    SELECT *, 'jit' || shared_bare_name(shared_jitted_function(name)) AS program,
            count_if(coalesce(start_ns - reached_ns > 2e6, true)) OVER (PARTITION BY step_id ORDER BY start_ns) AS burst
-    FROM outermost l ASOF JOIN windows w ON w.source_id = l.source_id AND from_ns <= start_ns WHERE start_ns < to_ns
+    FROM stepped
 ),
 programs AS (
     SELECT source_id, shared_bare_name(p.name) AS program, count(*) FILTER (family IN ('matmul', 'convolution')) > 0 AS has_products,

@@ -37,6 +37,11 @@ SCHEMA = pa.schema(
 )
 _RUNS = "SELECT run, start_ns, median_step_ns, num_steps, labels FROM shared_run_times"
 _MEASURED = f"FROM ({_RUNS}) LEFT JOIN _run_errors USING (run) LEFT JOIN _run_samples USING (run)"
+_CHANGES = """
+    SELECT run, verdict, previous_run, after_ns - change_ns AS before_ns, after_ns, change_share, noise_share, name,
+           round(explained_share * abs(change_ns))::BIGINT AS explained_ns
+    FROM (SELECT *, if(verdict IN ('worse', 'better'), level_ns, median_step_ns) AS after_ns FROM shared_run_trend)
+    WHERE change_ns IS NOT NULL"""
 # For each departure, the node that moved most, its change in time and as a share of itself, and the share by which the
 # other nodes moved. A node that a run lacks counts as 0 there.
 _CULPRITS = """
@@ -76,6 +81,11 @@ def trend(db: Engine) -> pa.Table:
     if departures:
         _explain(db, departures)
     return pa.Table.from_pylist(runs, SCHEMA)
+
+
+def changes(db: Engine) -> Iterator[pa.Table]:
+    """Yield the rows of `run_changes`."""
+    yield db.arrow(_CHANGES)
 
 
 def slow_runs(db: Engine) -> Iterator[tuple[Record, Record]]:

@@ -18,3 +18,15 @@ SELECT run, name, if(2 * count(ns) > any_value(steps), median(ns), 0)::BIGINT AS
 CREATE VIEW _run_samples AS
 SELECT run, min(md5_number_lower(name), 64) AS hashes
 FROM (SELECT DISTINCT run, name FROM ops WHERE name IS NOT NULL) GROUP BY run;
+
+-- The runs of `db.trend()` whose step time departs from that of the runs before them.
+-- @run: The run.
+-- @verdict: As in `db.trend()`.
+-- @previous_run: The last usual run before the change.
+-- @before_ns: The usual step before it.
+-- @after_ns: The usual step from then on if the change lasts, or else this run's.
+-- @change_share: The change, as a share of `before_ns`.
+-- @noise_share: How much the runs vary.
+-- @name: The node that moved most, if one explains the change.
+-- @explained_ns: By how much it moved.
+CREATE VIEW run_changes AS FROM rows_that_python_computes;

@@ -15,6 +15,7 @@ LEAST_SHARE = 0.15  # of a run's time
 # Python's tracer also slows down those that are made of many small calls.
 _LEAST_SHARES = {"op": 0.25, "dispatch": 0.35, "nnx": 0.3, "eager": 0.2, "launch": 0.2, "idle": 0.2}
 HIDDEN_SHARE = 0.75  # of some host work. If the device could work through this much of it, the sync is the cause.
+_LEAST_LOADING_SHARE = 0.1  # for a function of the user's that a loader runs, which should be hidden altogether
 _LEAST_VAGUE_SHARE = 0.25  # for several functions together, or for the loop's own code
 _LEAST_OP_NS = 500_000  # in a step. In a smaller model, any op can be the largest.
 _HOLDS_OTHER_OPS = re.compile(r"fusion|custom.call|Xla(Run|Launch)|PartitionedCall|^__inference")
@@ -99,6 +100,8 @@ def worth_a_finding(db: Engine, rows: list[Bottleneck]) -> Iterator[Bottleneck]:
     for row in rows:
         is_vague = row.reason in ("python", "callback") and (row.num_places > 1 or (row.is_loop and not row.name))
         least = _LEAST_VAGUE_SHARE if is_vague else _LEAST_SHARES.get(row.reason, LEAST_SHARE)
+        if row.reason == "loader" and row.function and not row.is_loop:
+            least = _LEAST_LOADING_SHARE
         if row.reason in ("product", "unknown") or max(row.run_share, row.steady_share or 0) < least:
             continue
         if row.num_places > 1 and is_vague and overlap >= HIDDEN_SHARE * row.run_share:

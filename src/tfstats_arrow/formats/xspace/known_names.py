@@ -33,6 +33,7 @@ COMPILER_EVENTS = (
 # Searched for in an op's type, a kernel's name or a custom call's target, whatever their case.
 PRODUCT_KERNELS = "gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash|attention|mosaic|triton|tpu_custom_call"
 PYTHON_CALLBACKS = "python.*callback|^(Eager)?PyFunc"
+READS_VARIABLE = "EagerLocalExecute: ReadVariableOp"
 NNX_JIT_ARGUMENT = ".states["  # is in the names that nnx.jit gives to the arrays of a model
 KERAS_FILES = r"[/\\]keras[/\\]src[/\\]"
 
@@ -52,7 +53,7 @@ _STANDARD = (
     r"_[a-z]\w* __init__ abc base64 bisect codecs contextlib copy copyreg csv dataclasses datetime decoder encoder enum"
     " fnmatch fractions functools genericpath glob gzip heapq inspect os pathlib pickle posixpath pprint process"
     " queues? random shutil socket ssl subprocess tarfile tempfile textwrap threading timeit typing uuid warnings"
-    " weakref zipfile"
+    " weakref zipfile base_events connection pool selectors thread"
 )
 _TENSORFLOW_OPS = (
     r"gen_\w+_ops (array|clip|dataset|image|io|iterator|linalg|math|nn|random|resource_variable|script|summary)_ops\w*"

@@ -200,6 +200,27 @@ def test_an_evaluation_after_the_last_step_counts_and_more_training_is_none(op, 
     assert found == [("evaluation", 6_000_000, 0.6)] * is_evaluation
 
 
+def test_a_host_that_runs_ahead_of_many_steps_does_not_run_op_by_op():
+    """All 20 steps, of 3 launches each, are launched during the first."""
+    main, ran = [], []
+    for number in range(20):
+        main.append(ev("train", 40 * number, 40, step_num=number, _r=1))
+        for part in range(3):
+            call = 3 * number + part
+            main.append(ev(f"PjitFunction(f{part})", 40 * number + 10 * part, 10, _p=call, _pt=1))
+            ran.append(ev("x:Add", 100 + 1000 * call, 1000, _c=call, _ct=1))
+    assert rows(read(host(main=main, pool=ran)), "SELECT count(*) FROM wall_clock WHERE reason = 'eager'") == [(0,)]
+
+
+@pytest.mark.parametrize(("reads", "reason"), [(1, "callback"), (8, "checkpoint")])
+def test_keras_on_tensorflow_is_in_a_callback_when_it_shows_nothing(reads, reason):
+    main = [ev("Profiled batch", STEP_US * n, STEP_US, step_num=n, _r=1) for n in range(4)]
+    reading = "EagerLocalExecute: ReadVariableOp"
+    main += [ev(reading, STEP_US * n + 1000 + weight, 1) for n in range(4) for weight in range(reads)]
+    db = read(host(main=main, pool=[ev("m:MatMul", STEP_US * n, 1000) for n in range(4)]))
+    assert rows(db, "SELECT reason FROM findings") == [(reason,)]
+
+
 def test_without_pythons_calls_an_annotation_is_the_place():
     main = [e for n in range(3) for e in (ev("train", STEP_US * n, STEP_US, step_num=n), ev("load", STEP_US * n, 9000))]
     db = read(host(main=main, pool=[ev("m:MatMul", STEP_US * n + 9000, 1000) for n in range(3)]))

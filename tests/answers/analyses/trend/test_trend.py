@@ -4,6 +4,7 @@ import pytest
 from histories import MODEL, write_history, write_night
 from summaries import curve
 from support import DATA, rows, write
+from timed_steps import figures_without_evidence
 
 import tfstats_arrow as tfs
 from benchmarks.trend import CASES, rates
@@ -47,7 +48,8 @@ def test_the_slowdown_is_the_first_finding_and_names_the_commit(month):
     assert (first["run"], first["kind"]) == ("n12", "trend")
     assert "dense explains" in first["text"]
     assert "n11 (commit went from 4f2a to 9b1c)" in first["text"]
-    assert rows(db, f"SELECT run, name FROM ({first['query']}) ORDER BY run") == [("n11", "dense"), ("n12", "dense")]
+    assert rows(db, f"SELECT run, previous_run, name FROM ({first['query']})") == [("n12", "n11", "dense")]
+    assert figures_without_evidence(db, first) == []
     assert "trend" not in [other["kind"] for other in others]
 
 

@@ -11,7 +11,7 @@ from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, Finding, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.formats.xspace.known_names import NNX_JIT_ARGUMENT
+from tfstats_arrow.formats.xspace.known_names import NNX_JIT_ARGUMENT, READS_VARIABLE
 from tfstats_arrow.views import advice
 
 _PLACES = """
@@ -24,6 +24,8 @@ _NNX_ARRAYS = """
     SELECT max(len(parameter_shapes)) FROM hlo_programs SEMI JOIN op_instructions USING (program_id)
     WHERE run = ? AND contains(parameter_names::VARCHAR, ?)"""
 _MOST_NNX_NS = 60_000  # for each array, which is twice what it usually takes
+_COUNT_EVENTS = "SELECT count(*) FROM shared_host_events WHERE run = ? AND name = ?"
+_FEWEST_WEIGHTS = 4
 _TRACES_PYTHON = "FROM shared_host_events WHERE run = ? AND starts_with(name, '$')"
 
 
@@ -76,9 +78,14 @@ def _without_a_place(db: Engine, row: Bottleneck) -> Finding:
         text += " Python's calls were not traced, but nnx.jit takes about that long to walk through this model."
         remedy = wording.CAUSES["nnx"][2].remedy(db, row.run)
         return replace(row, reason="nnx").finding("host", text, f"{remedy} {how}", row.query)
-    if advice.uses_keras(db, row.run):
+    # Only under TensorFlow does the profile show Keras's input, so that nothing but its callbacks is left.
+    if db.has("FROM shared_frameworks WHERE run = ? AND framework = 'keras'", [row.run]):
         text += " That is outside the model and its input, where Keras runs its callbacks."
-        return replace(row, reason="callback").finding("host", text, f"{wording.CALLBACK} {how}", row.query)
+        if db.value(_COUNT_EVENTS, [row.run, READS_VARIABLE]) < _FEWEST_WEIGHTS * row.num_steps:
+            return replace(row, reason="callback").finding("host", text, f"{wording.CALLBACK} {how}", row.query)
+        text += " One of them reads the weights each time, as saving a checkpoint does."
+        remedy = wording.CAUSES["checkpoint"][2].remedy(db, row.run)
+        return replace(row, reason="checkpoint").finding("host", text, remedy, row.query)
     return row.finding("host", f"{text} Python's calls were not traced.", f"{wording.SUSPECTS} {how}")
 
 

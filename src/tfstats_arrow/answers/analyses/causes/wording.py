@@ -7,7 +7,7 @@ def _remedy(general: str, **by_framework: str) -> Advice:
     return Advice("", general, **by_framework)
 
 
-CALLBACK = "Make the slow callback cheaper, or let it act less often. It is often a ModelCheckpoint."
+CALLBACK = "Make the slow callback cheaper, or let it act less often."
 OVERLAP = "Fetch results such as float(loss) less often, and the step can compute meanwhile."
 SUSPECTS = "Look at the Python between the steps, such as loading and logging."
 USE_A_PROFILE = "Record a profile, with tf.profiler.experimental."

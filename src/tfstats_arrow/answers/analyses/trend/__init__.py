@@ -6,7 +6,7 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.trend import chart
 from tfstats_arrow.answers.blocks.hparams import listed, shortened, varying
 from tfstats_arrow.answers.blocks.model import Block, Finding, Notes, ShownTable, table_of
-from tfstats_arrow.answers.blocks.queries import literal, one_of
+from tfstats_arrow.answers.blocks.queries import equals, one_of
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import hparams_by_run
@@ -46,11 +46,7 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """Yield each slowdown between runs that still holds, and among few runs the slow one. An outlier is no finding."""
     for run, after_ns, holds, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
         if run["change_ns"] > 0 and holds:
-            both = f"{literal(run['previous_run'])}, {literal(run['run'])}"
-            if run["name"]:
-                query = f"FROM time_by_node WHERE run IN ({both}) AND name = {literal(run['name'])}"
-            else:
-                query = f"FROM runs WHERE run IN ({both})"
+            query = f"FROM run_changes WHERE {equals('run', run['run'])}"
             stake_ns = run["change_ns"] * run["num_steps"]
             yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns, remedy=_COMPARE)
     for slow, like in slow_runs(db):
@@ -143,4 +139,4 @@ def _tally(runs: Sequence[Record]) -> Iterator[str]:
         )
 
 
-ANALYSIS = Analysis("trend", "Trend", spans_runs=True, blocks=_blocks, findings=_findings)
+ANALYSIS = Analysis("trend", "Trend", listed=("run_changes",), spans_runs=True, blocks=_blocks, findings=_findings)
