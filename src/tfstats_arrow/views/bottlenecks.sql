@@ -84,7 +84,7 @@ places AS (
 ),
 -- Rows with the same `place` are summed below, and so are those of a reason that have none.
 sorted AS (
-    SELECT *, reason IN ('python', 'callback') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
+    SELECT *, reason IN ('python', 'callback', 'loader') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
                AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
            CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
                 -- Numbered copies of a layer run the same code, as the calls of one line do.

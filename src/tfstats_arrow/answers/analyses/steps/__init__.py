@@ -17,11 +17,12 @@ _LOST = "count(*) OVER own AS slow_steps, sum(excess_ns) OVER own AS lost_ns"
 _SLOW_STEPS = f"""
     SELECT run, {_LOST}, step_id, step, dur_ns, typical_ns FROM step_times WHERE {_IS_SLOW}
     WINDOW own AS (PARTITION BY run) QUALIFY row_number() OVER (own ORDER BY excess_ns DESC, step_id) = 1"""
-# The node that accounts for half of the excess in the most slow steps. One that XLA compiled does the same work each
-# time, so only the machine can make it slower.
-_CULPRIT = """
+# A node that XLA compiled does the same work each time, so only the machine can make it slower.
+_COMPILED = "SELECT name FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE run = $run"
+# The node that accounts for half of the excess in the most slow steps.
+_CULPRIT = f"""
     SELECT name, count(*) AS steps FROM step_excess WHERE run = $run AND is_slow AND excess_share >= 0.5
-        AND name NOT IN (SELECT name FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE run = $run)
+        AND name NOT IN ({_COMPILED})
     GROUP BY name HAVING 2 * sum(excess_ns) >= $lost ORDER BY steps DESC, name LIMIT 1"""
 # A program that a step runs and most others do not, though they run one of the same name.
 _OTHER_SHAPES = """
@@ -87,7 +88,12 @@ def _drift(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for run, series, steps, early, late, growth in db.rows(_DRIFT):
         if share := stakes.share(run, lost := growth * steps // 2):
             text = f"Steps slow down, from {duration(early)} in the first third to {duration(late)} in the last."
-            if name := db.value(_DRIFTER, [series]):
+            name = db.value(_DRIFTER, [series])
+            if share < _LEAST_ODD_SHARE and db.has(
+                f"FROM ({_COMPILED}) WHERE name = $name", {"run": run, "name": name}
+            ):
+                continue
+            if name:
                 text += f" The node that grows most is {name}."
             query = f"FROM step_drift WHERE {equals('run', run)}"
             yield Finding(run, "drift", text, query, share, lost, remedy=_FOR_DRIFT)
