@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
-from tfstats_arrow.answers.analyses.analysis import Example as Example
 from tfstats_arrow.answers.analyses.bottleneck import HIDDEN_SHARE, Bottleneck
 from tfstats_arrow.answers.analyses.causes import wording
 from tfstats_arrow.answers.blocks.key_runs import each_key_run

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
-from tfstats_arrow.answers.analyses.analysis import Stakes as Stakes
 from tfstats_arrow.answers.analyses.time import charts
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, Lack, ShownTable, drawn, table, top

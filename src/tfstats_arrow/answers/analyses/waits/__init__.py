@@ -3,18 +3,13 @@
 from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Analysis
-from tfstats_arrow.answers.analyses.analysis import Stakes as Stakes
 from tfstats_arrow.answers.analyses.waits import chart
 from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS, chosen_or_key_runs
 from tfstats_arrow.answers.blocks.model import Block, drawn, table
-from tfstats_arrow.answers.blocks.model import Finding as Finding
-from tfstats_arrow.answers.blocks.queries import equals as equals
 from tfstats_arrow.answers.blocks.queries import fill, has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.engine.engine import Record as Record
-from tfstats_arrow.views import advice as advice
 
 _SHARES = """
     SELECT {keys}, sum(dur_ns)::BIGINT AS wall_clock_ns,
