@@ -20,14 +20,16 @@ COMMAND = [sys.executable, "-m", "tfstats_arrow"]
 def test_summary_of_a_worked_example(tfstats, tmp_path):
     traces = [step((CPU, [op("x/a", "MatMul", 0, 1500 * n), op("b", "Add", 1500 * n, 500 * n)])) for n in (1, 2, 6)]
     write(tmp_path / "run/log", *(trace_event(number, trace) for number, trace in enumerate(traces)))
-    status, out, err = tfstats("summary", tmp_path)
+    status, out, err = tfstats("summary", "--full", tmp_path)
     assert (status, err) == (0, "")
     lines = [line.split() for line in out.splitlines()]
     assert ["run", "1", "3", "4.00", "ms", "2.00", "ms", "12.0", "ms"] in lines
     assert ["CPU:0", "6", "18.0", "ms"] in lines
     assert ["CPU:0", "MatMul", "3", "13.5", "ms", "75.0%"] in lines
     assert "no memory statistics" in out
-    top = [row for row in json.loads(tfstats("summary", tmp_path, "--format", "json").out) if row["op"] == "Add"]
+    top = [
+        row for row in json.loads(tfstats("summary", "--full", tmp_path, "--format", "json").out) if row["op"] == "Add"
+    ]
     assert [(row["section"], row["total_ns"]) for row in top] == [("Top ops", 4_500_000)]
 
 

@@ -44,7 +44,7 @@ def test_it_opens_whole(stored):
     db = tfs.read(stored)
     assert_has_every_cell(db, stored)
     assert rows(db, "SELECT step, dur_ns FROM ops WHERE run = 'log' ORDER BY step") == [(0, 1000), (1, 2000), (2, 3000)]
-    assert sum(len(getattr(db, name)) > 0 for name in VIEWS) > len(VIEWS) / 2
+    assert sum(len(db.sql(f"FROM {name}").to_arrow_table()) > 0 for name in VIEWS) > len(VIEWS) / 2
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def tfstats() -> None:
 @options.format_option
 @options.reading_options
 def summary(paths: tuple[str, ...], full: bool, form: str, **reading: Any) -> None:
-    """Say what slows the runs down, and show what is in the files."""
+    """Say what slows the runs down, and what the files hold."""
     from tfstats_arrow.cli import printing
 
     printing.summary(options.read(paths, **reading).summary(full=full or form != "table"), form)

@@ -358,14 +358,14 @@ def test_a_bare_message(form):
 
 @pytest.mark.slow
 def test_summary(tfstats, monkeypatch):
-    status, out, _ = tfstats("summary", TRAINING)
+    status, out, _ = tfstats("summary", "--full", TRAINING)
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0
     assert "model/layers/0 144 576 B 1.12 KiB" in lines
     assert "training ckpt-300 model/layers/1/kernel 1 0 64" in lines
     assert "timings" not in out
     monkeypatch.setattr("tfstats_arrow.views.checkpoints._SUMMARY_BYTES", 1000)
-    assert "not looked at" in tfstats("summary", TRAINING).out
+    assert "not looked at" in tfstats("summary", "--full", TRAINING).out
 
 
 @pytest.mark.slow

@@ -288,7 +288,8 @@ def test_the_smallest_graphs_and_cost_graphs_are_told_apart(message, text, form)
 
 def test_summary_of_a_model(tfstats):
     lines = [
-        line.split() for line in tfstats("summary", DATA / "graphs/saved_model_tf2/saved_model.pb").out.splitlines()
+        line.split()
+        for line in tfstats("summary", "--full", DATA / "graphs/saved_model_tf2/saved_model.pb").out.splitlines()
     ]
     assert ["serving_default", "input", "x", "serving_default_x:0", "float32", "[?,", "64]"] in lines
     assert ["serving_default_x", "float32", "[?,", "64]"] in lines

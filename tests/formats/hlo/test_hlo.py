@@ -110,7 +110,7 @@ def test_cached_programs_of_one_name_are_not_guessed_at():
     db = read(holding(doubling(4), doubling(6)), host(main=events))
     assert rows(db, JOINED) == [(None, None)] * 2
     assert rows(db, "SELECT calls, matched_calls, matched_share FROM instruction_matches") == [(2, 0, 0)]
-    assert "2 of 2 compiled ops" in str(db.summary())
+    assert "2 of 2 compiled ops" in str(db.summary(full=True))
 
 
 def test_a_kernel_finds_its_instruction_inside_a_loop():

@@ -76,7 +76,7 @@ def test_jax_has_its_compiled_op_in_each_step():
 
 def test_the_summary_leaves_what_is_outside_out_of_the_steps(tfstats, tmp_path):
     events = [ev("train", 0, 10, step_num=0), ev("a:MatMul", 1, 3), ev("b:Add", 500, 1), ev("Compile", 600, 700)]
-    status, out, _ = tfstats("summary", write(tmp_path / "p", space(host(main=events)).SerializeToString()))
+    status, out, _ = tfstats("summary", "--full", write(tmp_path / "p", space(host(main=events)).SerializeToString()))
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0
     assert lines[lines.index("Runs") + 3].endswith("1 1 10.0 us 10.0 us 10.0 us")

@@ -50,8 +50,8 @@ def _calls(files: str, functions: str = ".*") -> str:
 
 
 _STANDARD = (
-    r"_[a-z]\w* __init__ abc base64 bisect codecs contextlib copy copyreg csv dataclasses datetime decoder encoder enum"
-    " fnmatch fractions functools genericpath glob gzip heapq inspect os pathlib pickle posixpath pprint process"
+    r"_[a-z]\w* __init__ abc base64 bisect codecs contextlib copy copyreg csv dataclasses datetime enum"
+    " fnmatch fractions functools genericpath glob gzip heapq inspect os pathlib pickle posixpath pprint"
     " queues? random shutil socket ssl subprocess tarfile tempfile textwrap threading timeit typing uuid warnings"
     " weakref zipfile base_events connection pool selectors thread"
 )
@@ -176,7 +176,8 @@ ROWS = (
         _calls(
             "utils? helpers common base config types options models? module layers? functions linear attention"
             " trainer training optimizers? metrics? loss(es)? transforms? dataset data_loader checkpoints? summary"
-            " callbacks saving serialization backend main image api core ops batch prefetch stats source"
+            " callbacks saving serialization backend main image api core ops batch prefetch stats source encoder"
+            " decoder process"
         ),
     ),
 )
