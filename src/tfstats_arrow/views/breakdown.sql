@@ -57,7 +57,7 @@ CREATE MACRO _causes() AS ['launch', 'transfer', 'compile', 'input', 'collective
 
 -- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
 -- a GPU have no other event on the host.
-CREATE VIEW shared_driver_calls AS
+CREATE VIEW _driver_calls AS
 WITH correlated AS MATERIALIZED (
     SELECT node_id, run, step_id, source_id, device, kind, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
     FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
@@ -82,7 +82,7 @@ WITH happenings AS (
     SELECT node_id, run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
     WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
     UNION ALL
-    SELECT node_id, run, step_id, device, start_ns, end_ns, 'launch', false FROM shared_driver_calls
+    SELECT node_id, run, step_id, device, start_ns, end_ns, 'launch', false FROM _driver_calls
     UNION ALL
     SELECT node_id, run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
 ),

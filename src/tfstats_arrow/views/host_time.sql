@@ -31,7 +31,7 @@ JOIN shared_loop_threads l USING (source_id);
 
 -- The time of each thread that runs the user's code, cut wherever its reason or its innermost row of `shared_places`
 -- changes. `waits` tells whether it is blocked on another thread.
-CREATE VIEW shared_thread_states AS
+CREATE VIEW _thread_states AS
 WITH calls AS MATERIALIZED (FROM shared_places),
 threads AS (SELECT source_id, thread_id FROM calls UNION FROM shared_loop_threads),
 -- Each reason counts its open spans in a byte of one number, so that a single running sum follows them all.
@@ -60,7 +60,7 @@ FROM moments QUALIFY time_ns < next_ns;
 CREATE VIEW shared_loop_states AS
 WITH states AS MATERIALIZED (
     SELECT *, row_number() OVER (ORDER BY source_id, thread_id, start_ns) AS position
-    FROM shared_thread_states LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
+    FROM _thread_states LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
 ),
 others AS MATERIALIZED (SELECT * REPLACE (if(waits, NULL, call_id) AS call_id) FROM states WHERE runs_loop IS NULL),
 followed AS MATERIALIZED (

@@ -57,7 +57,7 @@ evaluations AS (
     FROM functions SEMI JOIN backward USING (source_id)
     QUALIFY has_products IS NOT false AND trains IS NOT true AND calls > 1 AND 2 * max(in_steps) OVER (PARTITION BY source_id) > steps
 )
-SELECT run, source_id, thread_id, step_id, node_id, start_ns, end_ns, name, program, burst,
+SELECT run, source_id, thread_id, step_id, start_ns, end_ns, name, program, burst,
        CASE WHEN is_occasional THEN 'evaluation' WHEN is_eager THEN 'eager' WHEN is_frequent THEN 'evaluation' END AS reason,
        coalesce(has_products, role = 'function_launch') AS runs_model
 FROM placed LEFT JOIN op_by_op USING (step_id, burst) LEFT JOIN evaluations USING (source_id, name)

@@ -53,7 +53,7 @@ own_files AS (
     SELECT run, parse_filename(source_file) FROM (SELECT DISTINCT run, source_file FROM hlo_instructions)
     WHERE NOT regexp_matches(source_file, '-packages[/\\]')
 )
-SELECT node_id, parent_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file,
+SELECT node_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file,
        if(file IS NULL, NULL, regexp_extract(name, '\S+$')) AS function,
        try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
 FROM unclaimed LEFT JOIN files USING (name)

@@ -41,10 +41,8 @@ def shares(db: Engine) -> pa.Table:
     rows = np.flatnonzero(~is_first & (begin < finish))
     first_cell = np.searchsorted(cells, begin[rows], "right") - 1
     counts = np.searchsorted(cells, finish[rows]) - first_cell
-    rows, cell = (
-        np.repeat(rows, counts),
-        np.repeat(first_cell - _running_sum(counts)[:-1], counts) + np.arange(counts.sum()),
-    )
+    cell = np.repeat(first_cell - _running_sum(counts)[:-1], counts) + np.arange(counts.sum())
+    rows = np.repeat(rows, counts)
     got = earned[np.minimum(finish[rows], cells[cell + 1])] - earned[np.maximum(begin[rows], cells[cell])]
 
     def table(of_cells: Vector, amounts: Vector, **more: object) -> pa.Table:

@@ -64,14 +64,8 @@ class Finding:
     @property
     def brief(self) -> str:
         """Return the first sentence of its text, without the time in each step."""
-        return (
-            re.sub(
-                r"(?<=% of the time), [\d.,]+ \w?s( in each of [\d,]+ steps)?",
-                "",
-                self.text.partition(". ")[0].removesuffix("."),
-            )
-            + "."
-        )
+        first = self.text.partition(". ")[0].removesuffix(".")
+        return re.sub(r"(?<=% of the time), [\d.,]+ \w?s( in each of [\d,]+ steps)?", "", first) + "."
 
     @property
     def in_full(self) -> str:

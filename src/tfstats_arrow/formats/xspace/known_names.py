@@ -95,7 +95,7 @@ ROWS = (
     Row("sync", "JAX", _calls("api array_methods", "device_get _item")),
     Row("sync", "TensorFlow", _calls("ops", "numpy _numpy __(float|int|bool|array)__")),
     Row("function_launch", "JAX", r"PjitFunction\(.*\)"),
-    Row("function_launch", "TensorFlow", "EagerLocalExecute: __inference_.*|SessionRun"),
+    Row("function_launch", "TensorFlow", f"{GRAPH_CALL}.*|{SESSION_CALL}"),
     # A compiled loop runs these ops singly too: it fetches batches, reads variables and writes summaries.
     Row(
         "dispatch",
@@ -103,7 +103,7 @@ ROWS = (
         "EagerLocalExecute: (.*(Iterator|Optional|Dataset|Var|Summary).*|Identity|_EagerConst)",
     ),
     Row("op_launch", "TensorFlow", "EagerLocalExecute: .*"),
-    Row("dispatch", "JAX", r".*[bB]lock_?[uU]ntil_?[rR]eady.*|\$api\.py:\d+ try_to_block|.*Executable::Execute.*"),
+    Row("dispatch", "JAX", rf".*[bB]lock_?[uU]ntil_?[rR]eady.*|\$api\.py:\d+ try_to_block|.*{EXECUTES_PROGRAM}.*"),
     Row("dispatch", "TensorFlow", "TFE_.*|Eager(Kernel)?Execute.*|FunctionRun|convert_to_tensor"),
     Row("dispatch", "TensorFlow", _calls("polymorphic_function def_function", "__call__")),
     Row("execution", "XLA", r"ThunkExecutor::Execute \(wait for completion\)"),

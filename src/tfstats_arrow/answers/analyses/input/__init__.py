@@ -79,11 +79,8 @@ def _caveats(db: Engine) -> Iterator[str]:
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for row in stakes.bottlenecks("loader"):
-        subject, detail, where = (
-            row.place if row.op or (row.function and not row.is_loop) else None,
-            "",
-            equals("run", row.run),
-        )
+        subject = row.place if row.op or (row.function and not row.is_loop) else None
+        detail, where = "", equals("run", row.run)
         if _waits_in(db, row.run, "Grain"):
             remedy = _FOR_GRAIN
         elif db.has(_HAS_STAGES.format(where=where)):
