@@ -2,18 +2,20 @@
 
 import argparse
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.diff.changes import Thresholds
-from tfstats_arrow.answers.analyses.diff.samples import NodeSamples, Samples
-from tfstats_arrow.answers.analyses.diff.trace_changes import judged_times
-from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.answers.analyses.diff.gate import Gate
+from tfstats_arrow.views.accounts import Account, Difference, Entry
+from tfstats_arrow.views.edits import Edit
 
 NODE_NS = 1e7 / np.arange(1, 51)  # the largest node has 22% of the time, and the fifth 4%
 STEPS = (4, 5, 10, 20, 50)  # with the warm-up
+UNKNOWN, UNEDITED = Edit(), Edit(is_measured=True)
+RESHAPED = Edit(is_measured=True, is_reshaped=True, details=["output 0 [10] to [11]"])
 
 
 def quiet(random: np.random.Generator, steps: int) -> np.ndarray:
@@ -37,12 +39,16 @@ class Case(NamedTuple):
     noise: Callable[[np.random.Generator, int], np.ndarray]
     factor: float = 1
     node: int | None = None  # that is slower; by default all are
+    edit: Edit = UNKNOWN  # what the files show of the slower nodes' code
+    saves: float = 0  # how many steps' time a save takes, after every fifth step
 
 
 CASES = {
     "False alarms, quiet": Case(quiet),
     "False alarms, spiky": Case(spiky),
     "False alarms, shifting": Case(shifting),
+    "False alarms, shifting, with shapes": Case(shifting, edit=UNEDITED),
+    "Misses of 10% more work, quiet": Case(quiet, 1.1, edit=RESHAPED),
     "Misses of 10% slower, quiet": Case(quiet, 1.1),
     "Misses of 50% slower, quiet": Case(quiet, 1.5),
     "Misses of 50% slower, spiky": Case(spiky, 1.5),
@@ -50,29 +56,36 @@ CASES = {
     "Misses of 3 times as slow, quiet": Case(quiet, 3),
     "Misses of 15 times as slow, quiet": Case(quiet, 15),
     "Misses of 15 times as slow, spiky": Case(spiky, 15),
+    "Misses of saves that add 20%, quiet": Case(quiet, saves=1),
+    "Misses of saves that add 20%, spiky": Case(spiky, saves=1),
 }
+ENTRIES = [Entry(None, "compute", "op", None, None, None, True, str(node), "Op") for node in range(len(NODE_NS))]
+ENTRIES.append(Entry(None, "host", "checkpoint", None, None, None, False, None, None))
+TABLE = pa.Table.from_pylist([entry._asdict() for entry in ENTRIES])
 
 
-def samples(times: np.ndarray) -> Samples:
-    """Of a row for each step, in which the nodes run one after another. Judging times does not need a database."""
-    lists = pa.array(times.T.round().astype(int).tolist())
-    figures = zip(np.median(times, axis=0).tolist(), lists, times.mean(axis=0).tolist(), strict=True)
-    nodes = {
-        str(n): NodeSamples(median, own, 1, mean, None, None, None) for n, (median, own, mean) in enumerate(figures)
-    }
-    totals = times.sum(axis=1).round().astype(int).tolist()
-    return Samples(cast("Engine", None), {}, "node", "steps", totals, totals, (0, 0), nodes, {}, {}, {})
+def account(nodes_ns: np.ndarray, saves_ns: np.ndarray) -> Account:
+    """Return the account of steps in which the nodes run one after another. Judging does not need a database."""
+    times = np.vstack([nodes_ns.T, saves_ns])
+    samples = pa.array([list(range(len(nodes_ns)))] * len(times))
+    return Account(TABLE.append_column("samples", samples).append_column("times", pa.array(times.tolist())))
 
 
 def error_rate(case: Case, steps: int, pairs: int) -> float:
-    """The share of pairs that fail the gate though nothing is slower, or that pass it though something is."""
+    """Return the share of pairs that are worse though nothing is slower, or that are not though something is.
+
+    Where there are enough steps to judge, no verdict is a false alarm too.
+    """
     random, thresholds, errors = np.random.default_rng(1), Thresholds(), 0
+    is_slower, numbers = case.factor > 1 or case.saves > 0, np.arange(thresholds.warmup, steps)
     for _ in range(pairs):
-        old, new = (NODE_NS * case.noise(random, steps - thresholds.warmup) for _ in range(2))
+        old, new = (NODE_NS * case.noise(random, len(numbers)) for _ in range(2))
         new[:, slice(None) if case.node is None else case.node] *= case.factor
-        step, all_ops, nodes = judged_times(samples(old), samples(new), thresholds)
-        fails = any(change.verdict == "worse" for change in (step, all_ops, *nodes))
-        errors += fails != (case.factor > 1)
+        saves_ns = case.saves * NODE_NS.sum() * (numbers % 5 == 4)
+        difference = Difference(account(old, 0 * saves_ns), account(new, saves_ns), "node")
+        gate = Gate(difference, {key: case.edit for key in difference.parts if key[0] == "node"}, thresholds)
+        is_worse = "worse" in (gate.verdict, *map(gate.of_part, gate.evidence))
+        errors += not is_worse if is_slower else is_worse or gate.doubt != gate.usual.doubt
     return errors / pairs
 
 

@@ -70,7 +70,7 @@ def rates(case: Case, histories: int) -> Rates:
     for _ in range(histories):
         times = 1e7 * np.exp(NOISE * case.noise(random, case.runs))
         times[case.first : None if case.lasts else case.first + 1] *= 1 + case.slower
-        series = [{"run": str(place), "median_step_ns": ns, "error_ns": None} for place, ns in enumerate(times)]
+        series = [{"run": str(place), "wall_ns": ns, "error_ns": None} for place, ns in enumerate(times)]
         judge(series)
         marked = {place: run["verdict"] for place, run in enumerate(series) if run["verdict"] != "same"}
         wanted, slack = ("worse", 1) if case.lasts else ("outlier", 0)

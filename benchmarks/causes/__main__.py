@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks.causes.record import record
 from benchmarks.causes.score import score
+from benchmarks.causes.score_pairs import score_pairs
 
 
 def seeds(text: str) -> list[int]:
@@ -20,14 +21,16 @@ def main() -> None:
     recording.add_argument("folder", type=Path)
     recording.add_argument("--seeds", type=seeds, required=True, help="such as 0-59, or 3,10-19")
     recording.add_argument("--python", action="append", required=True, help="several interpreters take turns")
+    recording.add_argument("--paired", action="store_true", help="record runs for `diff` to compare")
     scoring = commands.add_parser("score", help="print how often the first finding is right")
     scoring.add_argument("folder", type=Path)
     scoring.add_argument("--verbose", action="store_true", help="list each miss and each void run")
+    scoring.add_argument("--paired", action="store_true", help="score `diff`, on runs that were recorded for it")
     arguments = parser.parse_args()
     if arguments.command == "record":
-        record(arguments.folder, arguments.seeds, arguments.python)
+        record(arguments.folder, arguments.seeds, arguments.python, paired=arguments.paired)
     else:
-        score(arguments.folder, verbose=arguments.verbose)
+        (score_pairs if arguments.paired else score)(arguments.folder, verbose=arguments.verbose)
 
 
 if __name__ == "__main__":

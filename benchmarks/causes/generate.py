@@ -50,14 +50,17 @@ def source(rng: random.Random, *parts: str, own_import: str = "") -> str:
     return f"{block(*imports, own_import)}\n\n{block(*rng.sample(SETTINGS, rng.randint(1, 6)))}\n\n\n{code}\n"
 
 
-def plant(draft: Draft, names: list[str]) -> tuple[list[Cause], list[Cause]]:
-    """Return the planted causes, and the cheap work that a healthy program has in their place."""
+def plant(draft: Draft, names: list[str], least: float, most: float) -> tuple[list[Cause], list[Cause]]:
+    """Return the planted causes, and the cheap work that a healthy program has in their place.
+
+    A single cause is sized to take from `least` to `most` of the wall clock.
+    """
     rng, causes = draft.rng, []
     if not names:
         draft.share, draft.steps = 0.02, draft.steps + 10
         plants = [rng.choice(choices) for choices in (CHEAP_FOR_KERAS if draft.keras else CHEAP_FOR_LOOPS)]
         return [], [each(draft, key) for each, key in zip(plants, "ab", strict=True) if each]
-    shares = [rng.uniform(0.4, 0.8)]
+    shares = [rng.uniform(least, most)]
     if len(names) == 2:
         total, part = rng.uniform(0.75, 0.82), rng.uniform(0.35, 0.65)
         shares, draft.blocks = [total * part, total * (1 - part)], True
@@ -71,7 +74,8 @@ def plant(draft: Draft, names: list[str]) -> tuple[list[Cause], list[Cause]]:
     return causes, []
 
 
-def write(seed: int, *, fixed: bool) -> Program:
+def write(seed: int, *, fixed: bool, paired: bool = False, moved_lines: int = 0) -> Program:
+    """Return a seed's program. A `paired` one is compared with another run, so it is profiled even if it is `fixed`."""
     rng = random.Random(f"program {seed}")
     framework, names = deal(seed, rng)
     markers, tracer, blocks = rng.random() < 0.5, rng.random() < 0.7, rng.random() < 0.5
@@ -80,7 +84,7 @@ def write(seed: int, *, fixed: bool) -> Program:
     draft.names = {role: draft.name(role) for role in ("script", "module", "class")}
     draft.taken.clear()
     draft.names |= {role: draft.name(role) for role in ("loop", "step", "loss", "forward")}
-    causes, cheap = plant(draft, names)
+    causes, cheap = plant(draft, names, *((0.2, 0.6) if paired else (0.4, 0.8)))
     constants, data = block(models.constants(draft), f"STEPS = {draft.steps}"), models.data(draft)
     network, make_model = models.network(draft)
     definitions, setup, profiled = (keras_template if draft.keras else jax_template).write(draft)
@@ -93,14 +97,16 @@ def write(seed: int, *, fixed: bool) -> Program:
     else:
         definitions += draft.helpers
     rng.shuffle(definitions)
-    compare = any(not cause.key for cause in causes)
+    compare = not paired and any(not cause.key for cause in causes)
     rehearse = draft.slots.get("rehearse", ""), f"stopwatch.rehearse({draft.names['loop']}, STEPS, compare={compare})"
-    main = "" if fixed else nest("if __name__ == '__main__':", *rehearse, *draft.sizing, "stopwatch.reset()", profiled)
+    sizing = [] if fixed and causes else draft.sizing  # A timed cause is off until it is sized.
+    main = nest("if __name__ == '__main__':", *rehearse, *sizing, "stopwatch.reset()", profiled)
     setup = block(data, make_model, setup, *draft.setup)
-    script = source(rng, constants, *definitions, setup, main, own_import=own_import)
+    script = source(rng, constants, *definitions, setup, main * (paired or not fixed), own_import=own_import)
     traits = {"framework": framework, "model": draft.model, "markers": draft.markers}
     traits["blocks"] = None if draft.keras else draft.blocks
-    return Program({f"{draft.names['script']}.py": script, **files}, traits, draft.names["loop"], causes, cheap)
+    files = {name: "\n" * moved_lines + text for name, text in {f"{draft.names['script']}.py": script, **files}.items()}
+    return Program(files, traits, draft.names["loop"], causes, cheap)
 
 
 def generate(seed: int) -> Program:

@@ -63,9 +63,9 @@ def names(finding: dict, cause: dict, truth: dict) -> bool:
     return right_reason(finding, cause, truth) and right_place(finding, cause, truth)
 
 
-def leading_causes(truth: dict) -> list[dict]:
+def leading_causes(truth: dict, least: float = LEAST_SHARE) -> list[dict]:
     """Return the causes that the first finding may give."""
-    least = max(truth["causes"][0]["share"] / CLOSE_FACTOR, LEAST_SHARE)
+    least = max(truth["causes"][0]["share"] / CLOSE_FACTOR, least)
     return [cause for cause in truth["causes"] if cause["share"] >= least]
 
 

@@ -18,6 +18,8 @@ amounts: collections.Counter[str] = collections.Counter()  # How much work each 
 starts: dict[str, list[float]] = collections.defaultdict(list)
 stops: dict[str, list[float]] = collections.defaultdict(list)
 unprofiled: dict[str, float] = {}
+# The later runs of a pair do as much work as the first one did, whose clock.json they get under this name.
+earlier = json.loads(Path("earlier.json").read_text()) if Path("earlier.json").exists() else {}
 
 
 def timed(call: Callable[..., object], *arguments: object) -> float:
@@ -29,7 +31,7 @@ def timed(call: Callable[..., object], *arguments: object) -> float:
 def time_bare(loop: Callable[[int], None]) -> None:
     """Time a step before the rehearsal, for host work that has to be sized in the program and its twin alike."""
     loop(2)
-    unprofiled["bare_step_s"] = min(timed(loop, 5), timed(loop, 5)) / 5
+    unprofiled["bare_step_s"] = earlier.get("bare_step_s") or min(timed(loop, 5), timed(loop, 5)) / 5
 
 
 def rehearse(loop: Callable[[int], None], steps: int, *, compare: bool) -> None:
@@ -45,9 +47,9 @@ def rehearse(loop: Callable[[int], None], steps: int, *, compare: bool) -> None:
 
 def size(key: str, probe: Callable[[], object], steps: float) -> None:
     """Set a cause's amount of work, so that a call of `probe` takes as long as that many steps."""
-    amounts[key] = 1
+    amounts[key] = earlier["amounts"][key] if earlier else 1
     probe()
-    for _ in range(3):
+    for _ in range(0 if earlier else 3):
         seconds = min(timed(probe), timed(probe))
         wanted = steps * unprofiled["step_s"]
         if 0.8 < wanted / seconds < 1.25:
@@ -75,6 +77,6 @@ def covered(key: str, began: float, ended: float) -> float:
 def report(began: float, ended: float, steps: int) -> None:
     """Write the times of the profiled window to clock.json, and end the program."""
     spent = {key: covered(key, began, ended) for key in list(starts)}
-    clock = {"wall_s": ended - began, "steps": steps, "spent_s": spent, **unprofiled}
+    clock = {"wall_s": ended - began, "steps": steps, "spent_s": spent, "amounts": amounts, **unprofiled}
     Path("clock.json").write_text(json.dumps({**clock, "jax": importlib.metadata.version("jax")}))
     os._exit(0)  # An ordinary exit can deadlock with a tf.data thread that is prefetching through Python.

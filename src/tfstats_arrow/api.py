@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from datetime import UTC, date, datetime, timedelta
+from typing import get_args
 
 import pyarrow as pa
 
 from tfstats_arrow.answers import results
 from tfstats_arrow.answers.analyses import LIBRARY
-from tfstats_arrow.answers.analyses.diff.changes import PARTS, Part, Thresholds
+from tfstats_arrow.answers.analyses.diff.changes import Thresholds
 from tfstats_arrow.answers.analyses.diff.compare import compare
 from tfstats_arrow.answers.render.notebook import show_tables_in_notebooks
 from tfstats_arrow.answers.results import Result
@@ -26,6 +27,7 @@ from tfstats_arrow.formats.reading.sources import Found, Inputs, ReadCall, find,
 from tfstats_arrow.inputs import Choice, choose, holders_of_hparams, hparams_among, load, open_datasets
 from tfstats_arrow.schema.frames import with_exact_integers
 from tfstats_arrow.store.storage import place_of
+from tfstats_arrow.views.accounts import By
 
 Ends = dict[str, datetime | None]  # by run, the last time that it records
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -76,22 +78,23 @@ def diff(
     min_effect: float = Thresholds.min_effect,
     min_change: float = Thresholds.min_change,
     only: Patterns | None = None,
-    by: Part = "node",
+    by: By = "line",
     max_work_growth: float | None = None,
 ) -> pa.Table:
     """Compare two runs or two checkpoints, given as databases or as `read` takes them. The largest regression is first.
 
-    The first `warmup` steps of a run are left out. A time or a peak is worse if its median has grown by `min_change`
-    of itself and by `min_effect` of the total, and a rank test says so at the level `alpha`, which is corrected for
-    the number of nodes. `only` picks runs on both sides, as in `read`.
+    The row `step` has the verdict on the mean wall clock of a step, after the first `warmup` steps. It is worse if that
+    has grown by `min_change` of itself, beyond chance at the level `alpha` and beyond what the machine explains. A part
+    also has to change by `min_effect` of a step. `only` picks runs on both sides, as in `read`.
 
-    `by` is `node`, or `op` or `layer` for runs whose nodes were renamed or compiled. Their `explained_share` adds up
-    to 1. A step's FLOPs and bytes are `changed`, or `worse` if they grew by more than the share `max_work_growth`.
-    The column `explanation` has the sentences that the command prints under its table.
+    `by` splits the ops' time: by `line` where they have lines and else by node, or by `node`, `op` or `layer`. Those
+    rows and those of `activity` add up to the step, and their `explained_share` to 1. A step's FLOPs and bytes are
+    `changed`, or `worse` if they grew by more than the share `max_work_growth`. The column `explanation` has the
+    sentences that the command prints, and `doubt` says why a row was not judged.
     """
     thresholds = Thresholds(warmup, alpha, min_effect, min_change, max_work_growth)
-    if by not in PARTS:
-        raise Error(f"by must be 'node', 'op' or 'layer', not {by!r}")
+    if by not in get_args(By):
+        raise Error(f"by must be 'line', 'node', 'op' or 'layer', not {by!r}")
     if only is not None and (isinstance(base, Database) or isinstance(new, Database)):
         raise Error("`only` picks among inputs that are still to be read; for a Database, give it to `read`")
     patterns = None if only is None else patterns_in(only)

@@ -143,15 +143,17 @@ class Database:
             return with_exact_integers(check.check(self._engine))
 
     def trend(self) -> pa.Table:
-        """Return a row for each run, in time order, with a `verdict` on its median step and the node that explains it.
+        """Return a row for each run, in time order, with a `verdict` on `wall_ns`, the mean wall clock of its steps.
 
         `worse` or `better` marks the first run of a lasting change, and `outlier` a run unlike those on both sides.
         A run is `unknown` if too few others have its nodes, or if only later runs can tell. The rest are `same`.
 
-        `change_ns` and `change_share` say by how much a step changed. `name` is the node that moved most, and
-        `explained_share` its part of the change. Both are NULL if that is under a tenth, or if the other nodes moved
-        alike, as on a slower machine. `previous_run` is the last usual run before the change. `level_ns` is the usual
-        step at that time, and `noise_share` how much runs vary about it. Runs that were compared share a `series`.
+        `change_ns` and `change_share` say by how much a step changed. `name` is the line, node or activity that
+        explains it, with its place, the `detail` of its edit and its `explained_share`. If none stands out from its own
+        noise, `candidates` has those that moved most. `explanation` says if the machine changed. `previous_run` is the
+        last usual run before the change, and `undone_run` the first in which a slowdown is gone. `level_ns` is the
+        usual step at that time, and `noise_share` how much runs vary about it. Runs that were compared share a
+        `series`.
         """
         return with_exact_integers(self._engine.computed("shared_run_trend"))
 

@@ -50,14 +50,14 @@ def tfstats() -> None:
 
 @tfstats.command()
 @options.paths_argument
-@click.option("--full", is_flag=True, help="Show all of it, and not one screen. The other formats always do.")
-@options.format_option
+@click.option("--full", is_flag=True, help="Show all of it, and not one screen. csv and json always do.")
+@options.comment_format_option
 @options.reading_options
 def summary(paths: tuple[str, ...], full: bool, form: str, **reading: Any) -> None:
     """Say what slows the runs down, and what the files hold."""
     from tfstats_arrow.cli import printing
 
-    printing.summary(options.read(paths, **reading).summary(full=full or form != "table"), form)
+    printing.summary(options.read(paths, **reading).summary(full=full or form in ("csv", "json")), form)
 
 
 def _query(_: click.Context, __: click.Parameter, text: str) -> str:
@@ -127,12 +127,13 @@ def critical_path(
 
 @tfstats.command()
 @options.paths_argument
-@options.format_option
+@options.comment_format_option
 @options.reading_options
 def trend(paths: tuple[str, ...], form: str, **reading: Any) -> None:
     """Show when a model got slower or faster, from run to run.
 
-    It lists the runs in order of time, with each lasting change, each lone outlier, and the node that explains it.
+    It lists the runs in order of time, with each lasting change, each lone outlier, and the line, function or node that
+    explains it.
 
     \b
     tfstats trend history --only nightly
@@ -172,7 +173,7 @@ def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
 
 @tfstats.command()
 @options.paths_argument
-@options.format_option
+@options.comment_format_option
 @options.only_option
 @options.kind_option
 def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
@@ -194,25 +195,28 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
 @click.argument("base")
 @click.argument("new")
 @click.option(
-    "--by", type=click.Choice(["node", "op", "layer"]),
-    help="What to compare the time of; by default node. The others suit nodes that were renamed or compiled.",
+    "--by", type=click.Choice(["line", "node", "op", "layer"]),
+    help="What to split the ops' time by; by default the line, or the node where there is none.",
 )  # fmt: skip
-@click.option("--require-verdict", is_flag=True, help="Exit with status 2 if a step's time cannot be judged.")
+@click.option(
+    "--require-verdict/--no-require-verdict", default=True,
+    help="Whether to exit with status 2 if something cannot be judged; by default it does.",
+)  # fmt: skip
 @click.option(
     "--max-work-growth", type=float, metavar="SHARE",
     help="Take it as worse if a step's FLOPs or bytes grew by more than this share; by default they never fail.",
 )  # fmt: skip
 @click.option("--warmup", type=int, metavar="STEPS", help="Leave out this many first steps of a run; by default 1.")
-@click.option("--alpha", type=float, metavar="P", help="The chance of a false alarm among all nodes; by default 0.01.")
+@click.option("--alpha", type=float, metavar="P", help="The chance of a false alarm among all parts; by default 0.01.")
 @click.option(
     "--min-effect", type=float, metavar="SHARE",
-    help="Ignore a change below this share of all ops' time, or of all peaks; by default 0.01.",
+    help="Ignore a part's change below this share of a step, or of all peaks; by default 0.01.",
 )  # fmt: skip
 @click.option(
     "--min-change", type=float, metavar="SHARE",
     help="Ignore a change below this share of the time or peak itself; by default 0.03.",
 )  # fmt: skip
-@options.format_option
+@options.comment_format_option
 @options.only_option
 @options.strict_option
 def diff(
@@ -220,17 +224,18 @@ def diff(
 ) -> int:
     """Compare two runs, or two checkpoints.
 
-    For runs: the median time of each node and of a step, how much of the change each node explains, a step's FLOPs
-    and bytes, peak memory, and nodes added, removed, moved or reshaped. For checkpoints: the tensors added, removed,
+    For runs: the wall clock of a step, with the lines, functions and nodes that add up to its change; a step's FLOPs
+    and bytes; peak memory; and nodes added, removed, moved or reshaped. For checkpoints: the tensors added, removed,
     reshaped and changed, with the norm of each side and, as delta, the norm of their difference.
 
-    The table leaves out what is the same; csv and json have every row. Exits with status 1 if anything is worse:
-    slower, larger at its peak, a loss that has gone NaN, or a tensor that has gained NaNs or infinities.
+    The tables leave out what is the same; csv and json have every row. Exits with status 1 if anything is worse:
+    slower, larger at its peak, a loss that has gone NaN, or a tensor that has gained NaNs or infinities. Otherwise it
+    exits with 2 if it could not judge.
 
     \b
     tfstats diff logs/before logs/after
     """
-    from tfstats_arrow.answers.analyses.diff.wording import lacks_verdict
+    from tfstats_arrow.answers.analyses.diff.wording import doubts
     from tfstats_arrow.cli import printing
 
     sides = (options.read((side,), strict=strict, only=only) for side in (base, new))
@@ -238,8 +243,8 @@ def diff(
     printing.diff(changes, form)
     if "worse" in changes["verdict"].to_pylist():
         return FOUND
-    if require_verdict and lacks_verdict(changes.to_pylist()):
-        raise tfs.Error("a step's time was not judged, and --require-verdict asks for that")
+    if require_verdict and doubts(changes.to_pylist()):
+        raise tfs.Error("a regression could be missed, as not all was judged. --no-require-verdict lets that pass")
     return 0
 
 

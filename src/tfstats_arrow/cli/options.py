@@ -23,6 +23,10 @@ only_option = click.option(
 format_option = click.option(
     "--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print the rows."
 )
+comment_format_option = click.option(
+    "--format", "form", type=click.Choice(["table", "markdown", "csv", "json"]), default="table",
+    help="How to print the rows. markdown gives a comment for a pull request.",
+)  # fmt: skip
 
 
 def reading_options(command: Command) -> Command:

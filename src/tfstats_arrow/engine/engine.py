@@ -101,7 +101,7 @@ class Engine:
         if step_ids:
             datasets = [dataset.only(dataset.entries, step_ids) for dataset in datasets]
             library = library._replace(rollups=())
-        if datasets == self.datasets and not for_page:
+        if datasets == self.datasets and (self._kept or not for_page):
             return self
         engine = Engine(self.memory, datasets, library)
         with self.lock:  # the limits on memory and threads that a user has set hold for the new connection too

@@ -30,10 +30,11 @@ def roll_up(db: Engine) -> None:
             parts[view] = [old.rows_of(fresh)] if old else []
             stale[view] = stamps.keys() - fresh
     for runs, batch, _ in in_batches(db, set().union(*stale.values())):
+        page = batch.scoped(for_page=True)
         for view in parts:
             if wanted := stale[view] & runs:
                 query = f"FROM {view} WHERE list_contains(?, run)"
-                parts[view].append(batch.arrow(query, [sorted(wanted)]))
+                parts[view].append(page.arrow(query, [sorted(wanted)]))
     for view, tables in parts.items():
         rows = pa.concat_tables(table.cast(tables[0].schema) for table in tables)
         rollups.store(dataset.folder, keys[view], rows, stamps)

@@ -31,13 +31,13 @@ LIBRARY = Library(
         **{view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
         "run_changes": trend.changes,
     },
-    rollups=("_run_steps", "_run_peaks", "_run_errors", "_run_nodes", "_run_samples"),
+    rollups=("_run_steps", "_run_peaks", "_run_walls", "shared_run_accounts", "_run_samples"),
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
         *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
         *("shared_roles", "shared_host_events", "shared_loop_threads", "shared_places", "shared_launches"),
         *("_timelines", "shared_profile_windows", "shared_spans", "shared_stretches", "shared_loop_states"),
-        *("_lanes", "wall_clock", "bottlenecks", "shared_frameworks"),
+        *("_lanes", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),
     ),
 )

@@ -13,7 +13,7 @@ signs(run, rank, framework) AS (
     SELECT run, 1, 'jax' FROM events WHERE regexp_matches(name, '^(PjitFunction|jit|pjit|pmap)\(')
     UNION ALL SELECT run, 2, 'session' FROM events WHERE name = 'SessionRun'
     UNION ALL SELECT run, 3, 'keras' FROM events WHERE tag IN ('Profiled batch', 'TraceContext') OR _is_keras_name(name)
-    UNION ALL SELECT run, 3, 'keras' FROM hlo_instructions WHERE shared_is_keras_file(innermost_file)
+    UNION ALL SELECT run, 3, 'keras' FROM hlo_instructions WHERE shared_is_keras_file(innermost_file) OR shared_is_keras_loss(op_name)
     UNION ALL SELECT run, 4, 'function' FROM events WHERE name IN ('EagerExecute', 'EagerKernelExecute', 'FunctionRun')
     UNION ALL SELECT run, 5, 'session' FROM steps ANTI JOIN shared_profile_steps USING (step_id)
     UNION ALL SELECT run, 6, 'keras' FROM graph_nodes WHERE _is_keras_name(name) OR _is_keras_name(function)

@@ -2,12 +2,12 @@
 
 -- What a thread can be busy with, by precedence: where one lies inside another, the time goes to the later in this list.
 CREATE MACRO _reasons() AS
-['wait', 'dispatch', 'device_put', 'sync', 'callback', 'nnx', 'eager', 'loader', 'evaluation', 'checkpoint', 'gc'];
+['wait', 'execution', 'dispatch', 'device_put', 'sync', 'callback', 'nnx', 'eager', 'loader', 'evaluation', 'checkpoint', 'gc'];
 
 -- The spans in which a thread is busy with one of `_reasons`.
 CREATE VIEW _reason_spans AS
 SELECT source_id, thread_id, start_ns, end_ns, if(role LIKE '%launch', 'dispatch', role) AS reason
-FROM shared_host_events WHERE list_contains(_reasons(), reason)
+FROM shared_host_events WHERE list_contains(_reasons(), reason) AND reason <> 'execution'
 UNION ALL
 SELECT source_id, thread_id, start_ns, end_ns, 'sync' FROM shared_host_events
 WHERE role = 'conversion' AND node_id IN (SELECT parent_id FROM shared_host_events WHERE role = 'await')
@@ -20,7 +20,7 @@ SELECT source_id, thread_id, min(start_ns), max(end_ns), reason FROM shared_laun
 GROUP BY source_id, thread_id, reason, step_id, if(reason = 'eager', burst, 0)
 UNION ALL
 -- While a program runs on a CPU, the gaps between its ops are the runtime's, whatever the loop has gone on to.
-SELECT source_id, l.thread_id, start_ns, end_ns, 'dispatch'
+SELECT source_id, l.thread_id, start_ns, end_ns, 'execution'
 FROM shared_host_events JOIN shared_loop_threads l USING (source_id) WHERE role = 'execution'
 UNION ALL
 -- The collector stops every thread, whichever one it runs on.
@@ -76,5 +76,12 @@ pieces AS (
     FROM (SELECT *, unnest(range(first_position, last_position + 1)) AS other FROM followed) f LEFT JOIN others o ON o.position = other
 )
 SELECT source_id, coalesce(p.start_ns, s.start_ns) AS start_ns, coalesce(p.end_ns, s.end_ns) AS end_ns,
-       coalesce(p.call_id, s.call_id) AS call_id, reason
+       coalesce(p.call_id, s.call_id) AS call_id, if(reason = 'execution', 'dispatch', reason) AS reason
 FROM states s LEFT JOIN pieces p USING (position) WHERE runs_loop;
+
+-- The spans in which a function of the user's is itself at work, on any thread.
+CREATE VIEW shared_own_work AS
+SELECT s.source_id, s.start_ns, coalesce(nullif(reason, 'execution'), 'python') AS reason, function, source_file, source_line,
+       s.end_ns - s.start_ns AS ns
+FROM _thread_states s JOIN shared_places p ON p.node_id = call_id
+WHERE function IS NOT NULL AND NOT waits AND coalesce(reason, 'python') IN ('python', 'execution', 'callback', 'loader');

@@ -21,6 +21,9 @@ CASE WHEN regexp_matches(name, '(?i){known_names.PRODUCT_KERNELS}') THEN 'produc
 
 CREATE MACRO shared_is_keras_file(path) AS regexp_matches(path, '{known_names.KERAS_FILES}');
 
+-- Whether an instruction of this `op_name` is part of the loss that Keras's `fit` computes.
+CREATE MACRO shared_is_keras_loss(name) AS contains(name, '{known_names.KERAS_LOSS_SCOPE}');
+
 -- The function that an event of this name calls, if it is a call of JAX's.
 CREATE MACRO shared_jitted_function(name) AS
 CASE WHEN name LIKE 'Pjit%' THEN regexp_replace(name, '{known_names.JIT_CALL.pattern}', '\\1\\2') END;

@@ -1,22 +1,20 @@
-"""This module gives each run of a history a verdict, and finds the node that explains a change."""
+"""This module gives each run of a history a verdict on the mean wall clock of its steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.engine.engine import Engine, Record
-from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP
+from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP, TEXTS
+from tfstats_arrow.views.trend_culprits import Departure, explain
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES, fit
 from tfstats_arrow.views.trend_series import in_order, series_of
 
 LEAST_CHANGE = 0.03  # for a change that lasts, as in a diff
 _LEAST_STRAY = 0.1  # for one run alone
-_LEAST_EXPLAINED = 0.1  # of a change, for a node to be named
-_ALIKE = 0.7  # no node is to blame if the others changed by this much of its relative change
 _MUCH_SLOWER = 1.5  # times, for a run that has too few others for their noise to be known
-_NEIGHBOURS = 5  # how many runs on each side give a node's usual time
+_NEIGHBOURS = 5  # how many runs on each side give a part's usual time
 SCHEMA = pa.schema(
     {
         "run": TEXT,
@@ -33,39 +31,24 @@ SCHEMA = pa.schema(
         "series": TEXT,
         "num_steps": INT,
         "labels": TEXT_MAP,
+        "wall_ns": INT,
+        "reason": TEXT,
+        "function": TEXT,
+        "source_file": TEXT,
+        "source_line": INT,
+        "detail": TEXT,
+        "candidates": TEXTS,
+        "explanation": TEXT,
+        "undone_run": TEXT,
     }
 )
-_RUNS = "SELECT run, start_ns, median_step_ns, num_steps, labels FROM shared_run_times"
-_MEASURED = f"FROM ({_RUNS}) LEFT JOIN _run_errors USING (run) LEFT JOIN _run_samples USING (run)"
+_RUNS = "FROM shared_run_times LEFT JOIN _run_walls USING (run)"
+_MEASURED = f"{_RUNS} LEFT JOIN _run_samples USING (run)"
 _CHANGES = """
     SELECT run, verdict, previous_run, after_ns - change_ns AS before_ns, after_ns, change_share, noise_share, name,
-           round(explained_share * abs(change_ns))::BIGINT AS explained_ns
-    FROM (SELECT *, if(verdict IN ('worse', 'better'), level_ns, median_step_ns) AS after_ns FROM shared_run_trend)
+           round(explained_share * abs(change_ns))::BIGINT AS explained_ns, undone_run
+    FROM (SELECT *, if(verdict IN ('worse', 'better'), level_ns, wall_ns) AS after_ns FROM shared_run_trend)
     WHERE change_ns IS NOT NULL"""
-# For each departure, the node that moved most, its change in time and as a share of itself, and the share by which the
-# other nodes moved. A node that a run lacks counts as 0 there.
-_CULPRITS = """
-    WITH timed AS (SELECT run, name, usual_ns FROM _run_nodes WHERE run IN (SELECT run FROM sides)),
-    medians AS (
-        SELECT event, is_after, name, sign,
-               list_median(list_resize(list(usual_ns), any_value(runs), 0)) AS ns
-        FROM timed JOIN sides USING (run) GROUP BY event, is_after, name, sign),
-    changes AS (
-        SELECT event, name, sum(sign * if(is_after, ns, -ns)) AS moved_ns, sum(if(is_after, 0, ns)) AS usual_ns
-        FROM medians GROUP BY event, name)
-    SELECT event, name, moved_ns, moved_ns / nullif(usual_ns, 0),
-           (sum(moved_ns) OVER own - moved_ns) / nullif(sum(usual_ns) OVER own - usual_ns, 0)
-    FROM changes WINDOW own AS (PARTITION BY event)
-    QUALIFY row_number() OVER (own ORDER BY moved_ns DESC, name) = 1"""
-
-
-@dataclass(frozen=True)
-class Departure:
-    """A run that differs from the usual, with the runs that show the usual time and those that show the new one."""
-
-    run: Record
-    usual: Sequence[Record]
-    changed: Sequence[Record]
 
 
 def trend(db: Engine) -> pa.Table:
@@ -79,7 +62,7 @@ def trend(db: Engine) -> pa.Table:
         if len(series) >= FEWEST_VALUES:
             departures += judge(series)
     if departures:
-        _explain(db, departures)
+        explain(db, departures)
     return pa.Table.from_pylist(runs, SCHEMA)
 
 
@@ -106,7 +89,7 @@ def slow_runs(db: Engine) -> Iterator[tuple[Record, Record]]:
 
 def judge(series: Sequence[Record]) -> list[Departure]:
     """Set the verdict and its figures in each run of a series, and return the runs that depart from the usual."""
-    times = np.array([run["median_step_ns"] for run in series], float)
+    times = np.array([run["wall_ns"] for run in series], float)
     errors = np.array([run["error_ns"] or 0 for run in series], float)
     fitted = fit(np.log(times), errors / times)
     for run, level in zip(series, np.exp(fitted.levels), strict=True):
@@ -115,9 +98,9 @@ def judge(series: Sequence[Record]) -> list[Departure]:
     departures = list(_lasting_changes(steady))
     for place in np.flatnonzero(fitted.is_stray).tolist():
         run, passed = series[place], int(np.sum(~fitted.is_stray[:place]))
-        if abs(run["median_step_ns"] / run["level_ns"] - 1) >= _LEAST_STRAY:
+        if abs(run["wall_ns"] / run["level_ns"] - 1) >= _LEAST_STRAY:
             # With no usual run on one side of it, it may as well be part of a level of its own.
-            _mark(run, "outlier" if 0 < passed < len(steady) else "unknown", run["level_ns"], run["median_step_ns"])
+            _mark(run, "outlier" if 0 < passed < len(steady) else "unknown", run["level_ns"], run["wall_ns"])
             run["previous_run"] = steady[passed - 1]["run"] if passed else None
             near = steady[max(passed - _NEIGHBOURS, 0) : passed + _NEIGHBOURS]
             departures.append(Departure(run, _on_level(near, run), [run]))
@@ -135,6 +118,11 @@ def _lasting_changes(steady: Sequence[Record]) -> Iterator[Departure]:
         if abs(after / before - 1) >= LEAST_CHANGE:
             _mark(run, "worse" if after > before else "better", before, after)
             run["previous_run"] = steady[place - 1]["run"]
+            if after > before:
+                recovered = (
+                    later["run"] for later in steady[place:] if later["level_ns"] < before * (1 + LEAST_CHANGE)
+                )
+                run["undone_run"] = next(recovered, None)
             usual = _on_level(steady[reported:place], steady[reported])[-_NEIGHBOURS:]
             yield Departure(run, usual, _on_level(steady[place : place + _NEIGHBOURS], run))
             reported = place
@@ -146,24 +134,6 @@ def _on_level(runs: Sequence[Record], of: Record) -> list[Record]:
 
 def _mark(run: Record, verdict: str, before_ns: int, after_ns: int) -> None:
     run.update(verdict=verdict, change_ns=after_ns - before_ns, change_share=after_ns / before_ns - 1)
-
-
-def _explain(db: Engine, departures: Sequence[Departure]) -> None:
-    """Set `name` and `explained_share` in each departing run where one node accounts for the change."""
-    sides = [
-        {"event": event, "run": run["run"], "is_after": is_after, "runs": len(runs), "sign": sign}
-        for event, each in enumerate(departures)
-        for sign in [1 if each.run["change_ns"] > 0 else -1]
-        for is_after, runs in ((False, each.usual), (True, each.changed))
-        for run in runs
-    ]
-    culprits = db.scoped({side["run"] for side in sides}).rows(_CULPRITS, sides=pa.Table.from_pylist(sides))
-    for event, name, ns, own_share, others_share in culprits:
-        run = departures[event].run
-        # On a slower machine the largest node moves most, and is not to blame.
-        moves_with_the_rest = own_share and others_share and others_share >= _ALIKE * own_share
-        if (share := ns / abs(run["change_ns"])) >= _LEAST_EXPLAINED and not moves_with_the_rest:
-            run.update(name=name, explained_share=share)
 
 
 def key_runs(db: Engine, most: int, *, fill_up: bool = True) -> list[str]:

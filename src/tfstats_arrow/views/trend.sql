@@ -1,23 +1,29 @@
--- uses: ops, steps
+-- uses: accounts, breakdown, ops, steps
 
--- The standard error of each run's median step, estimated from the median absolute deviation of its steps.
-CREATE VIEW _run_errors AS
-SELECT run, 1.86 * mad(dur_ns::DOUBLE) / sqrt(count(dur_ns)) AS error_ns
-FROM counted_steps WHERE is_marked GROUP BY run HAVING count(dur_ns) >= 3;
+-- The wall clock of each step that a trend counts. The first step warms up, and so do those right after it that compile.
+CREATE VIEW shared_trend_steps AS
+SELECT run, step_id, coalesce(to_ns - from_ns, dur_ns) AS ns
+FROM shared_whole_series LEFT JOIN (SELECT step_id, from_ns, to_ns FROM shared_profile_windows) USING (step_id)
+QUALIFY position >= coalesce(min(position) FILTER (position > 1 AND is_counted) OVER (PARTITION BY series), steps) AND ns IS NOT NULL;
 
--- Each node's time in a usual step of each run: the median, or 0 if it is absent from most steps.
-CREATE VIEW _run_nodes AS
-WITH marked AS (SELECT step_id, count(*) OVER (PARTITION BY run) AS steps FROM shared_counted_steps WHERE NOT is_outside),
-summed AS (
-    SELECT run, name, any_value(steps) AS steps, sum(dur_ns)::BIGINT AS ns
-    FROM ops JOIN marked USING (step_id) WHERE name IS NOT NULL GROUP BY run, name, step_id
-)
-SELECT run, name, if(2 * count(ns) > any_value(steps), median(ns), 0)::BIGINT AS usual_ns FROM summed GROUP BY run, name;
+-- Each run's mean step, with its standard error. That is estimated from the median absolute deviation, as a stall which
+-- comes back in every run is no error.
+CREATE VIEW _run_walls AS
+SELECT run, avg(ns)::BIGINT AS wall_ns, if(count(*) >= 3, 1.48 * mad(ns::DOUBLE) / sqrt(count(*)), NULL) AS error_ns
+FROM shared_trend_steps GROUP BY run;
+
+-- The account of each run's mean step.
+CREATE VIEW shared_run_accounts AS
+SELECT run, cause, reason, function, source_file, source_line, is_op, if(is_op, shared_lasting_name(name, op), name) AS name, op,
+       sum(ns) / any_value(steps) AS ns
+FROM shared_accounts JOIN (SELECT step_id, count(*) OVER (PARTITION BY run) AS steps FROM shared_trend_steps) USING (step_id)
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9;
 
 -- A sample of each run's nodes: the 64 whose names have the lowest hashes. Runs of one model draw the same sample.
 CREATE VIEW _run_samples AS
 SELECT run, min(md5_number_lower(name), 64) AS hashes
-FROM (SELECT DISTINCT run, name FROM ops WHERE name IS NOT NULL) GROUP BY run;
+FROM (SELECT DISTINCT run, shared_lasting_name(name, op) AS name FROM (SELECT DISTINCT run, name, op FROM ops))
+WHERE name IS NOT NULL GROUP BY run;
 
 -- The runs of `db.trend()` whose step time departs from that of the runs before them.
 -- @run: The run.
@@ -27,6 +33,7 @@ FROM (SELECT DISTINCT run, name FROM ops WHERE name IS NOT NULL) GROUP BY run;
 -- @after_ns: The usual step from then on if the change lasts, or else this run's.
 -- @change_share: The change, as a share of `before_ns`.
 -- @noise_share: How much the runs vary.
--- @name: The node that moved most, if one explains the change.
+-- @name: The line, node or activity that explains the change, if one stands out from its own noise.
 -- @explained_ns: By how much it moved.
+-- @undone_run: For a slowdown, the first run that was as fast as before it again.
 CREATE VIEW run_changes AS FROM rows_that_python_computes;

@@ -38,7 +38,8 @@ WITH undonated AS (
 -- Keras's own layers and its optimizer all have the line that calls `fit`, which tells nothing.
 lines AS (
     SELECT program_id, source_file, source_line,
-           count(DISTINCT contains(op_name, 'jvp(')) FILTER (shared_is_keras_file(innermost_file)) < 2 AS is_own
+           count(DISTINCT contains(op_name, 'jvp(')) FILTER (shared_is_keras_file(innermost_file)) < 2
+               AND (bool_and(contains(op_name, 'jvp(')) OR NOT bool_or(shared_is_keras_loss(op_name))) IS NOT false AS is_own
     FROM hlo_instructions GROUP BY ALL
 )
 SELECT instruction_id, p.name AS program, p.source_id, if(is_own, source_file, NULL) AS source_file,
@@ -53,7 +54,7 @@ FROM hlo_instructions i JOIN hlo_programs p USING (program_id) LEFT JOIN lines U
 WHERE fusion_id IS NULL;
 
 -- The reason and the place of each row of `nodes` that is an op, a kernel or a copy.
-CREATE VIEW _op_places AS
+CREATE VIEW shared_op_places AS
 WITH launched AS MATERIALIZED (FROM shared_launches WHERE reason IS NOT NULL),
 -- JAX's programs run long after their launch, and are known by name. TensorFlow's ops run during theirs.
 by_program AS (
@@ -103,7 +104,7 @@ LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instru
 -- @is_main: As in `step_breakdown`.
 CREATE VIEW wall_clock AS
 WITH places AS (
-    FROM _op_places
+    FROM shared_op_places
     UNION ALL BY NAME
     SELECT node_id, function, source_file, source_line, name FROM shared_places
 ),

@@ -16,6 +16,10 @@ def duration(ns: float) -> str:
     return _scaled(ns, "ns")
 
 
+def signed_duration(ns: float) -> str:
+    return f"+{duration(ns)}" if ns > 0 else duration(ns)
+
+
 def size(count: float) -> str:
     return _scaled(count, "bytes")
 

@@ -19,19 +19,19 @@ class Summary:
     """A summary that shows itself in a notebook. `str` gives what `tfstats summary` prints."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks = blocks
+        self.blocks = blocks
 
     def __repr__(self) -> str:
-        return terminal.screen(self._blocks)
+        return terminal.screen(self.blocks)
 
     def _repr_html_(self) -> str:
         from tfstats_arrow.answers.render.html import rendered
 
-        return rendered("summary.html", blocks=self._blocks)
+        return rendered("summary.html", blocks=self.blocks)
 
     def columns_and_rows(self) -> tuple[list[str], list[Row]]:
         """Return the columns and rows that the command prints as CSV or JSON."""
-        return terminal.as_rows(self._blocks)
+        return terminal.as_rows(self.blocks)
 
 
 def summarise(db: Engine, *, full: bool) -> Summary:

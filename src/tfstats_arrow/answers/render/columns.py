@@ -47,3 +47,11 @@ def _cell(column: str, value: Any) -> str:
     if isinstance(value, int | float) and not column.endswith("_id"):
         return readable(column, value)[1]
     return str(value)
+
+
+def shortened(text: str, most_chars: int) -> str:
+    """Return the text, without its middle if it is longer than this."""
+    if len(text) <= most_chars:
+        return text
+    half = most_chars // 2
+    return f"{text[: half - 2]}...{text[1 - half :]}"

@@ -14,11 +14,20 @@ from tfstats_arrow.answers.analyses.diff import wording
 from tfstats_arrow.answers.analyses.diff.compare import SCHEMA as DIFF_SCHEMA
 from tfstats_arrow.answers.blocks.units import counted, readable, sentence
 from tfstats_arrow.schema.frames import is_result
+from tfstats_arrow.views.moved_lines import Line
 
 _MOST_ROWS, _MOST_SENTENCES = 20, 5
 _LEAST_DATE_NS = 10**17  # three years is no duration
 _UNITS = ("_ns", "_bytes", "_share")
-_SAID_OTHERWISE = ("moved", "reshaped", "doubt", "explanation", "label")  # in a diff's name, detail or sentences
+_SAID_OTHERWISE = (
+    "moved",
+    "reshaped",
+    "doubt",
+    "explanation",
+    "label",
+    "reason",
+    *Line._fields,
+)  # in a diff's name, detail or sentences
 
 
 class _Column(NamedTuple):
@@ -68,15 +77,14 @@ def _of_diff(table: pa.Table) -> tuple[list[_Column], list[str]]:
         pc.or_kleene(pc.equal(table["subject"], "step"), table["explanation"].is_valid())
     ).to_pylist()
     first = table.slice(0, _MOST_ROWS).to_pylist()
-    rows = wording.without_noise_shares(first + overall)[: len(first)]
     fields = sorted(table.schema, key=lambda field: field.name != "verdict")
     columns = [
-        _Column(field.name, _is_number(field), [wording.cell(row, field.name) for row in rows])
+        _Column(field.name, _is_number(field), [wording.cell(row, field.name) for row in first])
         for field in fields
         if field.name not in _SAID_OTHERWISE
     ]
     doubts = [sentence(f"not judged: {doubt}") for doubt in wording.doubts(first + overall)]
-    return columns, [*wording.explanations(overall)[:_MOST_SENTENCES], *doubts[:_MOST_SENTENCES]]
+    return columns, [*wording.verdicts(overall)[:_MOST_SENTENCES], *doubts[:_MOST_SENTENCES]]
 
 
 def _is_number(field: pa.Field) -> bool:

@@ -39,17 +39,17 @@ def write_rows(columns: Sequence[str], rows: Iterable[Row], form: str, out: Text
 
 def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]], to_right: Sequence[bool]) -> list[str]:
     table = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(text_width, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
 
     def padded(cell: str, width: int, right: bool) -> str:
-        padding = " " * (width - _width(cell))
+        padding = " " * (width - text_width(cell))
         return padding + cell if right else cell + padding
 
     return ["  ".join(map(padded, row, widths, to_right)).rstrip() for row in table]
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -36,6 +36,8 @@ PYTHON_CALLBACKS = "python.*callback|^(Eager)?PyFunc"
 READS_VARIABLE = "EagerLocalExecute: ReadVariableOp"
 NNX_JIT_ARGUMENT = ".states["  # is in the names that nnx.jit gives to the arrays of a model
 KERAS_FILES = r"[/\\]keras[/\\]src[/\\]"
+# JAX records no frames of Keras if that lies in Python's own folder, as under conda. This scope still tells.
+KERAS_LOSS_SCOPE = "(compile_loss)"
 
 
 class Row(NamedTuple):
@@ -136,6 +138,7 @@ ROWS = (
     Row("library", "Flax", _calls("graph graphlib statelib variablelib pytreelib rnglib train_state frozen_dict")),
     Row("library", "Flax", _calls("autodiff iteration jax_utils lift scope")),
     Row("library", "Orbax", _calls(r"\w*checkpointer \w*checkpoint_(manager|handler|args) gpath abstract_path future")),
+    Row("library", "Grain", _calls("mix repeat slice zip", "__getitem__ _getitems")),
     Row("library", "Grain", _calls("batch prefetch (random_|flat)?map shuffle stats source", r"_\w+ <\w+> record_\w+")),
     Row("library", "Keras", _calls("traceback_utils callback_list tensorboard progbar(_logger)? python_utils")),
     Row(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tfstats_arrow.errors import Error
+from tfstats_arrow.views.accounts import By
 
 Verdict = Literal["worse", "unknown", "removed", "added", "changed", "better", "same"]  # in the order shown
-Part = Literal["node", "op", "layer"]  # what the time of all ops is split by
-PARTS = get_args(Part)
-NOUNS = {"node": "node", "op": "op type", "layer": "layer"}
+SIGNS: dict[int, Verdict] = {1: "worse", -1: "better", 0: "same"}
+PARTS = (*get_args(By), "activity")  # the subjects whose rows add up to a step
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,24 @@ class Change:
     explained_share: float | None = None
     explanation: str | None = None  # of a row about the whole step, in sentences
     label: str | None = None  # of a tensor
+    reason: str | None = None  # of a part, as in `wall_clock`
+    function: str | None = None
+    source_file: str | None = None
+    source_line: int | None = None
     weight: float = 0.0  # orders the rows of one verdict, greatest first; not a column
 
     @property
     def is_worse_or_better(self) -> bool:
         return self.verdict in ("worse", "better")
+
+
+def measured(subject: str, name: str, metric: str, old: float | None, new: float | None, total: float) -> Change:
+    """Return a row with both figures and their difference. Its verdict is `same` until it is tested."""
+    weight = abs((new or 0) - (old or 0)) / (total or 1)
+    if old is None or new is None:
+        return Change(subject, name, metric, "same", old, new, weight=weight)
+    return Change(subject, name, metric, "same", old, new, new - old, (new - old) / old if old else None, weight=weight)
+
+
+def unjudged(doubt: str, name: str = "step", metric: str = "dur_ns") -> Change:
+    return Change("step", name, metric, "unknown", detail=doubt, doubt=doubt)

@@ -7,7 +7,7 @@ from tfstats_arrow.answers.analyses.diff.changes import PARTS
 from tfstats_arrow.answers.analyses.diff.wording import cell, place_of
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.queries import checked_limit, fill, literal
+from tfstats_arrow.answers.blocks.queries import checked_limit, fill, one_of
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
@@ -18,13 +18,14 @@ _STEP_TIMES = """
 _MOST = 400
 _LARGEST = """
     SELECT *, count(*) OVER () AS rows,
-           CASE WHEN subject = 'tensor' THEN relative_delta WHEN verdict = 'added' THEN new
-                WHEN verdict = 'removed' THEN -base ELSE delta END AS change
-    FROM changes WHERE subject = {subject}
+           if(subject = 'tensor', relative_delta, coalesce(delta, if(verdict = 'added', new, NULL),
+                                                          if(verdict = 'removed', -base, NULL))) AS change
+    FROM changes WHERE {subjects}
     ORDER BY verdict <> 'worse', abs(change) DESC NULLS LAST, verdict = 'same', name LIMIT {limit}"""
-_STEPS = "FROM changes WHERE subject = 'step' AND name = ? AND delta IS NOT NULL"
+_STEPS = "FROM changes WHERE subject = 'step' AND name = 'step' AND delta IS NOT NULL"
 _COLUMNS = {"run", "series", "subject", "name", "metric", "base", "new", "delta", "relative_delta", "verdict", "detail"}
 _TITLES = {
+    "line": "Change in time, by line",
     "node": "Change in time, by node",
     "op": "Change in time, by op type",
     "layer": "Change in time, by layer",
@@ -83,22 +84,24 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
     if not isinstance(changes, pa.Table) or not set(changes.column_names) >= _COLUMNS:
         raise Error("this plot takes the table that tfs.diff(base, new) returns")
     if subject is not None and subject not in _TITLES:
-        raise Error(f"subject must be 'node', 'op', 'layer', 'tensor' or 'memory', not {subject!r}")
+        raise Error(f"subject must be 'line', 'node', 'op', 'layer', 'tensor' or 'memory', not {subject!r}")
     present = changes["subject"].unique().to_pylist()
     subject = subject or next((known for known in _TITLES if known in present), "node")
     if subject not in present:
         raise NoDataError(f"the diff has no rows with the subject {subject!r}")
-    query = fill(_LARGEST, subject=literal(subject), limit=checked_limit(limit))
+    # The parts of a step are drawn together, since only all of them add up.
+    subjects = [each for each in PARTS if each in present] if subject in PARTS else [subject]
+    query = fill(_LARGEST, subjects=one_of("subject", subjects), limit=checked_limit(limit))
     with duckdb.connect() as scratch:
         scratch.register("changes", changes)
         found = scratch.sql(query).to_arrow_table().to_pylist()
-        steps, sums = (scratch.sql(_STEPS, params=[name]).to_arrow_table().to_pylist() for name in ("step", "all ops"))
+        steps = scratch.sql(_STEPS).to_arrow_table().to_pylist()
     if subject == "tensor":
         divisor, title, axis = 1, "norm of the difference, over that of the base", {"format": ",~%"}
     else:
         largest = max(abs(row["change"] or 0) for row in found)
         divisor, unit = fig.unit("ns" if subject in PARTS else "bytes", largest)
-        title, axis = f"change of the median ({unit})", {}
+        title, axis = f"change of the {'mean' if subject in PARTS else 'median'} ({unit})", {}
     labels = fig.distinct((f"{place_of(row)}{cell(row, 'name')}" for row in found), 56)
     rows = [
         {
@@ -118,15 +121,14 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         notes.append(f"A step: {duration(steps[0]['base'])} to {duration(steps[0]['new'])} ({steps[0]['verdict']}).")
     if found[0]["rows"] > len(found):
         notes.append(f"The top {len(found)} of {found[0]['rows']:,}.")
-    if subject in PARTS and len(sums) == 1 and sums[0]["verdict"] != "same":
-        shown, whole = sum(row["change"] or 0 for row in found), sums[0]["delta"]
+    if subject in PARTS and len(steps) == 1 and steps[0]["verdict"] != "same":
+        shown, whole = sum(row["change"] or 0 for row in found), steps[0]["delta"]
         if abs(whole - shown) > 0.1 * abs(whole):
             notes.append(
-                f"The bars come to {duration(shown)}, and all ops changed by {duration(whole)}: the rest is in others,"
-                " and in executions far from their median."
+                f"The bars come to {duration(shown)} of the step's {duration(whole)}; the rest is in smaller parts."
             )
     if subject != "tensor" and "same" in verdicts:
-        notes.append('"Same" is within the noise, or too small to matter.')
+        notes.append('"Same" is within the noise, too small to matter, or like the machine.')
     code = f'db.sql("""{query}""", tables={{"changes": tfs.diff(baseline, db)}})'
     return Figure(_TITLES[subject], notes, rows, view, code, "Python")
 

@@ -5,15 +5,16 @@ from typing import get_args
 
 import pyarrow as pa
 
-from tfstats_arrow.answers.analyses.diff.changes import Change, Part, Thresholds, Verdict
-from tfstats_arrow.answers.analyses.diff.samples import traced_runs
+from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.sides import traced_runs
 from tfstats_arrow.answers.analyses.diff.tensor_changes import LATEST_VERSIONS, tensor_changes
 from tfstats_arrow.answers.analyses.diff.trace_changes import trace_changes
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.units import at_most
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
-from tfstats_arrow.schema.table import BOOL, FLOAT, TEXT
+from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT
+from tfstats_arrow.views.accounts import By
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
 _LOSSES = "SELECT run, tag, nan_step FROM scalar_series WHERE shared_is_loss(tag) ORDER BY nan_step, run, tag"
@@ -23,11 +24,11 @@ SCHEMA = pa.schema(
     + [(name, FLOAT) for name in ("base", "new", "delta", "relative_delta", "max_delta")]
     + [("moved", BOOL), ("reshaped", BOOL), ("verdict", TEXT), ("detail", TEXT), ("p_value", FLOAT)]
     + [("run", TEXT), ("series", TEXT), ("doubt", TEXT), ("explained_share", FLOAT), ("explanation", TEXT)]
-    + [("label", TEXT)]
+    + [("label", TEXT), ("reason", TEXT), ("function", TEXT), ("source_file", TEXT), ("source_line", INT)]
 )
 
 
-def compare(base: Engine, new: Engine, thresholds: Thresholds, by: Part = "node") -> pa.Table:
+def compare(base: Engine, new: Engine, thresholds: Thresholds, by: By = "line") -> pa.Table:
     """Return the table of `tfs.diff`. A subject has no rows if either side lacks what it compares."""
     changes = list(trace_changes(base, new, thresholds, by))
     counts = [side.value(f"SELECT count(*) FROM {LATEST_VERSIONS}") for side in (base, new)]

@@ -1,26 +1,40 @@
-"""This module decides whether a time or a size has changed.
-
-A rank test alone flags dozens of tiny ops between two runs of one program, so a change must also be large enough to
-matter. What is spread too thinly for any node to show is caught by the totals.
-"""
+"""This module tests whether two samples of a time or a size differ beyond chance."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
-from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
-from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds, Verdict
+from tfstats_arrow.decode.columns import Vector
 
 _MAX_EXACT_PAIRS = 2500
 # By what factor the samples must be apart, for a change to be judged from too few for the rank test.
-_FACTOR_FOR_TWO, FACTOR_FOR_MORE = 10, 2
+_FACTOR_FOR_TWO, _FACTOR_FOR_MORE = 10, 2
+_LEAST_STALL = 0.1  # of a usual step
+
+Sample = Sequence[float] | Vector
 
 
-def p_value(one: Sequence[float], other: Sequence[float]) -> float:
+class StallBar(NamedTuple):
+    """What it takes for stalls to be more than chance."""
+
+    fewest: int
+    growth: float  # the factor by which they are longer, or add more to the mean
+
+
+class Evidence(NamedTuple):
+    """What a test found."""
+
+    sign: int = 0  # 1 if the new side is larger, -1 if it is smaller, and 0 if that was not shown
+    p_value: float | None = None
+    doubt: str | None = None  # why the test could not have shown it
+    stalls: int = 0  # how many steps of the slower side stall, if that is what showed it
+
+
+def p_value(one: Sample, other: Sample) -> float:
     """Return the two-sided p-value of the Mann-Whitney rank test on two samples."""
     ordered, n, m = np.sort(one), len(one), len(other)
     above = int(np.searchsorted(ordered, other, "left").sum() + np.searchsorted(ordered, other, "right").sum()) / 2
@@ -58,48 +72,25 @@ def _cumulative_orderings(n: int, m: int) -> list[int]:
     return list(accumulate(ways))
 
 
-def measured(subject: str, name: str, metric: str, old: float | None, new: float | None, total: float) -> Change:
-    """Return a row with both figures and their difference. Its verdict is `same` until it is tested."""
-    weight = abs((new or 0) - (old or 0)) / (total or 1)
-    if old is None or new is None:
-        return Change(subject, name, metric, "same", old, new, weight=weight)
-    return Change(subject, name, metric, "same", old, new, new - old, (new - old) / old if old else None, weight=weight)
+def usual_change(old: Vector, new: Vector, least: float, alpha: float, *, trusts_few: bool, noun: str) -> Evidence:
+    """Test whether the usual sample has moved, and its median by at least `least`.
 
-
-def matters(change: Change, total: float, thresholds: Thresholds) -> bool:
-    """Return True if a change is large enough, both beside the `total` and beside its own base."""
-    least = max(thresholds.min_effect * total, thresholds.min_change * (change.base or 0))
-    return bool(change.delta) and abs(change.delta or 0) >= least
-
-
-def tested(
-    change: Change,
-    old: Sequence[int],
-    new: Sequence[int],
-    thresholds: Thresholds,
-    *,
-    is_large: bool,
-    trusts_few: bool = False,
-    samples: str = "steps",
-) -> Change:
-    """Return the change with the rank test's verdict, which is `unknown` if there are too few samples.
-
-    With `trusts_few`, a change far beyond the samples' spread is judged however few they are.
+    With `trusts_few`, a change far beyond the samples' spread counts however few they are.
     """
-    verdict: Verdict = "worse" if (change.delta or 0) > 0 else "better"
-    if least_p_value(len(old), len(new)) > thresholds.alpha:
-        if trusts_few and is_large and (_far_beyond(new, old) or _far_beyond(old, new)):
-            return replace(change, verdict=verdict)
-        needed = samples_needed(thresholds.alpha)
-        doubt = f"too few {samples}: {len(old):,} and {len(new):,} after the warm-up, and each side needs {needed}"
-        return replace(change, verdict="unknown", detail=doubt, doubt=doubt)
-    change = replace(change, p_value=(p := p_value(old, new)))
-    if not is_large or p > thresholds.alpha:
-        return change
-    return replace(change, verdict=verdict)
+    shift = float(np.median(new) - np.median(old))
+    sign = int(np.sign(shift)) if abs(shift) >= least else 0
+    if least_p_value(len(old), len(new)) <= alpha:
+        p = p_value(old, new)
+        return Evidence(sign if p <= alpha else 0, p)
+    if trusts_few and sign and (_far_beyond(new, old) or _far_beyond(old, new)):
+        return Evidence(sign)
+    needed = samples_needed(alpha)
+    return Evidence(
+        doubt=f"too few {noun}: {len(old):,} and {len(new):,} after the warm-up, and each side needs {needed}"
+    )
 
 
-def _far_beyond(slow: Sequence[int], fast: Sequence[int]) -> bool:
+def _far_beyond(slow: Vector, fast: Vector) -> bool:
     """Return True if even the best `slow` sample is several times the worst `fast` one, and far outside their spread.
 
     Noise only ever adds time, so the spread of the slow side cannot explain why its best sample is slow.
@@ -107,17 +98,33 @@ def _far_beyond(slow: Sequence[int], fast: Sequence[int]) -> bool:
     fewest = min(len(slow), len(fast))
     if fewest < 2:
         return False
-    factor = _FACTOR_FOR_TWO if fewest == 2 else FACTOR_FOR_MORE
-    return min(slow) >= factor * max(fast) and min(slow) - max(fast) > 2 * (max(fast) - min(fast))
+    factor = _FACTOR_FOR_TWO if fewest == 2 else _FACTOR_FOR_MORE
+    return bool(slow.min() >= factor * fast.max() and slow.min() - fast.max() > 2 * np.ptp(fast))
 
 
-def judged_total(name: str, old: Sequence[int], new: Sequence[int], total: float, thresholds: Thresholds) -> Change:
-    """Return the judged change in a time of the whole step, such as its length or the sum of its ops."""
-    if not old or not new:
-        return unjudged(name, "a side has no such time; see the table `problems`")
-    change = measured("step", name, "dur_ns", median(old), median(new), total)
-    return tested(change, old, new, thresholds, is_large=matters(change, median(old), thresholds), trusts_few=True)
+def stalls(slow: Vector, fast: Vector, least: float, step_ns: float, bar: StallBar) -> int:
+    """Return in how many steps the `slow` side stalls, if it does so longer or more often than the `fast` one.
+
+    Otherwise return 0. A rank test cannot see a few steps, however long they take. The very longest may be chance, so
+    the mean has to be larger by `least` even if those are cut down to the next one.
+    """
+    usual = float(np.quantile(slow, 0.25))
+    stalled = np.sort(slow[slow > 2 * usual + _LEAST_STALL * step_ns])[::-1]
+    if len(stalled) < bar.fewest:
+        return 0
+    doubtful, sure = stalled[: bar.fewest - 1], stalled[bar.fewest - 1]
+    is_more_often = slow.mean() - (doubtful - usual).sum() / len(slow) >= bar.growth * fast.mean()
+    is_longer = sure >= bar.growth * fast.max()
+    return len(stalled) if (is_more_often or is_longer) and np.minimum(slow, sure).mean() - fast.mean() >= least else 0
 
 
-def unjudged(name: str, doubt: str) -> Change:
-    return Change("step", name, "dur_ns", "unknown", detail=doubt, doubt=doubt)
+def middle_mean(times: Vector) -> float:
+    """Return the mean of the samples without their highest and lowest third. It is steadier than their median."""
+    cut = len(times) // 3
+    return float(np.sort(times)[cut : len(times) - cut].mean())
+
+
+def spread(times: Vector) -> float:
+    """Return by what share of itself the usual sample varies. That is a standard deviation which ignores stalls."""
+    middle = float(np.median(times))
+    return 1.4826 * float(np.median(np.abs(times - middle))) / middle if middle else 0

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds
-from tfstats_arrow.answers.analyses.diff.judging import matters, measured, tested
-from tfstats_arrow.answers.analyses.diff.samples import Samples
+import numpy as np
+
+from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Change, Thresholds, measured
+from tfstats_arrow.answers.analyses.diff.judging import usual_change
+from tfstats_arrow.answers.analyses.diff.sides import Side
 from tfstats_arrow.answers.blocks.units import size
 from tfstats_arrow.views import advice
 
@@ -18,7 +20,7 @@ _PROGRAMS_IN_A_STEP = """
 _LEAST_MORE_PROGRAMS = 5  # a step that is compiled whole still runs a few beside it, as for random keys and metrics
 
 
-def memory_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterator[Change]:
+def memory_changes(old: Side, new: Side, thresholds: Thresholds) -> Iterator[Change]:
     """Yield the change in each allocator's peak in a step, and in all that it held where both sides record that.
 
     A TPU's reservation for its program shows only in the second figure.
@@ -30,7 +32,7 @@ def memory_changes(old: Samples, new: Samples, thresholds: Thresholds) -> Iterat
     for name in old.peaks | new.peaks:
         change = _judged(name, "peak_bytes", old.peaks.get(name, []), new.peaks.get(name, []), total, thresholds)
         if not old.peaks or not new.peaks:
-            how = advice.MEMORY.how(new.db if old.peaks else old.db)
+            how = advice.MEMORY.how((new if old.peaks else old).runs.page)
             change = replace(change, verdict="unknown", detail=f"a side records no allocations. {how}")
         elif change.is_worse_or_better and _is_planned(name):
             lower, higher = (old, new) if change.verdict == "worse" else (new, old)
@@ -50,9 +52,10 @@ def _judged(name: str, metric: str, old: list[int], new: list[int], total: float
     change = measured("memory", name, metric, median(old) if old else None, median(new) if new else None, total)
     if not old or not new:
         return replace(change, verdict="removed" if old else "added")
-    if not matters(change, total, thresholds):
+    if not change.delta or abs(change.delta) < max(thresholds.min_effect * total, thresholds.min_change * median(old)):
         return change
-    change = tested(change, old, new, thresholds, is_large=True)
+    sign, p, doubt, _ = usual_change(np.array(old), np.array(new), 0, thresholds.alpha, trusts_few=False, noun="steps")
+    change = replace(change, verdict="unknown" if doubt else SIGNS[sign], p_value=p, detail=doubt, doubt=doubt)
     # The compiler's figure has no noise, so one step of each side tells.
     is_certain = _is_planned(name) and (min(new) > max(old) or min(old) > max(new))
     if change.verdict == "unknown" and (is_certain or _far_above(new, old) or _far_above(old, new)):
@@ -64,7 +67,7 @@ def _is_planned(name: str) -> bool:
     return name.endswith(" XLA program")
 
 
-def _why_understated(lower: Samples, higher: Samples) -> str | None:
+def _why_understated(lower: Side, higher: Side) -> str | None:
     """Return why the `lower` side's planned peak cannot be compared, or None if it can.
 
     A planned peak is that of the largest program, which is only a piece of a step that runs op by op.

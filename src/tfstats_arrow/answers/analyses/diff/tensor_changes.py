@@ -21,6 +21,8 @@ from tfstats_arrow.formats.tensors.values import Array
 LATEST_VERSIONS = (
     "(FROM checkpoints QUALIFY checkpoint_id = max(checkpoint_id) OVER (PARTITION BY run, path) ORDER BY ALL)"
 )
+_UNLISTED, _DAMAGED = "a damaged checkpoint does not list it", "a damaged checkpoint may lack some of its tensors"
+_UNREAD = "the values of some tensors cannot be read"
 _POSITION = re.compile(r"(^|/)vars/[^/]+$")
 
 
@@ -43,7 +45,7 @@ def tensor_changes(base: Engine, new: Engine) -> Iterator[Change]:
         for key in before | after:
             change = _judge(before.get(key), after.get(key))
             if gaps.get(change.verdict):
-                change = replace(change, verdict="unknown", detail="a damaged checkpoint does not list it")
+                change = replace(change, verdict="unknown", detail=_UNLISTED, doubt=_DAMAGED)
             elif (
                 old
                 and fresh
@@ -96,7 +98,9 @@ def _judge(old: Record | None, new: Record | None) -> Change:
     )
     change = replace(change, reshaped=old["shape"] != new["shape"], detail="".join(details) or None)
     if None in (old["content_hash"], new["content_hash"]):
-        return replace(change, verdict="unknown", detail="; ".join([*details, "its values cannot be read"]))
+        return replace(
+            change, verdict="unknown", detail="; ".join([*details, "its values cannot be read"]), doubt=_UNREAD
+        )
     if old["content_hash"] == new["content_hash"] and not details:
         zero = None if old["nan_count"] is None else 0.0
         return replace(change, delta=zero, relative_delta=zero, max_delta=zero)

@@ -10,7 +10,8 @@ from tfstats_arrow.answers.blocks.queries import equals, one_of
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import hparams_by_run
-from tfstats_arrow.views.trend import LEAST_CHANGE, slow_runs
+from tfstats_arrow.views.moved_lines import Line
+from tfstats_arrow.views.trend import slow_runs
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 
 _TREND = "FROM shared_run_trend"
@@ -24,31 +25,43 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if any(run["series"] for run in runs):
         if full:
             yield chart.trend(db)
-        departures = [run for run in reversed(runs) if run["change_ns"]]
-        departures.sort(key=lambda run: run["verdict"] == "outlier")
-        yield _listing("Changes between runs, the latest first, and then outliers", departures, 20 if full else 6)
+        yield _departures(runs, 20 if full else 6)
 
 
-def on_screen(db: Engine, trend: list[Record]) -> list[Block]:
-    """Return what `tfstats trend` prints, for the rows of `Database.trend`.
+def on_screen(db: Engine, trend: list[Record], *, every_run: bool) -> list[Block]:
+    """Return what `tfstats trend` prints, for the rows of `Database.trend`. Without `every_run`, it lists only changes.
 
     Runs without steps, such as a Keras run's validation and checkpoints, are left out where there are others.
     """
-    every_run = _with_hparams(db, trend)
-    runs = [run for run in every_run if run["num_steps"]] or every_run
-    notes = [text for _, _, _, text in _changes_in_words(runs)] + list(_tally(runs))
-    if len(runs) < len(every_run):
-        notes.append(f"Not listed: {counted(len(every_run) - len(runs), 'run')} without steps.")
-    return [_listing("Runs, in order of time", runs, len(runs)), Notes("In short", notes, len(notes))]
+    known = _with_hparams(db, trend)
+    runs = [run for run in known if run["num_steps"]] or known
+    changes = [text for _, text in _changes_in_words(runs)]
+    notes = list(_tally(runs))
+    if len(runs) < len(known):
+        notes.append(f"Not listed: {counted(len(known) - len(runs), 'run')} without steps.")
+    if not every_run:
+        return [Notes("Trend", [*notes, *reversed(changes)]), _departures(runs, len(runs))]
+    return [
+        _listing("Runs, in order of time", runs, len(runs)),
+        Notes("In short", changes + notes, len(changes + notes)),
+    ]
+
+
+def _departures(runs: Sequence[Record], limit: int) -> ShownTable:
+    departures = sorted(
+        (run for run in reversed(runs) if run["change_ns"]), key=lambda run: run["verdict"] == "outlier"
+    )
+    return _listing("Changes between runs, the latest first, and then outliers", departures, limit)
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """Yield each slowdown between runs that still holds, and among few runs the slow one. An outlier is no finding."""
-    for run, after_ns, holds, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
-        if run["change_ns"] > 0 and holds:
+    for run, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
+        if run["change_ns"] > 0 and not run["undone_run"]:
             query = f"FROM run_changes WHERE {equals('run', run['run'])}"
-            stake_ns = run["change_ns"] * run["num_steps"]
-            yield Finding(run["run"], "trend", text, query, run["change_ns"] / after_ns, stake_ns, remedy=_COMPARE)
+            stake = run["change_share"] / (1 + run["change_share"]), run["change_ns"] * run["num_steps"]
+            place = {key: run[key] for key in Line._fields}
+            yield Finding(run["run"], "trend", text, query, *stake, remedy=_COMPARE, **place)
     for slow, like in slow_runs(db):
         ns, like_ns = slow["median_step_ns"], like["median_step_ns"]
         text = f"A step takes {duration(ns)} in {slow['run']}, against {duration(like_ns)} in {like['run']}."
@@ -70,10 +83,10 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
         {
             "run": run["run"],
             "started": chart.started(run),
-            "median_step_ns": run["median_step_ns"],
+            "mean_step_ns": run["wall_ns"],
             "verdict": run["verdict"],
             "change": f"{run['change_share']:+.1%}" if run["change_ns"] else None,
-            "node": run["name"],
+            "explained by": run["name"],
             "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()) or None,
             "hparams": listed(run["hparams"], run["hparams"]) or None,
         }
@@ -82,30 +95,36 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
     return table_of(title, records, "db.trend()", limit=limit, figures=["change"])
 
 
-def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, int, bool, str]]:
-    """Yield each lasting change and any latest run that strays, with its step time, whether it holds, and its text."""
+def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:
+    """Yield each lasting change, and any latest run that strays, with its text."""
     settings = {run["run"]: run["hparams"] | run["labels"] for run in runs}
-    for place, run in enumerate(runs):
+    for run in runs:
         if run["verdict"] == "outlier" or not (run["change_ns"] and run["previous_run"]):
             continue
-        is_lasting = run["verdict"] != "unknown"
-        after_ns = run["level_ns"] if is_lasting else run["median_step_ns"]
-        before_ns = after_ns - run["change_ns"]
-        later = [each for each in runs[place:] if each["series"] == run["series"]]
+        after_ns = run["wall_ns"] if run["verdict"] == "unknown" else run["level_ns"]
         how = f"{abs(run['change_share']):.0%} {'more' if run['change_ns'] > 0 else 'less'} time"
-        evidence = f"{duration(after_ns)} against {duration(before_ns)}, where runs vary by {run['noise_share']:.1%}"
-        if is_lasting:
-            holds = all(each["level_ns"] >= before_ns * (1 + LEAST_CHANGE) for each in later)
-            text = f"From {run['run']} on, a step takes {how}: {evidence}."
+        how += f": {duration(after_ns)} against {duration(after_ns - run['change_ns'])}"
+        how += f", where runs vary by {run['noise_share']:.1%}"
+        if run["verdict"] == "unknown":
+            text = f"In {run['run']} a step takes {how}. Only later runs can tell whether that lasts."
+        elif run["undone_run"]:
+            text = f"From {run['run']} on, a step took {how}. That was undone in {run['undone_run']}."
         else:
-            holds = True
-            text = f"In {run['run']} a step takes {how}: {evidence}. Only later runs can tell whether that lasts."
-        if run["name"]:
-            text += f" Of that, {run['name']} explains {duration(run['explained_share'] * abs(run['change_ns']))}."
-        else:
-            text += " No one node explains it."
-        text += f" The run to compare it with is {run['previous_run']}"
-        yield run, after_ns, holds, f"{text}{_changed_settings(settings[run['previous_run']], settings[run['run']])}."
+            text = f"From {run['run']} on, a step takes {how}."
+        changed = _changed_settings(settings[run["previous_run"]], settings[run["run"]])
+        yield run, f"{text} {_culprit(run)} The run to compare it with is {run['previous_run']}{changed}."
+
+
+def _culprit(run: Record) -> str:
+    """Return the sentences on what explains a change."""
+    if run["name"]:
+        detail = f" ({run['detail']})" if run["detail"] else ""
+        text = f"Of that, {run['name']} explains {duration(run['explained_share'] * abs(run['change_ns']))}{detail}."
+    elif run["candidates"]:
+        text = f"No part stands out from its own noise. The candidates are {', '.join(run['candidates'])}."
+    else:
+        return str(run["explanation"] or "No one part explains it.")
+    return f"{text} {run['explanation']}" if run["explanation"] else text
 
 
 def _changed_settings(before: dict[str, str], after: dict[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""This module draws the median step of each run of a history, with its levels, changes and outliers."""
+"""This module draws the mean step of each run of a history, with its levels, changes and outliers."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 from tfstats_arrow.views.trend_series import has_date
 
 _MOST_RUNS, _MOST_TICKS, _MOST_CAPTIONS = 2000, 12, 4
-_QUERY = "SELECT run, start_ns, median_step_ns, labels FROM runs ORDER BY start_ns"
+_CODE = "db.trend().to_pandas()"
 
 
 def started(run: Record) -> str | None:
@@ -20,12 +20,12 @@ def started(run: Record) -> str | None:
 
 
 def trend(db: Engine) -> Figure:
-    timed = db.records("FROM shared_run_trend WHERE median_step_ns > 0")
+    timed = db.records("FROM shared_run_trend WHERE wall_ns > 0")
     if not timed:
         raise NoDataError(advice.STEPS.explained(db))
     longest = dict(Counter(run["series"] for run in timed if run["series"]).most_common(len(fig.PALETTE)))
     runs = [run for run in timed if run["series"] in longest or not longest][-_MOST_RUNS:]
-    times = [run["median_step_ns"] for run in runs]
+    times = [run["wall_ns"] for run in runs]
     divisor, unit = fig.unit("ns", sorted(times)[len(times) // 2])
     labels = fig.distinct((run["run"] for run in runs), 30)
     names = dict(zip(longest, fig.distinct((f"{first} and later" for first in longest), 60), strict=True))
@@ -35,14 +35,14 @@ def trend(db: Engine) -> Figure:
     rows = [
         {
             "x": label,
-            "y": run["median_step_ns"] / divisor,
+            "y": run["wall_ns"] / divisor,
             "level": run["level_ns"] and run["level_ns"] / divisor,
             "series": names.get(run["series"], "runs"),
             "is_change": run["verdict"] in ("worse", "better"),
             "is_stray": bool(run["change_ns"]) and run["verdict"] in ("outlier", "unknown"),
             "started": started(run),
-            "time": duration(run["median_step_ns"]),
-            "node": run["name"],
+            "time": duration(run["wall_ns"]),
+            "explained by": run["name"],
             "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()),
             **{key: run[key] for key in ("run", "verdict")},
         }
@@ -52,9 +52,9 @@ def trend(db: Engine) -> Figure:
     if len(longest) < 2:
         colour["legend"] = None
     if max(times) > 10 * min(times):
-        y = fig.number("y", f"median step ({unit}, log scale)", scale={"type": "log"})
+        y = fig.number("y", f"mean step ({unit}, log scale)", scale={"type": "log"})
     else:
-        y = fig.number("y", f"median step ({unit})", scale={"domainMax": 1.15 * max(times) / divisor})
+        y = fig.number("y", f"mean step ({unit})", scale={"domainMax": 1.15 * max(times) / divisor})
     layers = [
         fig.layer({"type": "rule", "color": fig.GREY, "strokeDash": [3, 3]}, "is_change"),
         fig.layer(
@@ -78,7 +78,7 @@ def trend(db: Engine) -> Figure:
         "height": 240,
         "encoding": {
             "x": {"field": "x", "type": "ordinal", "title": None, "scale": {"domain": labels}, "axis": axis},
-            "tooltip": fig.tooltip("run", "started", "time", "verdict", "node", "labels"),
+            "tooltip": fig.tooltip("run", "started", "time", "verdict", "explained by", "labels"),
         },
         "layer": layers,
     }
@@ -93,4 +93,4 @@ def trend(db: Engine) -> Figure:
         notes.append("A ring marks a run unlike its neighbours.")
     if len(runs) < len(timed):
         notes.append(f"Left out: {len(timed) - len(runs):,} that are older, or not in one of the longest series.")
-    return Figure("Trend", notes, rows, view, _QUERY)
+    return Figure("Trend", notes, rows, view, _CODE, "Python")

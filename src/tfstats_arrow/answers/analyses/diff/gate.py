@@ -1,0 +1,210 @@
+"""This module decides whether a step's wall clock has changed, and which of its parts are to blame.
+
+Two runs of one program differ more than the steps within a run do, so no test of the steps alone can be trusted. The
+ops that were not edited show what the machine did, and only what goes beyond that is the program's doing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+
+import numpy as np
+
+from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.judging import Evidence, StallBar, middle_mean, spread, stalls, usual_change
+from tfstats_arrow.answers.blocks.units import duration
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.views.accounts import Difference, Key, Part
+from tfstats_arrow.views.edits import Edit
+from tfstats_arrow.views.machine import machine_of
+
+# How far a run may differ from the next, as a multiple of how much its steps vary. The surer it is that the code is the
+# same, the more of a change is put down to the machine.
+_DRIFT = {"edited": 0, "unmeasured": 0.95, "host": 4, "measured": 8}
+_MOST_DRIFT = 0.4
+_STANDS_OUT = 1.5  # times, for an unedited part to fail the gate while the whole step shows nothing
+_DELIBERATE = ("compile", "checkpoint", "evaluation")  # no busy machine causes these, so one is enough
+# A busy machine mostly holds up ops, so theirs have the higher bar.
+_NEW_STALLS, _HOST_STALLS = StallBar(1, 1), StallBar(2, 1.5)
+_OP_STALLS, _STEP_STALLS = StallBar(3, 3), StallBar(4, 2)
+_LONE_STALL, _LONE_SHARE = 4, 0.25  # a step this many times the baseline's longest, if it adds this share to the mean
+_STANDARD_ERRORS = 3.5
+
+
+class Gate:
+    """The verdicts on a step and on its parts."""
+
+    def __init__(
+        self,
+        difference: Difference,
+        edits: Mapping[Key, Edit],
+        thresholds: Thresholds,
+        noun: str = "steps",
+        beside: Callable[[], Difference | None] = lambda: None,
+    ) -> None:
+        """Judge a difference. `beside` gives that of the work beside the ops, and is called only if it can matter."""
+        self._difference, self._edits, self._thresholds, self._noun = difference, edits, thresholds, noun
+        self._beside = cache(beside)
+        self.old, self.new = (side.times() for side in difference.sides)
+        self.old_ns, self.delta = float(self.old.mean()), float(self.new.mean() - self.old.mean())
+        self.machine = machine_of(difference.parts, edits)
+        self._spread = max(spread(self.old), spread(self.new))
+        self._least_ns = thresholds.min_change * min(self.old_ns, float(np.median(self.old)))
+        self.usual = usual_change(self.old, self.new, self._least_ns, thresholds.alpha, trusts_few=True, noun=noun)
+        self.evidence = self._tested_parts()
+        self.verdict, self.doubt = self._of_step()
+
+    def of_part(self, key: Key) -> Verdict:
+        """Return a part's verdict. That is `changed` if time only moved there, or something else slowed it down."""
+        sign, _, doubt, _ = self.evidence.get(key, Evidence())
+        if not sign:
+            return "unknown" if doubt else "same"
+        step = {"worse": 1, "better": -1}.get(self.verdict, self._sign_of_parts)
+        is_victim = sign > 0 and ((self._is_passive(key) and self._has_culprit) or key in self.exposed)
+        return SIGNS[sign] if (step > 0 or step == sign) and not is_victim else "changed"
+
+    @cached_property
+    def competing(self) -> list[Part]:
+        """Return the work beside the ops that has grown so much that it can be what slows them down."""
+        passive = sum(part.delta for key, part in self._difference.parts.items() if self._is_passive(key))
+        if self.usual.sign <= 0 or not 0 < self.delta < 3 * passive or not (beside := self._beside()):
+            return []
+        found = []
+        for part in beside.parts.values():
+            if 2 * part.delta >= self.delta:
+                old, new = beside.times(part)
+                if np.quantile(new, 0.75) > 0 and new.mean() >= _STANDS_OUT * self.machine.scale(1) * old.mean():
+                    found.append(part)
+        return sorted(found, key=lambda part: (part.line is None, -part.delta))[:1]
+
+    @cached_property
+    def exposed(self) -> list[Key]:
+        """Return the user's functions that work no longer than before, but that the ops now wait for.
+
+        The list is empty unless those have most of the step's change.
+        """
+        parts = self._difference.parts
+        grown = [
+            key for key, found in self.evidence.items() if found.sign > 0 and key[0] == "activity" and parts[key].line
+        ]
+        if self.verdict != "worse" or not grown or not (beside := self._beside()):
+            return []
+        own = {key: beside.parts[key] for key in grown if key in beside.parts}
+        found = [key for key, work in own.items() if 4 * work.delta < parts[key].delta < 2 * work.old_ns]
+        return found if 2 * sum(parts[key].delta for key in found) >= self.delta else []
+
+    def _tested_parts(self) -> dict[Key, Evidence]:
+        """Return the evidence on each part that moved by enough to matter."""
+        parts, thresholds = self._difference.parts, self._thresholds
+        least_effect = max(thresholds.min_effect * self.old_ns, 1)
+        alpha = thresholds.alpha / max(sum(max(part.old_ns, part.new_ns) >= least_effect for part in parts.values()), 1)
+        found = {}
+        for key, part in parts.items():
+            sign, fast_ns = (1, part.old_ns) if part.delta > 0 else (-1, part.new_ns)
+            scale = self.machine.scale(sign)
+            least = max(least_effect, thresholds.min_change * part.old_ns, self._drift(key) * scale * fast_ns)
+            if abs(self._own_change(part)) >= least and self._own_change(part) * sign > 0:
+                old, new = self._difference.times(part)
+                fast, slow = (old * scale, new) if sign > 0 else (new * scale, old)
+                usual = usual_change(fast, slow, least, alpha, trusts_few=self.usual.sign == sign, noun=self._noun)
+                stalled = 0 if usual.sign > 0 else stalls(slow, fast, least, self._step_ns, _stall_bar(part, fast))
+                is_shown = usual.sign > 0 or stalled > 0
+                found[key] = Evidence(sign * is_shown, usual.p_value, None if is_shown else usual.doubt, stalled)
+        return found
+
+    def _of_step(self) -> tuple[Verdict, str | None]:
+        """Return the verdict on the whole step, and why there is none if that is `unknown`."""
+        sign = int(np.sign(self.delta))
+        slow, fast = (self.new, self.old) if sign > 0 else (self.old, self.new)
+        is_usual = self.usual.sign and (self.usual.sign * self._beyond_drift() >= self._least_ns or self.competing)
+        if is_usual and self.usual.sign == sign:
+            return SIGNS[sign], None
+        if abs(self.delta) >= self._least_ns and (
+            self._sign_of_parts == sign or stalls(slow, fast, self._least_ns, self._step_ns, _STEP_STALLS)
+        ):
+            return SIGNS[sign], None
+        if is_usual and self.usual.sign > 0:
+            return "unknown", "the usual step is slower, but stalls in the baseline outweigh that. Record it again"
+        if (
+            self.delta >= _LONE_SHARE * self.old_ns
+            and self.new.max() >= _LONE_STALL * self.old.max()
+            and not self.usual.doubt
+        ):
+            return (
+                "unknown",
+                f"a step stalls for {duration(self.new.max())}, too seldom to rule out chance. Record more steps",
+            )
+        return (
+            ("unknown", self.usual.doubt)
+            if self.usual.doubt
+            else ("changed" if self.usual.sign == sign != 0 else "same", None)
+        )
+
+    @cached_property
+    def _sign_of_parts(self) -> int:
+        """Return the sign of the change that the parts prove together, or 0 if it is small or the whole step denies it.
+
+        A part varies much less than the step does, so it can show a change that the step's noise hides.
+        """
+        proven = 0.0
+        for key, evidence in self.evidence.items():
+            part, edit = self._difference.parts[key], self._edits.get(key, Edit())
+            slow, fast = sorted((part.old_ns, part.new_ns), reverse=True)
+            stands_out = edit.has_changed or slow >= _STANDS_OUT * self.machine.scale(evidence.sign) * fast
+            if evidence.sign and stands_out and not edit.is_identical:
+                proven += self._own_change(part)
+        sign = int(np.sign(proven)) if abs(proven) >= max(self._least_ns, 1) else 0
+        error = np.sqrt(self.old.var() / len(self.old) + self.new.var() / len(self.new))
+        return sign if sign * self.delta + _STANDARD_ERRORS * error >= abs(proven) / 2 else 0
+
+    def _beyond_drift(self) -> float:
+        """Return the change of a usual step, less what the machine can have added to each kind of part."""
+        rows: dict[float, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for key, part in self._difference.parts.items():
+            drift = self._drift(key)
+            if part.subject == "activity":
+                drift += min(abs(self.machine.factor - 1), self._drift_of("measured")) * self.machine.is_measured
+            for side in (0, 1):
+                rows[drift][side].extend(part.rows[side])
+        beyond = 0.0
+        for drift, own in rows.items():
+            old, new = (middle_mean(side.times(own[n])) for n, side in enumerate(self._difference.sides))
+            beyond += np.sign(new - old) * max(abs(new - old) - drift * min(old, new), 0)
+        return beyond
+
+    def _own_change(self, part: Part) -> float:
+        """Return a part's change without the machine's, where both go the same way."""
+        if part.delta > 0:
+            return part.new_ns - self.machine.scale(1) * part.old_ns
+        return self.machine.scale(-1) * part.new_ns - part.old_ns
+
+    def _drift(self, key: Key) -> float:
+        edit = self._edits.get(key, Edit())
+        of_op = "edited" if edit.has_changed else "measured" if edit.is_measured else "unmeasured"
+        return self._drift_of("host" if key[0] == "activity" else of_op)
+
+    def _drift_of(self, kind: str) -> float:
+        return min(_DRIFT[kind] * self._spread, _MOST_DRIFT)
+
+    def _is_passive(self, key: Key) -> bool:
+        """Return True for a part that takes longer whenever other work competes with it."""
+        if key[0] == "activity":
+            return self._difference.parts[key].reason in ("dispatch", "device_put", "launch")
+        edit = self._edits.get(key, Edit())
+        return not edit.has_changed and self._difference.parts[key].reason != "host_callback"
+
+    @cached_property
+    def _has_culprit(self) -> bool:
+        """Return True if the work beside the ops, or parts that are not passive, account for much of the change."""
+        active = (key for key, evidence in self.evidence.items() if evidence.sign > 0 and not self._is_passive(key))
+        return bool(self.competing) or 4 * sum(self._difference.parts[key].delta for key in active) >= self.delta > 0
+
+    @cached_property
+    def _step_ns(self) -> float:
+        return float(min(np.median(self.old), np.median(self.new)))
+
+
+def _stall_bar(part: Part, fast: Vector) -> StallBar:
+    if not fast.any() and (part.subject != "activity" or part.reason in _DELIBERATE):
+        return _NEW_STALLS
+    return _HOST_STALLS if part.subject == "activity" or part.reason == "host_callback" else _OP_STALLS
