@@ -141,7 +141,7 @@ def test_diff_says_what_changed_and_by_how_much(pair):
 
 def test_diff_exits_with_1_only_for_a_regression(tfstats, pair):
     status, out, err = tfstats("diff", *pair)
-    assert (status, len(out.splitlines())) == (1, 2 + 10)
+    assert (status, len(out.splitlines())) == (1, 3 + 10)
     assert err == "1 worse, 1 removed, 1 added, 6 changed, 1 better, 1 same.\n"
     assert len(json.loads(tfstats("diff", *pair, "--format", "json").out)) == 11
     assert tfstats("diff", CHECKPOINTS / "awkward_v1", CHECKPOINTS / "awkward_v2") == (0, "", "4 same.\n")

@@ -132,9 +132,9 @@ def test_run_is_not_taken_for_a_filter(tfstats, tmp_path, monkeypatch, command):
 @pytest.mark.slow
 def test_a_diffs_screen_says_once_that_steps_are_too_few(tfstats, tmp_path):
     base, new = (write_log(tmp_path / name / "log", [number]) for name, number in (("base", 1), ("new", 5)))
-    lines = tfstats("diff", base, new).out.splitlines()
-    assert [line.split()[1] for line in lines if "too few steps" in line] == ["step", "step"]
-    assert any(line.split()[:3] == ["unknown", "node", "a"] for line in lines)
+    _, out, err = tfstats("diff", base, new)
+    assert (out + err).count("each side needs") == 1
+    assert any(line.split()[:2] == ["unknown", "a"] for line in out.splitlines())
 
 
 def test_decode_gives_tensorflows_own_text(tfstats):

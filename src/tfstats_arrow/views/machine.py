@@ -13,7 +13,8 @@ from tfstats_arrow.views.edits import Edit
 _LEAST_SHARE = 0.01  # of the time of all ops; smaller parts are mostly noise
 _FEWEST_PARTS = 3
 _ALIKE = 2.5  # a part changed like the rest if its change is within this factor of theirs
-_LEAST_TOLD, _NEARLY_ALL = 0.25, 0.7  # of a step's change
+# Shares of a step's change. Far more than all of it means that work has moved from these ops to another.
+_LEAST_TOLD, _NEARLY_ALL, _MOST_TOLD = 0.25, 0.7, 1.5
 
 
 class Machine(NamedTuple):
@@ -30,13 +31,13 @@ class Machine(NamedTuple):
         return max(self.factor if sign > 0 else 1 / self.factor, 1)
 
     def explains(self, delta: float) -> bool:
-        return self.is_same_program and self.ns / delta >= _NEARLY_ALL
+        return self.is_same_program and _NEARLY_ALL <= self.ns / delta <= _MOST_TOLD
 
     def in_words(self, delta: float) -> str | None:
         """Return a sentence on the machine's part in a step's change, or None if that is small."""
         if not self.explains(delta) and self.is_same_program and self.identical_ns / delta >= _NEARLY_ALL:
             return "The programs are the same, so the machine is the likely cause, or else the data."
-        if self.ns / delta < _LEAST_TOLD:
+        if not _LEAST_TOLD <= self.ns / delta <= _MOST_TOLD:
             return None
         moved = f"about {abs(self.factor - 1):.0%} {'more' if self.factor > 1 else 'less'} time"
         if not self.is_measured:
@@ -77,6 +78,11 @@ def machine_of(parts: Mapping[Key, Part], edits: Mapping[Key, Edit]) -> Machine:
         identical_ns=sum(part.delta for key, part in ops.items() if edits.get(key, Edit()).is_identical),
         is_same_program=len(unedited) == len(large),
     )
+
+
+def is_bystander(part: Part, edit: Edit) -> bool:
+    """Return True for a part that only something else can slow down: the same compiled code, or the framework."""
+    return edit.is_identical or (part.subject == "activity" and part.reason in ("dispatch", "device_put", "launch"))
 
 
 def _weighted_median(values: Sequence[float], weights: Sequence[float]) -> float:

@@ -11,7 +11,7 @@ from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.accounts import ENTRIES, NAMES, Account, Difference, Key, Part
 from tfstats_arrow.views.edits import Edit, Steps, edits
-from tfstats_arrow.views.machine import Machine, machine_of
+from tfstats_arrow.views.machine import Machine, is_bystander, machine_of
 
 _ENTRIES = ENTRIES.format(name=NAMES["line"], rows="accounts JOIN chosen USING (run)")
 _LEAST_EXPLAINED = 0.1  # of a change, for a part to be named
@@ -69,8 +69,7 @@ def _blame(run: Record, difference: Difference, edited: Mapping[Key, Edit]) -> N
     beyond = {key: _beyond_noise(difference, part, machine) / abs(change) for key, part in movers.items()}
     culprits = [key for key in movers if beyond[key] >= _LEAST_EXPLAINED]
     if culprits:
-        # Unedited ops slow down whenever other work takes their cores, so they come last.
-        key = max(culprits, key=lambda key: (key[0] == "activity" or edited.get(key, Edit()).has_changed, beyond[key]))
+        key = max(culprits, key=lambda key: (not is_bystander(movers[key], edited.get(key, Edit())), beyond[key]))
         part = movers[key]
         run.update(name=part.name, reason=part.reason, explained_share=part.delta / change)
         run.update(part.line._asdict() if part.line else {}, detail=edited.get(key, Edit()).in_words(part.subject))

@@ -100,9 +100,10 @@ def without_steps(rounds, slow_us):
     return read(host(main=[ev(*one) for one in ran]))
 
 
-def test_profiles_without_steps_are_compared_by_executions():
+def test_profiles_without_steps_are_compared_round_by_round():
     changes = tfs.diff(without_steps(13, 200), without_steps(40, 300)).to_pylist()
     assert [(change["name"], change["verdict"], change["base"], change["new"]) for change in changes] == [
+        ("all ops", "worse", 302_000, 402_000),
         ("a", "worse", 201_000, 301_000),
         ("step", "unknown", None, None),
         ("b", "same", 101_000, 101_000),

@@ -43,7 +43,8 @@ def test_the_planted_slowdown_is_the_only_node_that_is_worse(tfstats):
 
 
 def test_two_runs_of_one_program_are_the_same(tfstats, tmp_path):
-    assert tfstats("diff", LOGS / "cnn_baseline", LOGS / "cnn_baseline2") == (0, "", "53 same.\n")
+    status, out, err = tfstats("diff", LOGS / "cnn_baseline", LOGS / "cnn_baseline2")
+    assert (status, out.endswith(": no change beyond the noise.\n"), err) == (0, True, "54 same.\n")
     assert verdicts(tfs.export(LOGS / "cnn_baseline2", tmp_path / "out"), LOGS / "cnn_baseline") == {}
 
 
@@ -54,13 +55,17 @@ def test_a_worked_example_and_its_screen(tfstats, tmp_path):
     assert {name: row["verdict"] for name, row in found.items()} == {
         "a": "worse", "all ops": "worse", "step": "worse", "b": "better", "tiny": "same"
     }  # fmt: skip
-    assert next(iter(found)) == "a", "the largest regression is first"
+    assert list(found)[:2] == ["step", "a"], "the verdict is first, and then the largest regression"
     assert [found["a"][key] for key in ("base", "new", "delta", "relative_delta")] == [1e6, 1.5e6, 5e5, 0.5]
     assert found["a"]["p_value"] == pytest.approx(2 / 48620), "2 of the ways to choose 9 from 18"
-    assert "worse node a dur_ns 1.00 ms 1.50 ms 500 us 50% 4e-05" in " ".join(tfstats("diff", base, new).out.split())
+    screen = " ".join(tfstats("diff", base, new).out.split())
+    assert screen.startswith("A step takes 2.11 ms, against 2.00 ms in the baseline: 5% slower.")
+    assert "a takes 500 us more, and b 400 us less" in screen
+    assert screen.count("%") == 1, "parts that move both ways get no shares"
+    assert "worse a 1.00 ms 1.50 ms +500 us better b 1.00 ms 600 us -400 us" in screen
     assert verdicts(base, new, min_effect=0.001)["tiny"] == "worse"
     assert tfstats("diff", base, new, "--min-change", "0.6").status == 0
-    assert tfstats("diff", base, new, "--alpha", "1e-6").status == 0
+    assert tfstats("diff", base, new, "--alpha", "1e-6").status == 2
 
 
 def test_a_slowdown_spread_thinly_shows_in_the_totals():
@@ -70,7 +75,7 @@ def test_a_slowdown_spread_thinly_shows_in_the_totals():
 
 def test_the_warm_up_is_left_out():
     base, new = run_of([{"a": 100}] * 20), run_of([{"a": 900, "compile": 5000}] * 2 + [{"a": 100}] * 18)
-    assert verdicts(base, new) == {"compile": "added"}
+    assert verdicts(base, new) == {"step": "worse", "all ops": "worse", "compile": "added"}
     assert verdicts(base, new, warmup=2) == {}
 
 
@@ -78,8 +83,8 @@ def test_too_few_steps_are_not_judged(tfstats, tmp_path):
     base, new = (write(tmp_path / str(us), log_of([{"a": us}] * 3)) for us in (100, 900))
     assert verdicts(base, new) == {"a": "unknown", "step": "unknown", "all ops": "unknown"}
     status, _, err = tfstats("diff", base, new)
-    assert status == 0
-    assert "too few steps: 2 and 2 after the warm-up, and each side needs 6" in err
+    assert status == 2
+    assert "too few steps: 2 and 2 after the warm-up, and each side needs 5" in err
 
 
 def test_nodes_added_removed_moved_reshaped_and_replaced():
@@ -91,7 +96,7 @@ def test_nodes_added_removed_moved_reshaped_and_replaced():
     )
     kept = [op("fresh", "Add"), op("fused", "_FusedMatMul"), shaped("grows", 16)]
     new = [step((CPU, [*kept, shaped("varies", size)]), (CPU[:-1] + "1", [op("moves", "Add")])) for size in (2, 3, 4)]
-    found = by_name(base, run_of(new))
+    found = {row["name"]: row for row in tfs.diff(base, run_of(new), min_effect=1).to_pylist()}
     assert {
         name: (r["verdict"], r["moved"], r["reshaped"], r["detail"])
         for name, r in found.items()
@@ -172,7 +177,9 @@ def test_profiles_from_two_machines():
         return read(host(main=[*events, ev("outside:Add", 20_000, us)]), hostnames=[machine])
 
     found = by_name(profile(100, "one"), profile(200, "other"))
-    assert {name: row["verdict"] for name, row in found.items()} == {"a": "worse", "all ops": "worse", "step": "same"}
+    assert {name: row["verdict"] for name, row in found.items()} == {
+        "a": "changed", "the host": "changed", "all ops": "same", "step": "same"
+    }, "the step is as long as before"  # fmt: skip
     assert not found["a"]["moved"]
     row = by_name(profile(100, "one"), read(host(main=[ev("a:Add", 0, 1)])))["step"]
     assert row["verdict"] == "unknown"

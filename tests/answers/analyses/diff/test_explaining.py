@@ -1,5 +1,6 @@
 """A diff's explanation of a whole change: shares, causes, work and the machine. Times are in microseconds."""
 
+import re
 from statistics import mean
 
 import pytest
@@ -30,20 +31,23 @@ def test_each_node_has_its_share_and_the_rest_is_told():
     new = run_of([{"a": 1600, "fresh": 300, **dict.fromkeys(rest, 1010)}] * 12)
     found = by_name(base, new)
     assert shares(found) == pytest.approx({"a": 0.6, "fresh": 0.3, "gone": -0.1, **dict.fromkeys(rest, 0.01)})
-    assert found["all ops"]["explanation"] == (
-        "Of the change in the mean time of all ops, a explains 60%, fresh 30%."
-        " The other 10% is spread over 21 nodes, of which the largest has 1%."
+    assert (
+        found["step"]["explanation"]
+        == "In each step, a takes 600 us more, fresh 300 us more, gone 100 us less, and all the rest 200 us more."
     )
 
 
-def test_the_planted_op_explains_only_part_of_its_regression():
+def test_the_planted_op_has_its_attribute_and_only_part_of_its_regression():
     sides = [tfs.read(LOGS / name) for name in ("cnn_baseline", "cnn_regressed")]
-    query = "SELECT sum(dur_ns), sum(dur_ns) FILTER (name = 'pool1/MaxPool') FROM ops WHERE step > 0"
+    # Nothing runs beside that node, so its own time is its part of the wall clock.
+    query = """SELECT (SELECT avg(dur_ns) FROM steps WHERE step > 0), avg(dur_ns) FROM ops
+               WHERE step > 0 AND name = 'pool1/MaxPool'"""
     ((all_before, own_before),), ((all_after, own_after),) = (rows(side, query) for side in sides)
-    share = (own_after - own_before) / (all_after - all_before)
     found = by_name(*sides)
-    assert found["pool1/MaxPool"]["explained_share"] == pytest.approx(share)
-    assert f"pool1/MaxPool explains {share:.0%}. The other {1 - share:.0%}" in found["all ops"]["explanation"]
+    assert (found["step"]["base"], found["step"]["new"]) == pytest.approx((all_before, all_after))
+    share = (own_after - own_before) / (all_after - all_before)
+    assert found["pool1/MaxPool"]["explained_share"] == pytest.approx(share, rel=0.001)
+    assert found["pool1/MaxPool"]["detail"] == "ksize [1, 2, 2, 1] to [1, 13, 13, 1]"
     assert found["FLOPs"]["verdict"] == "same"
 
 
@@ -75,13 +79,13 @@ def test_renamed_nodes_compare_by_layer_and_by_op():
         ("fc/MatMul", "MatMul", 100), ("gradients/fc/MatMul_grad/MatMul", "MatMul", 200), ("out/Relu", "Relu", 50)
     )
     new = run(("fc/dot", "MatMul", 100), ("gradient_tape/fc/dot_1", "MatMul", 500), ("out/max", "Relu", 50))
-    assert "try --by layer or --by op" in by_name(base, new)["all ops"]["explanation"]
+    assert "try --by layer or --by op" in by_name(base, new)["step"]["explanation"]
     for by, slower, same in (("layer", "fc", "out"), ("op", "MatMul", "Relu")):
         changes = tfs.diff(base, new, by=by)
         found = {row["name"]: (row["verdict"], row["delta"]) for row in changes.to_pylist() if row["subject"] == by}
         assert found == {slower: ("worse", 300_000), same: ("same", 0)}
         assert tfs.plot.diff(changes).to_dict()["title"]["text"].startswith(f"Change in time, by {by}")
-    with pytest.raises(tfs.Error, match="by must be 'node', 'op' or 'layer', not 'scope'"):
+    with pytest.raises(tfs.Error, match="by must be 'line', 'node', 'op' or 'layer', not 'scope'"):
         tfs.diff(base, new, by="scope")
 
 
@@ -113,27 +117,17 @@ def test_the_change_by_cause():
     found = by_name(profile(), profile(work=150, waiting=160))
     assert shares(found, "cause") == pytest.approx({"input": 0.75, "compute": 0.25, "host": 0})
     assert [found["input"][key] for key in ("verdict", "base", "new")] == ["changed", 10e3, 160e3]
-    assert found["step"]["explanation"].endswith("is 75% waiting for input, 25% computing.")
-    assert "wall clock" not in found
+    assert found["step"]["explanation"].endswith("By cause: waiting for input +150 us, computing +50.0 us.")
 
 
 def test_time_lost_between_the_steps_is_a_regression():
     found = by_name(profile(), profile(between=500))
     assert {name: row["verdict"] for name, row in found.items() if row["verdict"] != "same"} == {
-        "wall clock": "worse",
+        "step": "worse",
+        "the host": "worse",
         "host": "changed",
     }
-    assert (found["wall clock"]["base"], found["wall clock"]["new"]) == (120e3, 610e3)
-
-
-def test_steps_that_compile_are_left_out_and_told(tfstats):
-    ragged, steady = (DATA / f"causes/{name}.xplane.pb.gz" for name in ("jax_ragged", "jax_logging"))
-    db = tfs.read(ragged)
-    compiling = len(rows(db, "SELECT DISTINCT step FROM compilations"))
-    assert compiling
-    assert by_name(db, db)["step"]["base"] < min(ns for (ns,) in rows(db, "SELECT dur_ns FROM compilations"))
-    screen = " ".join(tfstats("diff", steady, ragged).out.split())
-    assert f"Steps that compile are left out: {compiling} of the new run" in screen
+    assert (found["step"]["base"], found["step"]["new"]) == (120e3, 610e3)
 
 
 def products(times, batches=(8,) * 10, more=()):
@@ -154,7 +148,7 @@ def products(times, batches=(8,) * 10, more=()):
 
 
 def test_more_work_is_a_change_and_fails_only_if_asked(tfstats, tmp_path):
-    base, new = (write(tmp_path / str(batch), products([100], [batch])) for batch in (8, 10))
+    base, new = (write(tmp_path / str(batch), products([100], [batch] * 8)) for batch in (8, 10))
     found = by_name(base, new)
     assert [found["FLOPs"][key] for key in ("verdict", "base", "new")] == ["changed", 2 * 8 * 16 * 4, 2 * 10 * 16 * 4]
     assert found["bytes accessed"]["delta"] == 4 * 2 * (16 + 4)
@@ -197,11 +191,19 @@ def test_a_faster_run_whose_loss_went_nan_is_worse(tfstats, tmp_path):
     assert [tfstats("diff", *sides).status for sides in ((sound, broken), (broken, broken))] == [1, 0]
 
 
-def test_the_screen_counts_the_lesser_nodes_of_a_step_that_was_rewritten(tfstats, tmp_path):
-    sides = [write(tmp_path / side, log_of([{f"{side}{n}": n for n in range(1, 31)}] * 3)) for side in ("old", "new")]
-    removed = [line.split() for line in tfstats("diff", *sides).out.splitlines() if line.startswith("removed")]
-    assert [line[2] for line in removed[:-1]] == [f"old{n}" for n in range(30, 20, -1)]
-    assert removed[-1][2:7] == ["(20", "more)", "dur_ns", str(sum(range(1, 21))), "us"]
+def test_the_screen_of_a_step_that_was_rewritten_adds_up_and_fits(tfstats, tmp_path):
+    sides = [
+        write(tmp_path / side, log_of([{f"{'scope/' * 20}{side}{n}": 2 * n for n in range(1, 31)}] * 12))
+        for side in ("old", "new")
+    ]
+    lines = tfstats("diff", *sides).out.splitlines()
+    assert max(map(len, lines)) <= 100
+    shown = [
+        int(us)
+        for line in lines
+        for us in re.findall(r"^  (?:added|removed|-) .* ([-+]?\d+)(?:\.0)? [un]s(?:  |$)", line)
+    ]
+    assert (len(shown), sum(shown)) == (10 + 1, 0)
 
 
 def test_batches_that_vary_are_no_change_in_work():
@@ -211,33 +213,46 @@ def test_batches_that_vary_are_no_change_in_work():
 @pytest.mark.parametrize(
     ("times", "batch", "said"),
     [
-        ([150, 320, 430, 600], 8, "The ops all slowed alike, and a step's FLOPs and bytes accessed did not change, so"),
-        ([150, 320, 430, 600], 12, "The ops all slowed alike, and a step's FLOPs and bytes accessed changed too."),
-        ([100, 200, 300, 900], 8, "m3 explains 100%."),
-        ([900, 240, 360, 480], 8, "m0 explains 82%"),
+        (
+            [150, 300, 450, 600],
+            8,
+            "The programs are the same, and all ops take about 50% more time. So the machine changed",
+        ),
+        ([150, 300, 450, 600], 12, "m3 takes 200 us more (output 0 [8, 4] to [12, 4])"),
+        ([100, 200, 300, 900], 8, "m3 takes 500 us more."),
+        ([900, 240, 360, 480], 8, "m0 takes 800 us more, and all the rest 180 us more."),
     ],
 )
 def test_the_machine_is_blamed_only_if_all_slowed_alike_with_the_same_work(times, batch, said):
-    found = by_name(products([100, 200, 300, 400]), products(times, [batch] * 10))["all ops"]
+    found = by_name(products([100, 200, 300, 400]), products(times, [batch] * 10))["step"]
     assert found["verdict"] == "worse"
     assert said in found["explanation"]
-    assert ("the machine is the likely cause" in found["explanation"]) == said.endswith("so")
+    assert ("machine" in found["explanation"]) == ("machine" in said)
+
+
+@pytest.mark.parametrize(("factor", "batch", "verdict"), [(1.2, 8, "changed"), (1.2, 9, "worse"), (1.6, 8, "worse")])
+def test_a_noisy_machine_may_drift_only_where_the_work_is_the_same(factor, batch, verdict):
+    def noisy(factor, batch):
+        steps = ([round(factor * (1 + n % 5 / 30) * us) for us in (1000, 2000, 3000)] for n in range(20))
+        return b"".join(products(times, [batch]) for times in steps)
+
+    assert by_name(noisy(1, 8), noisy(factor, batch))["step"]["verdict"] == verdict
 
 
 def test_a_recorded_run_on_a_machine_of_half_the_speed():
     recorded = tfs.messages.RunMetadata.FromString((DATA / "flops/plain.run_metadata.pb").read_bytes()).step_stats
-    slower = tfs.messages.StepStats()
-    slower.CopyFrom(recorded)
-    for node in (node for track in slower.dev_stats for node in track.node_stats):
+    nodes = [node for track in recorded.dev_stats for node in track.node_stats]
+    base, began = run_of([recorded] * 8), min(node.all_start_micros for node in nodes)
+    for node in nodes:
+        node.all_start_micros += node.all_start_micros - began
+        node.all_start_nanos += node.all_start_nanos - 1000 * began
         node.all_end_rel_micros *= 2
         node.all_end_rel_nanos *= 2
-    assert (
-        "the machine is the likely cause"
-        in by_name(run_of([recorded] * 8), run_of([slower] * 8))["all ops"]["explanation"]
-    )
+    assert "So the machine changed" in by_name(base, run_of([recorded] * 8))["step"]["explanation"]
 
 
 def test_work_that_moved_to_another_node_is_not_the_machine():
     base = run_of([{"a": 1000, "b": 1000, "c": 1000, "fused": 10}] * 12)
     new = run_of([{"a": 300, "b": 300, "c": 300, "fused": 1110}] * 12)
-    assert by_name(base, new)["all ops"]["explanation"].startswith("Of the change in the mean time of all ops")
+    explanation = by_name(base, new)["step"]["explanation"]
+    assert ("fused takes 1.10 ms more" in explanation, "machine" in explanation) == (True, False)

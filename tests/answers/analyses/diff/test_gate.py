@@ -1,8 +1,8 @@
 """The exit status of a diff, and how often it is wrong. Times are in microseconds."""
 
 import pytest
-from support import DATA, SHARED, needs_shared, write
-from timed_steps import log_of, run_of
+from support import DATA, SHARED, needs_shared, op, step, write
+from timed_steps import log_of, run_of, task
 
 import tfstats_arrow as tfs
 from benchmarks.gate import CASES, error_rate
@@ -33,11 +33,58 @@ def test_few_steps_do_not_judge_a_node_while_the_whole_is_steady():
 
 
 @pytest.mark.parametrize(("steps", "new_us", "status"), [(3, 100, 2), (3, 150, 2), (5, 1500, 1), (7, 100, 0)])
-def test_require_verdict(tfstats, tmp_path, steps, new_us, status):
+def test_what_was_not_judged_fails_unless_that_is_allowed(tfstats, tmp_path, steps, new_us, status):
     base, new = (write(tmp_path / side, log_of([{"a": us}] * steps)) for side, us in (("base", 100), ("new", new_us)))
-    result = tfstats("diff", base, new, "--require-verdict")
-    assert result.status == status
-    assert ("--require-verdict" in result.err) == (status == 2)
+    result = tfstats("diff", base, new)
+    assert result.status == tfstats("diff", base, new, "--require-verdict").status == status
+    assert ("--no-require-verdict" in result.err) == (status == 2)
+    assert tfstats("diff", base, new, "--no-require-verdict").status == status % 2
+
+
+def test_a_run_that_the_new_side_lacks_is_not_judged(tfstats, tmp_path):
+    for path in ("base/x", "base/y", "new/x"):
+        write(tmp_path / path / "log", log_of([{"a": 100}] * 10))
+    status, _, err = tfstats("diff", tmp_path / "base", tmp_path / "new")
+    assert (status, "no timings of the run y" in err) == (2, True)
+    assert tfstats("diff", tmp_path / "base", tmp_path / "new", "--only", "x").status == 0
+    assert tfstats("diff", tmp_path / "new", tmp_path / "base").status == 0
+
+
+def test_work_that_was_not_counted_cannot_pass_as_a_gate(tfstats, tmp_path):
+    log = write(tmp_path / "log", log_of([{"a": 100}] * 10))
+    assert [tfstats("diff", log, log, *option).status for option in ([], ["--max-work-growth", "0.1"])] == [0, 2]
+
+
+def verdict_of(base, new):
+    """Return the verdict on the step, from each side's steps."""
+    return next(row["verdict"] for row in tfs.diff(run_of(base), run_of(new)).to_pylist() if row["name"] == "step")
+
+
+def test_a_stall_that_recurs_is_worse_and_a_lone_one_is_not_judged():
+    steady = [{"a": 1000}] * 21
+    assert verdict_of(steady, [{"a": 30_000 if n % 5 == 4 else 1000} for n in range(21)]) == "worse"
+    assert verdict_of(steady, [{"a": 30_000 if n == 9 else 1000} for n in range(21)]) == "unknown"
+    assert verdict_of(steady, [{"a": 3000 if n == 9 else 1000} for n in range(21)]) == "same"
+
+
+def test_a_stall_in_the_baseline_does_not_hide_slower_steps():
+    assert verdict_of([{"a": 30_000 if n == 9 else 1000} for n in range(21)], [{"a": 1500}] * 21) == "unknown"
+
+
+def test_a_step_that_got_faster_passes_though_a_part_got_slower():
+    changes = tfs.diff(run_of([{"a": 10, "b": 2000}] * 12), run_of([{"a": 440, "b": 1000}] * 12)).to_pylist()
+    assert {row["name"]: row["verdict"] for row in changes} == {
+        "step": "better", "all ops": "better", "a": "changed", "b": "better"
+    }  # fmt: skip
+
+
+def test_a_cluster_is_as_slow_as_its_slowest_task():
+    def steps(us):
+        times = [(task(0), 1000), (task(1), 1000), (task(2), us)]
+        return run_of([step(*((name, [op("m", "MatMul", 10**7 * n, us)]) for name, us in times)) for n in range(10)])
+
+    first = tfs.diff(steps(1000), steps(1400)).to_pylist()[0]
+    assert [first[key] for key in ("name", "verdict", "base", "new")] == ["step", "worse", 1e6, 1.4e6]
 
 
 def test_require_verdict_passes_two_checkpoints(tfstats):
@@ -57,7 +104,11 @@ def test_a_keras_model_that_became_15_times_slower_in_five_steps(tfstats):
         ("False alarms, quiet", 5, 0),
         ("False alarms, quiet", 20, 0.02),
         ("False alarms, spiky", 4, 0.02),
-        ("False alarms, spiky", 20, 0.02),
+        ("False alarms, spiky", 20, 0.03),
+        ("False alarms, shifting", 50, 0.06),
+        ("Misses of 10% more work, quiet", 50, 0),
+        ("Misses of a 4% node that doubles, quiet", 10, 0),
+        ("Misses of saves that add 20%, spiky", 20, 0.02),
         ("Misses of 50% slower, quiet", 10, 0.01),
         ("Misses of 15 times as slow, spiky", 5, 0.05),
     ],

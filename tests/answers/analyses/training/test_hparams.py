@@ -82,7 +82,7 @@ def test_a_folder_that_is_used_again_gives_each_training_its_own(tmp_path):
 
 @pytest.mark.slow
 def test_a_diff_mentions_those_that_differ_and_does_not_fail_for_them(tfstats, tmp_path):
-    steps = b"".join(map(trace_event, range(3)))
+    steps = b"".join(map(trace_event, range(8)))
     base = logs(tmp_path / "base", {".": hparams(lr=0.1, units=8, seed=1), "train": steps})
     new = logs(tmp_path / "new", {".": hparams(lr=0.1, units=16), "train": steps})
     found = [(row["name"], row["detail"]) for row in tfs.diff(base, new).to_pylist() if row["subject"] == "hparam"]

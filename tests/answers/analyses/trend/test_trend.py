@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -8,6 +9,7 @@ from timed_steps import figures_without_evidence
 
 import tfstats_arrow as tfs
 from benchmarks.trend import CASES, rates
+from notebooks import nights
 from tfstats_arrow.engine import engine
 
 
@@ -53,9 +55,11 @@ def test_the_slowdown_is_the_first_finding_and_names_the_commit(month):
     assert "trend" not in [other["kind"] for other in others]
 
 
-def test_a_slowdown_that_was_undone_is_no_finding(tmp_path):
+def test_a_slowdown_that_was_undone_is_told_but_is_no_finding(tfstats, tmp_path):
     db = tfs.read(write_history(tmp_path, 14, lambda night: {"new": 3000} if 5 <= night < 9 else {}))
     assert remarks(db) == [("n5", "worse", "new"), ("n9", "better", "new")]
+    assert rows(db, "SELECT run, undone_run FROM run_changes ORDER BY run") == [("n5", "n9"), ("n9", None)]
+    assert "That was undone in n9." in " ".join(tfstats("trend", tmp_path).out.split())
     assert "trend" not in db.findings()["kind"].to_pylist()
 
 
@@ -77,7 +81,38 @@ def test_noise_between_runs_is_no_change_however_steady_the_steps(tmp_path):
 def test_no_node_is_blamed_for_a_slower_machine(tmp_path):
     db = tfs.read(write_history(tmp_path, 12, lambda night: {name: us * (night >= 6) for name, us in MODEL.items()}))
     assert remarks(db) == [("n6", "worse", None)]
-    assert "No one node explains it." in db.findings()["text"][0].as_py()
+    assert "The ops all take about 100% more time. With no shapes" in db.findings()["text"][0].as_py()
+
+
+def test_a_node_that_is_always_noisy_is_only_a_candidate(tmp_path):
+    # Two nodes trade time from night to night, so neither stands out when together they gain 2 ms.
+    def extra(night):
+        swing = 1800 * (-1) ** night
+        return {"conv": swing + 1000 * (night >= 8), "dense": 1000 * (night >= 8) - swing}
+
+    (change,) = [row for row in tfs.read(write_history(tmp_path, 16, extra)).trend().to_pylist() if row["change_ns"]]
+    assert (change["run"], change["name"], sorted(change["candidates"])) == ("n8", None, ["conv", "dense"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("night", [18, 21, 30])
+def test_it_names_the_planted_node_and_its_attribute_whichever_night_is_the_first(tmp_path, monkeypatch, night):
+    monkeypatch.setattr(nights, "FIRST_SLOW_DAY", night)
+    list(nights.month(tmp_path))
+    change = tfs.read(tmp_path).trend().to_pylist()[night - 1]
+    assert (change["name"], change["detail"]) == ("pool1/MaxPool", "ksize [1, 2, 2, 1] to [1, 13, 13, 1]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("edit", "function", "line"), [("saving", "save", 20), ("sorting", "loss_of", 12)])
+def test_it_names_the_line_or_function_in_a_history_of_profiles(tmp_path, edit, function, line):
+    for night, name in enumerate(["base"] * 6 + [edit] * 4):
+        recorded = gzip.decompress((DATA / f"edits/{name}.xplane.pb.gz").read_bytes())
+        profile = tfs.messages.XSpace.FromString(recorded)
+        profile.hostnames[:] = [f"night{night}"]  # no two nights are the same file
+        write(tmp_path / f"n{night}/host.xplane.pb", profile.SerializeToString())
+    (change,) = [row for row in tfs.read(tmp_path).trend().to_pylist() if row["change_ns"]]
+    assert [change[key] for key in ("run", "verdict", "function", "source_line")] == ["n6", "worse", function, line]
 
 
 def test_small_changes_add_up(tmp_path):

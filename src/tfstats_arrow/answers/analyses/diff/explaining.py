@@ -80,7 +80,8 @@ def _more_or_less(ns: float) -> str:
 
 def _renaming_hint(parts: Sequence[Change]) -> str | None:
     """Return advice to compare by layer or op type, if most of the time is in names that only one side has."""
-    old_ns, new_ns = (sum(getattr(part, side) or 0 for part in parts) for side in ("base", "new"))
+    ops = [part for part in parts if part.subject != "activity"]
+    old_ns, new_ns = (sum(getattr(part, side) or 0 for part in ops) for side in ("base", "new"))
     gone = [part for part in parts if part.verdict == "removed"]
     come = sum(part.new or 0 for part in parts if part.verdict == "added")
     if sum(part.base or 0 for part in gone) <= old_ns / 2 or come <= new_ns / 2:

@@ -16,7 +16,7 @@ from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.views.accounts import Difference, Key, Part
 from tfstats_arrow.views.edits import Edit
-from tfstats_arrow.views.machine import machine_of
+from tfstats_arrow.views.machine import is_bystander, machine_of
 
 # How far a run may differ from the next, as a multiple of how much its steps vary. The surer it is that the code is the
 # same, the more of a change is put down to the machine.
@@ -60,14 +60,13 @@ class Gate:
         if not sign:
             return "unknown" if doubt else "same"
         step = {"worse": 1, "better": -1}.get(self.verdict, self._sign_of_parts)
-        is_victim = sign > 0 and ((self._is_passive(key) and self._has_culprit) or key in self.exposed)
-        return SIGNS[sign] if (step > 0 or step == sign) and not is_victim else "changed"
+        return SIGNS[sign] if (step > 0 or step == sign) and not (sign > 0 and self._is_victim(key)) else "changed"
 
     @cached_property
     def competing(self) -> list[Part]:
         """Return the work beside the ops that has grown so much that it can be what slows them down."""
-        passive = sum(part.delta for key, part in self._difference.parts.items() if self._is_passive(key))
-        if self.usual.sign <= 0 or not 0 < self.delta < 3 * passive or not (beside := self._beside()):
+        crowded = sum(part.delta for key, part in self._difference.parts.items() if self._can_be_crowded(key))
+        if self.usual.sign <= 0 or not 0 < self.delta < 3 * crowded or not (beside := self._beside()):
             return []
         found = []
         for part in beside.parts.values():
@@ -186,18 +185,20 @@ class Gate:
     def _drift_of(self, kind: str) -> float:
         return min(_DRIFT[kind] * self._spread, _MOST_DRIFT)
 
-    def _is_passive(self, key: Key) -> bool:
+    def _can_be_crowded(self, key: Key) -> bool:
         """Return True for a part that takes longer whenever other work competes with it."""
-        if key[0] == "activity":
-            return self._difference.parts[key].reason in ("dispatch", "device_put", "launch")
-        edit = self._edits.get(key, Edit())
-        return not edit.has_changed and self._difference.parts[key].reason != "host_callback"
+        part, edit = self._difference.parts[key], self._edits.get(key, Edit())
+        is_unedited_op = key[0] != "activity" and not edit.has_changed and part.reason != "host_callback"
+        return is_unedited_op or is_bystander(part, edit)
 
-    @cached_property
-    def _has_culprit(self) -> bool:
-        """Return True if the work beside the ops, or parts that are not passive, account for much of the change."""
-        active = (key for key, evidence in self.evidence.items() if evidence.sign > 0 and not self._is_passive(key))
-        return bool(self.competing) or 4 * sum(self._difference.parts[key].delta for key in active) >= self.delta > 0
+    def _is_victim(self, key: Key) -> bool:
+        """Return True if a part is slower only because of something else, which is blamed in its place."""
+        if key in self.exposed or (self.competing and self._can_be_crowded(key)):
+            return True
+        parts = self._difference.parts
+        grown = {each: parts[each] for each, evidence in self.evidence.items() if evidence.sign > 0}
+        culprits = {each: part for each, part in grown.items() if not is_bystander(part, self._edits.get(each, Edit()))}
+        return key not in culprits and 4 * sum(part.delta for part in culprits.values()) >= self.delta > 0
 
     @cached_property
     def _step_ns(self) -> float:

@@ -55,7 +55,7 @@ def headline(whole: Record) -> str:
         return "no change beyond the noise" if whole["verdict"] == "same" else "not judged"
     if whole["relative_delta"] >= 1:
         return f"{whole['new'] / whole['base']:,.{0 if whole['relative_delta'] >= 9 else 1}f} times as slow"
-    return f"{abs(whole['relative_delta']):,.0%} {'slower' if whole['delta'] > 0 else 'less time'}"
+    return f"{abs(whole['relative_delta']):,.0%} {'slower' if whole['delta'] > 0 else 'faster'}"
 
 
 def described(whole: Record) -> str:
