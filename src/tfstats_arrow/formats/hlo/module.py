@@ -16,7 +16,7 @@ from tfstats_arrow.formats.rows.groups import group_ids
 
 PLAN = plan_for(
     descriptor_of("HloProto"),
-    opaque=("ShapeProto", "Window", "ConvolutionDimensionNumbers", "DotDimensionNumbers"),
+    opaque=("ShapeProto", "Window", "ConvolutionDimensionNumbers", "DotDimensionNumbers", "OpSharding"),
     skipped=("ProgramShapeProto", "HloScheduleProto"),
 )
 _DEEPEST = 100
