@@ -10,6 +10,7 @@ import numpy as np
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.hlo.configs import config_keys, setting
 from tfstats_arrow.formats.hlo.module import Module, for_distinct
+from tfstats_arrow.formats.hlo.opcodes import DOTS
 from tfstats_arrow.formats.hlo.shapes import Shape
 
 _MOST_TERMS = 1 << 20  # for an axis whose input, filter and output are all longer, the count is left unknown
@@ -43,7 +44,8 @@ def count_products(module: Module, flops: Vector) -> None:
             keys = (module.rows[field][rows] for field in fields)
             flops[rows] = for_distinct(attempt, rows, *shapes, *keys, *config_keys(module, rows))
 
-    fill(module.with_opcode("dot"), _dot, "dot_dimension_numbers")
+    fill(module.with_opcode(*DOTS), _dot, "dot_dimension_numbers")
+    fill(module.with_opcode("ragged-dot"), _ragged_dot)
     fill(custom_calls(module, CUBLAS), _cublas)
     described = ("window", "convolution_dimension_numbers", "feature_group_count", "batch_group_count")
     convolutions = np.append(module.with_opcode("convolution"), custom_calls(module, CUDNN))
@@ -53,6 +55,17 @@ def count_products(module: Module, flops: Vector) -> None:
 def _dot(module: Module, row: int) -> float:
     numbers = module.parsed("dot_dimension_numbers", "DotDimensionNumbers", row)
     return _contraction(module, row, numbers.lhs_contracting_dimensions)
+
+
+def _ragged_dot(module: Module, row: int) -> float:
+    """Return 2 for each element of the left side and each column of the result, however the groups divide them.
+
+    The ranks show that the last axis holds all the columns only if there is at most one batch axis.
+    """
+    left, right, result = (module.shape_at(each) for each in (*module.operands.of(row)[:2], row))
+    if len(left.dims) > 3 or len(right.dims) + len(result.dims) - len(left.dims) not in (3, 4):
+        return math.nan
+    return 2 * left.elements * _length(result, len(result.dims) - 1)
 
 
 def _cublas(module: Module, row: int) -> float:
