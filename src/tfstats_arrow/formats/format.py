@@ -50,7 +50,7 @@ class Kind:
     telling_keys: str = ""  # its text or JSON must have one of these keys, if its first key is too common to tell
     reserved_name: str = ""  # a file with this in its name that cannot be recognised is damaged
     grows: bool = False  # whether it is a series of TFRecords, which can be read on from any of them
-    convert: Callable[[memoryview], tuple[bytes, Problem | None]] | None = None  # converts a JSON format to its message
+    convert: Callable[[memoryview], tuple[bytes, Problem | None]] | None = None  # converts its own text to its message
     unpack: Callable[[Window], Iterator[Embedded | Problem]] | None = None  # its messages, if it holds several
 
 

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.views.moved_lines import DEFINITION, Line, moved
+from tfstats_arrow.formats.xspace.known_names import JIT_CALL
+from tfstats_arrow.views.moved_lines import DEFINITION, Contents, Line, alike, moved
 
 By = Literal["line", "node", "op", "layer"]  # what the time of the ops is split by
 Key = tuple[str, object]  # a part's subject, and what tells it from the others
@@ -49,7 +50,7 @@ ACTIVITIES = {
     "collective": "waiting for collectives",
     "unknown": "time whose events were lost",
 }
-_BY_FUNCTION = ("python", "callback", "loader")  # for any other reason, one fix removes the time at all its places
+BY_FUNCTION = ("python", "callback", "loader")  # for any other reason, one fix removes the time at all its places
 _WITH_THEIR_OPS = ("evaluation", "eager", "donation")
 
 
@@ -112,6 +113,7 @@ class Part:
     line: Line | None = None  # in the new code, unless only the old code has it
     op: str | None = None
     mostly: str | None = None  # the op of a line, or the call of a function, that has most of the change
+    alike: Sequence[int] = ()  # for a new line, the numbers of it and of the lines next to it that run the same ops
     old_ns: float = 0
     new_ns: float = 0
     rows: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))  # its entries in each account
@@ -133,7 +135,7 @@ class Difference:
         self._with_ops = {
             each for each in _WITH_THEIR_OPS if by == "line" and not (old.is_mostly(each) and new.is_mostly(each))
         }
-        self._moved = _moved_lines(self.sides, last_run)
+        self._moved, self._last = _moved_lines(self.sides, last_run)
         self.parts: dict[Key, Part] = {}
         for number, side in enumerate(self.sides):
             for row, entry in enumerate(side.entries):
@@ -152,7 +154,7 @@ class Difference:
             if self._by == "line":
                 return ("line", self._place(side, entry)) if entry.line else ("node", entry.name)
             return self._by, entry.name
-        if entry.reason in _BY_FUNCTION:
+        if entry.reason in BY_FUNCTION:
             return "activity", (entry.reason, self._place(side, entry) or entry.name)
         return "activity", entry.reason
 
@@ -180,14 +182,21 @@ class Difference:
             return bool(place[0]) and not place[1], sign * sum(ns for _, ns in moves[place])
 
         lead = max(moves, key=rank) if len(moves) > 1 else next(iter(moves))
+        if moves[lead][0][0].reason == "compile":  # the model's functions run while it is traced, and are not to blame
+            calls = [place for place in moves if any(JIT_CALL.match(each.name or "") for each, _ in moves[place])]
+            lead = max(calls, key=rank, default=(None, False))
+            moves.setdefault(lead, [(Entry(None, "compile", "compile", None, None, None, False, None, None), 0)])
         entry, ns = _largest(moves[lead], sign)
         part.reason, part.op = entry.reason, entry.op
         part.line = lead[0] if part.subject not in ("op", "layer") else None
         if part.subject == "activity":
-            where = part.line or (entry.name if entry.reason in _BY_FUNCTION else None)
+            where = part.line or (entry.name if entry.reason in BY_FUNCTION else None)
             words = ACTIVITIES.get(entry.reason, entry.reason)
             part.name = words if not where else str(where) if entry.reason == "python" else f"{words} in {where}"
         else:
+            part.alike = (
+                alike(part.line, self._last) if part.subject == "line" and part.line and not part.old_ns else ()
+            )
             part.name = str(part.line if part.subject == "line" else entry.name)
         if part.line and entry.name != part.name and 2 * abs(ns) >= abs(part.delta):
             part.mostly = entry.kind if entry.is_op else entry.name
@@ -206,15 +215,17 @@ def _largest(moves: Sequence[tuple[Entry, float]], sign: int) -> tuple[Entry, fl
 
 def _moved_lines(
     sides: Sequence[Account], last_run: str | None
-) -> dict[tuple[int, str | None, bool], dict[Line, Line]]:
-    """Return where the lines of each side's runs are in the last run, for ops and for the host separately."""
+) -> tuple[dict[tuple[int, str | None, bool], dict[Line, Line]], Contents]:
+    """Return where each run's lines are in the last run, for ops and for the host apart, and that run's own ops."""
     contents: dict[tuple[int, str | None, bool], dict[Line, set[str]]] = defaultdict(lambda: defaultdict(set))
     for number, side in enumerate(sides):
         for entry in side.entries:
             if line := entry.line:
-                contents[number, entry.run, entry.is_op][line].add(entry.kind if entry.is_op else DEFINITION)
+                contents[number, entry.run, entry.is_op][line].update(
+                    [entry.kind] if entry.is_op else [DEFINITION, entry.name or DEFINITION]
+                )
     frozen = {key: {line: frozenset(kinds) for line, kinds in lines.items()} for key, lines in contents.items()}
     last = {
         key[2]: lines for key, lines in sorted(frozen.items(), key=lambda item: (item[0][0], item[0][1] == last_run))
     }
-    return {key: moved(lines, last[key[2]]) for key, lines in frozen.items()}
+    return {key: moved(lines, last[key[2]]) for key, lines in frozen.items()}, last.get(True, {})

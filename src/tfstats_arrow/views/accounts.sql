@@ -1,4 +1,4 @@
--- uses: background, breakdown, host_time, intervals, profiles, wall_clock
+-- uses: background, breakdown, host_time, intervals, profiles, steps, wall_clock
 
 -- A node's name without the number that XLA gave its instruction, which any edit to the program changes. TensorFlow's own
 -- op types begin with a capital.
@@ -36,3 +36,14 @@ ASOF JOIN windows w ON w.source_id = b.source_id AND from_ns <= b.start_ns WHERE
 UNION ALL BY NAME
 SELECT * EXCLUDE (step, tag, device, program, dur_ns, is_steady, is_main), true AS is_op, dur_ns AS ns
 FROM wall_clock WHERE NOT is_main AND cause = 'compute';
+
+-- The marked steps that are compared, each with its wall clock. `family` is the tag without its digits, which tells training from
+-- evaluation. Of hosts that were profiled together, only the slowest counts, as the others wait for it.
+CREATE VIEW shared_compared_steps AS
+WITH timed AS (
+    SELECT run, step_id, series, position, steps, is_counted, shared_tag_family(tag) AS family, coalesce(to_ns - from_ns, dur_ns) AS ns,
+           w.step_id IS NOT NULL AS is_profile, coalesce(avg(ns) FILTER (position > 1) OVER (PARTITION BY series), 0) AS mean_ns
+    FROM shared_whole_series LEFT JOIN (SELECT step_id, from_ns, to_ns FROM shared_profile_windows) w USING (step_id)
+)
+SELECT * EXCLUDE (is_profile, mean_ns) FROM timed
+QUALIFY NOT is_profile OR series = arg_max(series, (mean_ns, -series)) OVER (PARTITION BY run, family, is_profile);

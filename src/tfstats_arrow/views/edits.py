@@ -90,7 +90,9 @@ class Edit:
     def in_words(self, subject: str) -> str | None:
         if subject == "line" and (self.is_added or self.is_removed):
             return (
-                f"now runs {''.join(self.details)}" if self.is_added else "runs no ops now; its number is the old one"
+                f"now runs {''.join(self.details)}"
+                if self.is_added
+                else "the new run has no line like this one of the baseline"
             )
         return "; ".join(filter(None, [*self.details, self.calls])) or None
 

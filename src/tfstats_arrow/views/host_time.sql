@@ -81,7 +81,7 @@ FROM states s LEFT JOIN pieces p USING (position) WHERE runs_loop;
 
 -- The spans in which a function of the user's is itself at work, on any thread.
 CREATE VIEW shared_own_work AS
-SELECT s.source_id, s.start_ns, coalesce(nullif(reason, 'execution'), 'python') AS reason, function, source_file, source_line,
+SELECT s.source_id, s.start_ns, coalesce(nullif(reason, 'execution'), 'python') AS reason, function, source_file, source_line, name,
        s.end_ns - s.start_ns AS ns
 FROM _thread_states s JOIN shared_places p ON p.node_id = call_id
 WHERE function IS NOT NULL AND NOT waits AND coalesce(reason, 'python') IN ('python', 'execution', 'callback', 'loader');

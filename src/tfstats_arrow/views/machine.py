@@ -41,12 +41,12 @@ class Machine(NamedTuple):
             return None
         moved = f"about {abs(self.factor - 1):.0%} {'more' if self.factor > 1 else 'less'} time"
         if not self.is_measured:
-            ops = "The ops all" if self.explains(delta) else "Most other ops also"
+            ops = "Most ops" if self.explains(delta) else "Most other ops also"
             return (
                 f"{ops} take {moved}. With no shapes to compare, that can be the machine, or a batch of another size."
             )
         if self.explains(delta):
-            return f"The programs are the same, and all ops take {moved}. So the machine changed, or had other work."
+            return f"The programs are the same, and most ops take {moved}. So the machine changed, or had other work."
         return f"Ops that were not edited take {moved} too, so the machine is the likely cause of that part."
 
 

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
+from itertools import groupby, product
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-DEFINITION = "def"  # what a function on the host runs, as Python's tracer tells only the line that defines it
+DEFINITION = "def"  # stands for a function on the host, beside what it calls, as the tracer tells only its first line
+_EDITED = 0.05  # what it is worth to pair two lines that have no op in common
 
 
 class Line(NamedTuple):
@@ -39,7 +40,7 @@ def moved(old: Contents, new: Contents) -> dict[Line, Line]:
     for identity in (
         lambda lines, _: (lines[0].file_name, lines[0].function),
         lambda lines, _: lines[0].function,
-        lambda lines, runs: tuple(runs[line] if DEFINITION not in runs[line] else line for line in lines),
+        lambda lines, runs: tuple(runs[line] if runs[line] != {DEFINITION} else line[1:] for line in lines),
     ):
         unpaired = defaultdict(list)
         for lines in after:
@@ -62,14 +63,28 @@ def _by_function(contents: Contents) -> list[list[Line]]:
 def _aligned(
     before: Sequence[Line], after: Sequence[Line], old: Contents, new: Contents
 ) -> Iterator[tuple[Line, Line]]:
-    """Pair the lines of one function, as a diff of its text would."""
-    matcher = SequenceMatcher(None, [old[line] for line in before], [new[line] for line in after], autojunk=False)
-    for _, start, end, new_start, new_end in matcher.get_opcodes():
-        olds, news = before[start:end], list(after[new_start:new_end])
-        if len(olds) == len(news):
-            yield from zip(olds, news, strict=True)
-            continue
-        for line in olds:  # lines were put in or taken out here, so a pair has to have an op in common
-            shared = [len(old[line] & new[other]) for other in news]
-            if any(shared):
-                yield line, news.pop(shared.index(max(shared)))
+    """Pair the lines of one function in their order, so that the pairs have as many kinds of op in common as can be."""
+    if [old[line] for line in before] == [new[line] for line in after]:
+        yield from zip(before, after, strict=True)
+        return
+    gains = [[_EDITED + len(old[one] & new[other]) / len(old[one] | new[other]) for other in after] for one in before]
+    best = [[0.0] * (len(after) + 1) for _ in range(len(before) + 1)]  # for the lines from each two places on
+    for row, column in product(reversed(range(len(before))), reversed(range(len(after)))):
+        paired = gains[row][column] + best[row + 1][column + 1]
+        best[row][column] = max(paired, best[row + 1][column], best[row][column + 1])
+    row = column = 0
+    while row < len(before) and column < len(after):
+        if best[row][column] == gains[row][column] + best[row + 1][column + 1]:
+            yield before[row], after[column]
+            row, column = row + 1, column + 1
+        elif best[row][column] == best[row + 1][column]:
+            row += 1
+        else:
+            column += 1
+
+
+def alike(line: Line, contents: Contents) -> list[int]:
+    """Return the numbers of a line and of those next to it that run the same ops. Any of them may be the new one."""
+    own = sorted(other for other in contents if other[:2] == line[:2])
+    stretches = (list(stretch) for _, stretch in groupby(own, contents.get))
+    return next(([each.source_line for each in stretch] for stretch in stretches if line in stretch), [])

@@ -29,6 +29,9 @@ SELECT o.run, device, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns, count(
 FROM ops o SEMI JOIN compiled_ops USING (node_id) LEFT JOIN op_instructions USING (node_id)
 GROUP BY o.run, device ORDER BY o.run, device;
 
+-- The name of the function that a line is in. Of `Net.apply.<locals>.<lambda>`, that is `apply`.
+CREATE MACRO shared_own_name(qualified) AS regexp_extract(regexp_replace(qualified, '(\.<\w+>)+$', ''), '[^.]*$');
+
 -- Whether an instruction runs others, which then have events of their own, unless XLA made one kernel of them all.
 CREATE MACRO shared_runs_others(opcode) AS opcode IN ('while', 'conditional', 'call', 'async-start');
 

@@ -38,6 +38,9 @@ FROM shared_whole_steps LEFT JOIN machines USING (step_id) LEFT JOIN longest USI
 -- @dur_ns: Its length. In a cluster, that of the task that took longest, so that clock skew is not in it. Where the host ran ahead, from when the steps before it were done. Background work does not prolong it.
 CREATE VIEW counted_steps AS SELECT * EXCLUDE (is_counted) FROM shared_timed_steps WHERE is_counted;
 
+-- A step's tag without its digits.
+CREATE MACRO shared_tag_family(tag) AS regexp_replace(coalesce(tag, ''), '\d+', '', 'g');
+
 -- Each step with its `series`: the steps of a run and host whose tags differ only in their digits. That keeps
 -- training apart from evaluation. The first is a warm-up if it takes twice as long as the others do.
 CREATE MACRO _series_of(some_steps) AS TABLE
@@ -46,7 +49,7 @@ SELECT step_id, run, step, tag, host, dur_ns, is_marked, is_counted,
        row_number() OVER (alike ORDER BY start_ns, step_id) AS position,
        position = 1 AND coalesce(dur_ns > 2 * median(dur_ns) OVER others, false) AS is_warm_up
 FROM query_table(some_steps)
-WINDOW alike AS (PARTITION BY run, host, is_marked, regexp_replace(tag, '\d+', '', 'g')),
+WINDOW alike AS (PARTITION BY run, host, is_marked, shared_tag_family(tag)),
        others AS (alike ORDER BY start_ns, step_id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING);
 
 -- The marked steps of `counted_steps`, each with its series.

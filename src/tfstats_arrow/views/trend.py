@@ -1,6 +1,7 @@
 """This module gives each run of a history a verdict on the mean wall clock of its steps."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -91,7 +92,8 @@ def judge(series: Sequence[Record]) -> list[Departure]:
     """Set the verdict and its figures in each run of a series, and return the runs that depart from the usual."""
     times = np.array([run["wall_ns"] for run in series], float)
     errors = np.array([run["error_ns"] or 0 for run in series], float)
-    fitted = fit(np.log(times), errors / times)
+    programs = [(run.get("hashes"), run.get("flops")) for run in series]
+    fitted = fit(np.log(times), errors / times, np.array([False, *(one != other for one, other in pairwise(programs))]))
     for run, level in zip(series, np.exp(fitted.levels), strict=True):
         run.update(verdict="same", series=series[0]["run"], level_ns=round(level), noise_share=fitted.noise)
     steady = [run for run, is_stray in zip(series, fitted.is_stray, strict=True) if not is_stray]

@@ -16,7 +16,7 @@ from tfstats_arrow.decode.columns import Vector
 FEWEST_VALUES = 5
 _LEAST_NOISE = 0.005
 _BASE_PRICE = 10  # it sets the rate of false alarms
-_CAP_SHARE = 0.8  # of the price
+_CAP_SHARE, _EDITED_SHARE = 0.8, 0.45  # of the price; a lone stray stays cheaper than two edits
 _ROUNDS = 3
 
 
@@ -26,10 +26,11 @@ class Levels(NamedTuple):
     noise: float  # the standard deviation about the levels
 
 
-def fit(values: Vector, errors: Vector) -> Levels:
+def fit(values: Vector, errors: Vector, is_edited: Vector) -> Levels:
     """Fit levels to the values, and find the strays.
 
     `errors` are the values' own standard errors. One counts only where it is more than the noise between values.
+    `is_edited` marks those whose program differs from the one before, where a change needs less evidence.
     """
     price = _BASE_PRICE + 2 * math.log(len(values))  # a longer history has more places for chance to strike
     noise, freedom = _noise_between_neighbours(values), len(values) - 2
@@ -37,7 +38,7 @@ def fit(values: Vector, errors: Vector) -> Levels:
     for _ in range(_ROUNDS):
         scales = np.maximum(noise, errors) * _t_correction(price, freedom)
         scales *= math.sqrt((1 + autocorrelation) / (1 - autocorrelation))
-        stretches, is_stray = _cheapest(values, scales, price)
+        stretches, is_stray = _cheapest(values, scales, price, is_edited)
         levels = np.empty_like(values)
         for stretch in stretches:
             levels[stretch] = np.median(values[stretch][~is_stray[stretch]])
@@ -71,14 +72,14 @@ def _t_correction(price: float, freedom: int) -> float:
     return math.sqrt(freedom * math.expm1(price / (freedom + 1)) / price)
 
 
-def _cheapest(values: Vector, scales: Vector, price: float) -> tuple[list[slice], Vector]:
+def _cheapest(values: Vector, scales: Vector, price: float, is_edited: Vector) -> tuple[list[slice], Vector]:
     """Return the stretches and the strays of the cheapest fit, found by dynamic programming over a grid of levels."""
     spacing, cap = float(scales.min()) / 4, _CAP_SHARE * price
     grid = np.unique(np.round(values / spacing)) * spacing
     costs, starts = np.zeros(len(grid)), np.zeros(len(grid), int)  # of the best fit so far that ends on each level
     best: list[tuple[int, float]] = []  # after each value, the start and the level of the best fit's last stretch
     for place, (value, scale) in enumerate(zip(values, scales, strict=True)):
-        anew = costs.min() + price
+        anew = costs.min() + price * (_EDITED_SHARE if is_edited[place] else 1)
         starts[costs >= anew] = place
         costs = np.minimum(costs, anew) + np.minimum(((value - grid) / scale) ** 2, cap)
         best.append((int(starts[costs.argmin()]), float(grid[costs.argmin()])))

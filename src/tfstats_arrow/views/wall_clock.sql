@@ -44,8 +44,7 @@ lines AS (
 )
 SELECT instruction_id, p.name AS program, p.source_id, if(is_own, source_file, NULL) AS source_file,
        if(is_own, source_line, NULL) AS source_line,
-       -- Of `Net.apply.<locals>.<lambda>`, that is `apply`.
-       if(is_own, regexp_extract(regexp_replace(source_function, '(\.<\w+>)+$', ''), '[^.]*$'), NULL) AS function,
+       if(is_own, shared_own_name(source_function), NULL) AS function,
        CASE WHEN family IN ('matmul', 'convolution') THEN 'product'
             WHEN (opcode = 'copy' OR (opcode = 'fusion' AND i.name LIKE 'wrapped_copy%')) AND instruction_id IN (FROM undonated)
                 AND num_instructions > 2  -- a program that only copies is JAX's own

@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from tfstats_arrow.answers.analyses.bottleneck import Bottleneck
 from tfstats_arrow.answers.blocks.model import Finding
+from tfstats_arrow.answers.blocks.units import size
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
 _LEAST_COMPUTING, _MOSTLY = 0.7, 0.5  # of a healthy run's time
+_LARGEST_PROGRAM = (
+    "SELECT name, peak_bytes FROM hlo_programs WHERE peak_bytes > 0 ORDER BY peak_bytes DESC, name LIMIT 1"
+)
 
 
 def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequence[Bottleneck]]) -> str | None:
-    """Return the verdict on some runs, or None if they have neither findings nor timings."""
+    """Return the verdict on some runs, or None if they have no findings, timings or planned memory."""
     # Memory that is held is no fault in itself, so it leads only where nothing is known of the time.
     if findings and (findings[0].kind != "memory" or not accounts):
         return _of_finding(findings[0], names_run=len({*accounts, *(each.run for each in findings)}) > 1)
@@ -24,6 +28,8 @@ def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequ
         return _of_quiet_run(*accounts.values())
     if db.has("FROM nodes") and db.has("FROM step_breakdown WHERE cause = 'unknown'"):
         return f"The run cannot be judged, as {advice.KERNELS.explained(db)}"
+    if not db.has("FROM nodes") and (largest := db.rows(_LARGEST_PROGRAM)):
+        return f"{largest[0][0]} needs {size(largest[0][1])} at its peak, and no large saving stands out."
     return None
 
 

@@ -14,9 +14,10 @@ _MOST_ITEMS = 12
 _MAX_CELL_CHARS, _MAX_TEXT_CHARS = 160, 2000
 _MAX_CHARS = 60_000  # GitHub refuses a comment of over 65,536
 # An underscore within a word is no emphasis, and is common in names.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&${]|(?<![^\W_])_|_(?![^\W_])|^[-+=#/]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])")
 # The forge finds these in the rendered text, where a backslash is gone. An empty comment splits them and shows nothing.
-_REFERENCE = re.compile(r"@(?=\w)|[#!](?=\d)|:(?=//|[\w+-]+:)|(?<=www)(?=\.)|(?<=GH)(?=-\d)", re.IGNORECASE)
+_REFERENCE = re.compile(r"@(?=\w)|[#!%](?=\d)|:(?=//|[\w+-]+:)|(?<=www)(?=\.)|(?<=GH)(?=-\d)", re.IGNORECASE)
 
 
 def comment(blocks: Iterable[Block]) -> str:
@@ -71,4 +72,4 @@ def _row(cells: Iterable[str]) -> str:
 
 def _escaped(text: str, *, strip: bool = True) -> str:
     plain = shortened(printable(text.strip() if strip else text), _MAX_TEXT_CHARS)
-    return _REFERENCE.sub(r"\g<0><!---->", _MARKUP.sub(r"\\\g<0>", plain))
+    return _REFERENCE.sub(r"\g<0><!---->", _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", plain)))

@@ -53,8 +53,8 @@ _MODELS_AND_TRACES = (
 )
 _OTHERS = (
     _Signature(
-        "HLO or StableHLO text; read the .hlo.pb that XLA writes with --xla_dump_hlo_as_proto",
-        rb"HloModule |module @",
+        "StableHLO, which tfstats does not read; use lowered.compile().as_text(), or dump with --xla_dump_to",
+        rb"(#loc[^\n]*\n)*module @|ML\xefR",
         r"\.mlir$",
     ),
     _Signature("a Python pickle, which is never opened; save message.SerializeToString() instead", rb"\x80[\x02-\x05]"),

@@ -1,15 +1,19 @@
-"""Reads the programs that XLA compiled (HloProto), from a profile or from a dump."""
+"""Reads the programs that XLA compiled (HloProto), from a profile, or from a dump as a proto or as text."""
 
 import re
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from tfstats_arrow import decode
 from tfstats_arrow.decode import wire
+from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError, Problem
-from tfstats_arrow.formats.format import Context, Format, Head, Kind, Reader
-from tfstats_arrow.formats.hlo import tables
+from tfstats_arrow.formats.format import Context, Format, Head, Kind, OpenFile, Reader
+from tfstats_arrow.formats.hlo import dumps, tables
 from tfstats_arrow.formats.hlo.flatten import flatten_program
 from tfstats_arrow.formats.hlo.module import PLAN
 from tfstats_arrow.formats.rows.output import Origin
@@ -18,6 +22,7 @@ from tfstats_arrow.schema.table import tables_in
 
 _TABLES = (*tables_in(tables), PROBLEMS)
 _TO_FIRST_OPCODE = (1, 3, 2, 2)  # the fields of the module, a computation, an instruction and its opcode
+_TEXT_OPENING = re.compile(r"(\s|//.*+)*+HloModule\s")
 _WITHOUT_OPERANDS = re.compile(rb"parameter|constant|iota|tuple|after-all|custom-call|fusion|(partition|replica)-id")
 
 
@@ -37,6 +42,17 @@ def is_named_as_dump(head: Head) -> bool:
     return bool(head.data) and head.name.removesuffix(".gz").endswith((".hlo.pb", ".hlo_proto.pb"))
 
 
+def is_hlo_text(head: Head) -> bool:
+    return bool(_TEXT_OPENING.match(as_text(head.data[:4096], "replace")))
+
+
+def to_proto(data: memoryview, file: Place | None = None) -> tuple[bytes, Problem | None]:
+    """Convert a program's text. The parser is imported only now, as its patterns take long to compile."""
+    from tfstats_arrow.formats.hlo.text import files
+
+    return files.to_proto(data, file)
+
+
 class ProgramReader(Reader):
     """Reads XLA's programs. Where bytes can be kept, those of a profile wait until a table needs them."""
 
@@ -44,8 +60,13 @@ class ProgramReader(Reader):
         super().__init__(context)
         self._waiting: deque[tuple[Callable[[], memoryview], Origin]] = deque()
 
+    def read(self, file: OpenFile, origin: Origin) -> bool:
+        if file.kind.convert and not isinstance(file.content, bytes):
+            file = replace(file, kind=replace(file.kind, convert=partial(to_proto, file=file.content)))
+        return super().read(file, origin)
+
     def add(self, kind: str, data: memoryview, origin: Origin) -> None:
-        if kind == "hlo":
+        if kind != "profiled_hlo":
             self._store(data, origin)
         elif not self.context.keep:
             self._store_or_report(lambda: data, origin)
@@ -73,10 +94,16 @@ class ProgramReader(Reader):
 
 FORMAT = Format(
     name="hlo",
-    revision=1,
-    kinds=(Kind("hlo", "HloProto", encoding="binary", is_surely=opens_as_program, is_probably=is_named_as_dump),),
+    revision=2,
+    kinds=(
+        Kind("hlo", "HloProto", encoding="binary", is_surely=opens_as_program, is_probably=is_named_as_dump),
+        Kind("hlo_text", "HloProto", encoding="text", is_surely=is_hlo_text, convert=to_proto),
+    ),
     tables=tables_in(tables),
     reader=ProgramReader,
     payloads=("profiled_hlo",),  # an HloProto whose origin's tag is its label in the profile
-    usual_names=r"\.hlo\.pb",
+    usual_names=r"\.hlo\.pb|_optimizations\.txt",
+    leading_names=r"after_optimizations\.txt$",
+    leader_name=dumps.leader_name,
+    files_for=dumps.files_for,
 )

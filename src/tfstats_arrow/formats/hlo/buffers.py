@@ -52,12 +52,13 @@ class Buffers:
         self.untraced_bytes = int(allocations["size"][is_pool].sum())
         counts &= ~is_pool
 
-        # Any other allocation is held throughout. Its largest buffer stands for it: an argument, or else the last.
+        # Any other allocation is held throughout. Its largest buffer stands for it: an argument, a result, or the last.
         members = np.flatnonzero(np.append(counts, False)[allocation])
         self.instruction = self._instructions()
         is_argument = np.append(module.has_opcode("parameter") & (module.computation == module.entry), False)
-        made_by = self.instruction[members]
-        members = members[np.lexsort((made_by, is_argument[made_by], self.size[members]))]
+        made_by, root = self.instruction[members], module.root[module.entry]
+        is_result = np.isin(made_by, module.operands.of(root) if module.has_opcode("tuple")[root] else root)
+        members = members[np.lexsort((rows["id"][members], is_result, is_argument[made_by], self.size[members]))]
         largest = np.full(len(allocations), -1)
         largest[allocation[members]] = members
         self._held[largest[largest >= 0]], self._allocated[largest[largest >= 0]] = allocations["size"][largest >= 0], 0
@@ -70,16 +71,20 @@ class Buffers:
         return len(self.size)
 
     def columns(self) -> dict[str, Values]:
-        holds = self._allocated != _NEVER
+        holds, (shapes, codes) = self._allocated != _NEVER, self._shapes()
+        padding = (
+            self.size - np.array([shape.size if shape and not shape.is_tuple else np.nan for shape in shapes])[codes]
+        )
         return {
             "role": spread([*_ROLES.values(), "temporary", None], self._role, NAME),
-            **shape_columns(*self._shapes()),
+            **shape_columns(shapes, codes),
             "size_bytes": self.size,
             "memory_space": self._space,
             "held_bytes": Maybe(self._held, holds),
             "allocated_position": Maybe(self._allocated, holds),
             "freed_position": Maybe(self._freed, self._freed != _NEVER),
             "is_live_at_peak": self._is_live,
+            "padding_bytes": Maybe(np.where(padding >= 0, padding, 0).astype(np.int64), padding >= 0),
         }
 
     def _rows_of(self, ids: Vector) -> Vector:

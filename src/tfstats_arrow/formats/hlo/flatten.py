@@ -6,6 +6,7 @@ import pyarrow as pa
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.executions.labels import program_name
+from tfstats_arrow.formats.hlo.arguments import argument_columns, argument_rows
 from tfstats_arrow.formats.hlo.buffers import Buffers
 from tfstats_arrow.formats.hlo.configs import trip_counts
 from tfstats_arrow.formats.hlo.costs import FAMILIES, Costs
@@ -66,6 +67,7 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         flops=_as_integers(costs.flops.each),
         transcendentals=_as_integers(costs.transcendentals.each),
         accessed_bytes=_as_integers(costs.bytes.each),
+        **argument_columns(module),
     )
     for links, is_control in ((module.operands, False), (module.controls, True)):
         count = len(links.owner)
@@ -105,9 +107,7 @@ def _shared_columns(program_id: int, origin: Origin, count: int) -> dict[str, Va
 
 
 def _parameter_columns(module: Module) -> dict[str, Values]:
-    rows = module.with_opcode("parameter")
-    rows = rows[module.computation[rows] == module.entry]
-    rows = rows[np.argsort(module.rows["parameter_number"][rows], kind="stable")]
+    rows = argument_rows(module)
     given, own = (module.rows.text(field).take(to_arrow(rows)).to_pylist() for field in ("metadata.op_name", "name"))
     return {
         "parameter_shapes": [[str(module.shape_at(row)) for row in rows.tolist()]],

@@ -54,6 +54,11 @@ HLO_INSTRUCTIONS = table(
     flops=(INT, "The operations of one execution, by XLA's rules; a multiply-add is 2. NULL if unknown."),
     transcendentals=(INT, "Its exponentials, logarithms, roots and the like, which are not in `flops`."),
     accessed_bytes=(INT, "What one execution reads and writes. A fusion counts only what enters and leaves it."),
+    is_donated=(BOOL, "For an argument of the program, whether it is donated, so that an output may take its memory."),
+    num_copies=(
+        INT,
+        "For an argument of a sharded program, on how many devices each part of it lies, if that is known.",
+    ),
 )
 
 HLO_EDGES = table(
@@ -82,4 +87,8 @@ HLO_BUFFERS = table(
     allocated_position=(INT, "Its place in the program's order of allocations and frees; 0 if it is held throughout."),
     freed_position=(INT, "The place at which its memory is freed. NULL if the program keeps it."),
     is_live_at_peak=(BOOL, "Whether it holds memory at the peak. The `held_bytes` of these add up to `peak_bytes`."),
+    padding_bytes=(
+        INT,
+        "The part of `size_bytes` that holds no element, as where a TPU rounds dimensions up to tiles.",
+    ),
 )

@@ -1,4 +1,4 @@
-"""Finds the side files that the profilers of TensorFlow, TensorBoard and XProf derive from a profile.
+"""Finds the side files of a dump, and those that TensorFlow, TensorBoard and XProf derive from a profile.
 
 They hold nothing that the profile lacks. They go by name, as many are empty, and XProf's tables look like checkpoints.
 """
@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 
 from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.formats.hlo import dumps
 from tfstats_arrow.formats.trace_json.files import host_in
 
 _DERIVED = re.compile(
@@ -39,4 +40,4 @@ def side_files(files: Collection[Place], named: Collection[Place]) -> set[Place]
             return file.parent in with_recording or (in_logs and file not in named)
         return file.name.endswith(_PROGRAM) and file.parent in with_programs
 
-    return set(filter(is_side_file, files))
+    return set(filter(is_side_file, files)) | dumps.left_out(files)

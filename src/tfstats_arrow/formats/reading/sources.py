@@ -18,6 +18,7 @@ from tfstats_arrow.decode.files.listing import DATASET_MARKER, DATASET_RECORD, e
 from tfstats_arrow.decode.files.remote import Place, children, remote_of
 from tfstats_arrow.errors import Error
 from tfstats_arrow.formats import FORMATS, KINDS, TABLES, kind_named
+from tfstats_arrow.formats.hlo.live import program_of
 from tfstats_arrow.formats.reading.side_files import side_files
 
 
@@ -25,7 +26,13 @@ class LiveMessage(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Input: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | LiveMessage
+class StagedFunction(Protocol):
+    """A function that JAX has lowered or compiled."""
+
+    def cost_analysis(self) -> object: ...
+
+
+Input: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | LiveMessage | StagedFunction
 Inputs: TypeAlias = Input | Iterable["Inputs"]
 
 
@@ -232,8 +239,12 @@ def _in_memory(item: object, number: int) -> Source:
         kind = kind_named(type_name).name
         if KINDS[kind].grows:
             raise Error(f"cannot read a lone {type_name}: pass the path of its {type_name.lower()} file")
+    elif program := program_of(item):
+        type_name, data, kind = type(item).__name__, program, "hlo"
     else:
-        raise Error(f"cannot read a {type(item).__name__}: pass a path, bytes or a protobuf message")
+        raise Error(
+            f"cannot read a {type(item).__name__}: pass a path, bytes, a protobuf message or a compiled function"
+        )
     return Source(f"<{type_name} {number}>", uuid.uuid4().urn, len(data), data, kind=kind)
 
 

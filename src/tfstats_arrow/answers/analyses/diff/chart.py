@@ -2,6 +2,7 @@
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
 from tfstats_arrow.answers.analyses.diff.wording import cell, place_of
@@ -85,6 +86,9 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
         raise Error("this plot takes the table that tfs.diff(base, new) returns")
     if subject is not None and subject not in _TITLES:
         raise Error(f"subject must be 'line', 'node', 'op', 'layer', 'tensor' or 'memory', not {subject!r}")
+    changes = changes.filter(
+        (pc.field("subject") != "line") | (pc.field("metric") == "dur_ns")
+    )  # a program's have no time
     present = changes["subject"].unique().to_pylist()
     subject = subject or next((known for known in _TITLES if known in present), "node")
     if subject not in present:

@@ -6,6 +6,7 @@ from typing import get_args
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.program_changes import program_changes
 from tfstats_arrow.answers.analyses.diff.sides import traced_runs
 from tfstats_arrow.answers.analyses.diff.tensor_changes import LATEST_VERSIONS, tensor_changes
 from tfstats_arrow.answers.analyses.diff.trace_changes import trace_changes
@@ -31,6 +32,8 @@ SCHEMA = pa.schema(
 def compare(base: Engine, new: Engine, thresholds: Thresholds, by: By = "line") -> pa.Table:
     """Return the table of `tfs.diff`. A subject has no rows if either side lacks what it compares."""
     changes = list(trace_changes(base, new, thresholds, by))
+    if not (base.has("FROM nodes") and new.has("FROM nodes")):
+        changes += program_changes(base, new, thresholds)
     counts = [side.value(f"SELECT count(*) FROM {LATEST_VERSIONS}") for side in (base, new)]
     if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
         detail = "a side has several checkpoints; name one on each side to compare them"
@@ -38,7 +41,7 @@ def compare(base: Engine, new: Engine, thresholds: Thresholds, by: By = "line") 
     else:
         changes += tensor_changes(base, new)
     if not changes:
-        raise Error("there is nothing to compare: both sides need a trace with timings, or both a checkpoint")
+        raise Error("there is nothing to compare: both sides need timings, both programs or both a checkpoint")
     changes += [*_loss_changes(base, new), *_hparam_changes(base, new)]
     verdicts = get_args(Verdict)
     changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))

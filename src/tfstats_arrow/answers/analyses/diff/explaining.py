@@ -40,7 +40,10 @@ def explanation(
         sentences.append(machine.in_words(whole.delta or 0))
     if has_moved and not any(sentences):
         sentences.append("No one part stands out from its own noise.")
-    if whole.verdict == "changed":
+    is_explained = indirect or 2 * abs(sum(part.delta or 0 for part in named)) >= abs(whole.delta or 0)
+    if has_moved and not is_explained and machine.is_same_program and not machine.in_words(whole.delta or 0):
+        sentences.append("No op was edited, so the machine may have changed.")
+    if whole.verdict == "changed" and all(part.verdict != "worse" for part in parts):
         sentences.append("Runs whose steps vary this much can differ by that, so it does not count.")
     if moved := sorted((cause for cause in causes if cause.verdict != "same"), key=lambda cause: -cause.weight):
         sentences.append(f"By cause: {', '.join(f'{_CAUSES[c.name]} {signed_duration(c.delta or 0)}' for c in moved)}.")
@@ -49,9 +52,10 @@ def explanation(
 
 def _named(parts: Sequence[Change], whole: Change) -> list[Change]:
     """Return the few parts that clearly moved most. Those that are to blame come first."""
+    blamed = ("better", "removed") if whole.verdict == "better" else ("worse", "added")
     least = max(whole.base or 0, whole.new or 0) / 100
     moved = [part for part in parts if part.verdict not in ("same", "unknown") and abs(part.delta or 0) >= least]
-    moved.sort(key=lambda part: (part.verdict == "changed" or (part.delta or 0) * (whole.delta or 0) < 0, -part.weight))
+    moved.sort(key=lambda part: (part.verdict not in blamed, -part.weight))
     largest = max((part.weight for part in moved), default=0)
     return [part for part in moved if part.weight >= _LEAST_NAMED_SHARE * largest][:_MOST_NAMED]
 
@@ -63,7 +67,7 @@ def _on_parts(named: Sequence[Change], whole: Change) -> str | None:
     rest = (whole.delta or 0) - sum(part.delta or 0 for part in named)
     if abs(rest) >= _LEAST_NAMED_SHARE * max(abs(part.delta or 0) for part in named):
         clauses.append(f"all the rest {_more_or_less(rest)}")
-    return f"In each step, {', '.join(clauses[:-1])}{', and ' * (len(clauses) > 1)}{clauses[-1]}."
+    return f"On average, {', '.join(clauses[:-1])}{', and ' * (len(clauses) > 1)}{clauses[-1]}."
 
 
 def _clauses(named: Sequence[Change]) -> Iterator[str]:

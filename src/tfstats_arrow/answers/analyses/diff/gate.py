@@ -4,6 +4,7 @@ Two runs of one program differ more than the steps within a run do, so no test o
 ops that were not edited show what the machine did, and only what goes beyond that is the program's doing.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
@@ -11,24 +12,35 @@ from functools import cache, cached_property
 import numpy as np
 
 from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Thresholds, Verdict
-from tfstats_arrow.answers.analyses.diff.judging import Evidence, StallBar, middle_mean, spread, stalls, usual_change
+from tfstats_arrow.answers.analyses.diff.judging import (
+    Evidence,
+    StallBar,
+    cycle_of,
+    in_cycles,
+    middle_mean,
+    spread,
+    stalls,
+    usual_change,
+)
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.decode.columns import Vector
-from tfstats_arrow.views.accounts import Difference, Key, Part
+from tfstats_arrow.views.accounts import BY_FUNCTION, Difference, Key, Part
 from tfstats_arrow.views.edits import Edit
 from tfstats_arrow.views.machine import is_bystander, machine_of
 
 # How far a run may differ from the next, as a multiple of how much its steps vary. The surer it is that the code is the
-# same, the more of a change is put down to the machine.
+# same, the more of a change is put down to the machine. The second is the least that keeps the false alarms of
+# `benchmarks/gate.py` under 5%.
 _DRIFT = {"edited": 0, "unmeasured": 0.95, "host": 4, "measured": 8}
 _MOST_DRIFT = 0.4
 _STANDS_OUT = 1.5  # times, for an unedited part to fail the gate while the whole step shows nothing
+_FUNCTION_STANDS_OUT, _FUNCTION_SHARE = 1.15, 0.08  # for a function of the user's, if it adds this share of a step
 _DELIBERATE = ("compile", "checkpoint", "evaluation")  # no busy machine causes these, so one is enough
 # A busy machine mostly holds up ops, so theirs have the higher bar.
 _NEW_STALLS, _HOST_STALLS = StallBar(1, 1), StallBar(2, 1.5)
 _OP_STALLS, _STEP_STALLS = StallBar(3, 3), StallBar(4, 2)
 _LONE_STALL, _LONE_SHARE = 4, 0.25  # a step this many times the baseline's longest, if it adds this share to the mean
-_STANDARD_ERRORS = 3.5
+_STANDARD_ERRORS, _MANY_STEPS = 3.5, 30
 
 
 class Gate:
@@ -48,9 +60,12 @@ class Gate:
         self.old, self.new = (side.times() for side in difference.sides)
         self.old_ns, self.delta = float(self.old.mean()), float(self.new.mean() - self.old.mean())
         self.machine = machine_of(difference.parts, edits)
-        self._spread = max(spread(self.old), spread(self.new))
+        self._cycle = cycle_of(self.old, self.new)
+        self._spread = self._spread_of(self.old, self.new)
         self._least_ns = thresholds.min_change * min(self.old_ns, float(np.median(self.old)))
-        self.usual = usual_change(self.old, self.new, self._least_ns, thresholds.alpha, trusts_few=True, noun=noun)
+        self.usual = usual_change(
+            *self._cycles(self.old, self.new), self._least_ns, thresholds.alpha, trusts_few=True, noun=noun
+        )
         self.evidence = self._tested_parts()
         self.verdict, self.doubt = self._of_step()
 
@@ -69,8 +84,9 @@ class Gate:
         if self.usual.sign <= 0 or not 0 < self.delta < 3 * crowded or not (beside := self._beside()):
             return []
         found = []
-        for part in beside.parts.values():
-            if 2 * part.delta >= self.delta:
+        for key, part in beside.parts.items():
+            waited = self._difference.parts.get(key, Part(key[0])).delta  # that much of it is not beside the ops
+            if 2 * (part.delta - max(waited, 0)) >= self.delta:
                 old, new = beside.times(part)
                 if np.quantile(new, 0.75) > 0 and new.mean() >= _STANDS_OUT * self.machine.scale(1) * old.mean():
                     found.append(part)
@@ -105,7 +121,9 @@ class Gate:
             if abs(self._own_change(part)) >= least and self._own_change(part) * sign > 0:
                 old, new = self._difference.times(part)
                 fast, slow = (old * scale, new) if sign > 0 else (new * scale, old)
-                usual = usual_change(fast, slow, least, alpha, trusts_few=self.usual.sign == sign, noun=self._noun)
+                usual = usual_change(
+                    *self._cycles(fast, slow), least, alpha, trusts_few=self.usual.sign == sign, noun=self._noun
+                )
                 stalled = 0 if usual.sign > 0 else stalls(slow, fast, least, self._step_ns, _stall_bar(part, fast))
                 is_shown = usual.sign > 0 or stalled > 0
                 found[key] = Evidence(sign * is_shown, usual.p_value, None if is_shown else usual.doubt, stalled)
@@ -115,29 +133,34 @@ class Gate:
         """Return the verdict on the whole step, and why there is none if that is `unknown`."""
         sign = int(np.sign(self.delta))
         slow, fast = (self.new, self.old) if sign > 0 else (self.old, self.new)
-        is_usual = self.usual.sign and (self.usual.sign * self._beyond_drift() >= self._least_ns or self.competing)
+        is_usual = self.usual.sign and (
+            self.usual.sign * self._beyond_drift(self._usual_ns) >= self._least_ns or self.competing
+        )
         if is_usual and self.usual.sign == sign:
             return SIGNS[sign], None
-        if abs(self.delta) >= self._least_ns and (
-            self._sign_of_parts == sign or stalls(slow, fast, self._least_ns, self._step_ns, _STEP_STALLS)
+        is_large = abs(self.delta) >= self._least_ns
+        # A change in less than half of the steps leaves the usual one alone, but enough steps show it in the mean.
+        is_in_mean = (
+            not self.usual.sign
+            and min(len(slow), len(fast)) >= _MANY_STEPS
+            and abs(self.delta) > _STANDARD_ERRORS * self._error
+        )
+        is_in_mean = is_in_mean and sign * self._beyond_drift(np.mean) >= self._least_ns
+        if is_large and (
+            self._sign_of_parts == sign or is_in_mean or stalls(slow, fast, self._least_ns, self._step_ns, _STEP_STALLS)
         ):
             return SIGNS[sign], None
-        if is_usual and self.usual.sign > 0:
-            return "unknown", "the usual step is slower, but stalls in the baseline outweigh that. Record it again"
-        if (
-            self.delta >= _LONE_SHARE * self.old_ns
-            and self.new.max() >= _LONE_STALL * self.old.max()
-            and not self.usual.doubt
-        ):
-            return (
-                "unknown",
-                f"a step stalls for {duration(self.new.max())}, too seldom to rule out chance. Record more steps",
-            )
-        return (
-            ("unknown", self.usual.doubt)
-            if self.usual.doubt
-            else ("changed" if self.usual.sign == sign != 0 else "same", None)
-        )
+        if doubt := self.usual.doubt or self._doubt_of_stalls(hides_slowdown=bool(is_usual) and self.usual.sign > 0):
+            return "unknown", doubt
+        return "changed" if is_large and self.usual.sign == sign else "same", None
+
+    def _doubt_of_stalls(self, *, hides_slowdown: bool) -> str | None:
+        if hides_slowdown:
+            return "the usual step is slower, but stalls in the baseline outweigh that. Record it again"
+        is_far_out = self.delta >= _LONE_SHARE * self.old_ns and self.new.max() >= _LONE_STALL * self.old.max()
+        if is_far_out or self.delta >= self.old_ns > 0:
+            return f"a step stalls for {duration(self.new.max())}, too seldom to rule out chance. Record more steps"
+        return None
 
     @cached_property
     def _sign_of_parts(self) -> int:
@@ -145,19 +168,39 @@ class Gate:
 
         A part varies much less than the step does, so it can show a change that the step's noise hides.
         """
-        proven = 0.0
-        for key, evidence in self.evidence.items():
-            part, edit = self._difference.parts[key], self._edits.get(key, Edit())
-            slow, fast = sorted((part.old_ns, part.new_ns), reverse=True)
-            stands_out = edit.has_changed or slow >= _STANDS_OUT * self.machine.scale(evidence.sign) * fast
-            if evidence.sign and stands_out and not edit.is_identical:
-                proven += self._own_change(part)
+        proven = sum(self._own_change(self._difference.parts[key]) for key in self.evidence if self._is_proof(key))
         sign = int(np.sign(proven)) if abs(proven) >= max(self._least_ns, 1) else 0
-        error = np.sqrt(self.old.var() / len(self.old) + self.new.var() / len(self.new))
-        return sign if sign * self.delta + _STANDARD_ERRORS * error >= abs(proven) / 2 else 0
+        return sign if sign * self.delta + _STANDARD_ERRORS * self._error >= abs(proven) / 2 else 0
 
-    def _beyond_drift(self) -> float:
-        """Return the change of a usual step, less what the machine can have added to each kind of part."""
+    def _is_proof(self, key: Key) -> bool:
+        """Return True if a part has moved in a way that no other machine would explain."""
+        part, edit, evidence = self._difference.parts[key], self._edits.get(key, Edit()), self.evidence[key]
+        if not evidence.sign or edit.is_identical:
+            return False
+        if edit.has_changed or not (part.old_ns and part.new_ns):
+            return True
+        if evidence.stalls and self._can_be_crowded(key):
+            return False
+        is_costly = _is_function(part) and abs(self._own_change(part)) >= _FUNCTION_SHARE * self.old_ns
+        slow, fast = sorted((part.old_ns, part.new_ns), reverse=True)
+        return slow >= (_FUNCTION_STANDS_OUT if is_costly else _STANDS_OUT) * self.machine.scale(evidence.sign) * fast
+
+    @cached_property
+    def _error(self) -> float:
+        """Return the standard error of the change in the mean step."""
+        return float(np.sqrt(self.old.var() / len(self.old) + self.new.var() / len(self.new)))
+
+    def _cycles(self, old: Vector, new: Vector) -> tuple[Vector, Vector]:
+        return in_cycles(old, self._cycle), in_cycles(new, self._cycle)
+
+    def _usual_ns(self, times: Vector) -> float:
+        return middle_mean(in_cycles(times, self._cycle))
+
+    def _spread_of(self, old: Vector, new: Vector) -> float:
+        return max(map(spread, self._cycles(old, new))) * math.sqrt(self._cycle)
+
+    def _beyond_drift(self, average: Callable[[Vector], float]) -> float:
+        """Return the change of an average step, less what the machine can have added to each kind of part."""
         rows: dict[float, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         for key, part in self._difference.parts.items():
             drift = self._drift(key)
@@ -167,7 +210,7 @@ class Gate:
                 rows[drift][side].extend(part.rows[side])
         beyond = 0.0
         for drift, own in rows.items():
-            old, new = (middle_mean(side.times(own[n])) for n, side in enumerate(self._difference.sides))
+            old, new = (float(average(side.times(own[n]))) for n, side in enumerate(self._difference.sides))
             beyond += np.sign(new - old) * max(abs(new - old) - drift * min(old, new), 0)
         return beyond
 
@@ -178,7 +221,9 @@ class Gate:
         return self.machine.scale(-1) * part.new_ns - part.old_ns
 
     def _drift(self, key: Key) -> float:
-        edit = self._edits.get(key, Edit())
+        part, edit = self._difference.parts[key], self._edits.get(key, Edit())
+        if _is_function(part) and part.old_ns >= _FUNCTION_SHARE * self.old_ns:  # a busy machine need not disturb it
+            return min(_DRIFT["host"] * self._spread_of(*self._difference.times(part)), self._drift_of("host"))
         of_op = "edited" if edit.has_changed else "measured" if edit.is_measured else "unmeasured"
         return self._drift_of("host" if key[0] == "activity" else of_op)
 
@@ -203,6 +248,11 @@ class Gate:
     @cached_property
     def _step_ns(self) -> float:
         return float(min(np.median(self.old), np.median(self.new)))
+
+
+def _is_function(part: Part) -> bool:
+    """Return True for the time of one of the user's own functions on the host."""
+    return part.subject == "activity" and part.reason in BY_FUNCTION and part.line is not None
 
 
 def _stall_bar(part: Part, fast: Vector) -> StallBar:

@@ -13,6 +13,7 @@ from tfstats_arrow.decode.columns import Vector
 _MAX_EXACT_PAIRS = 2500
 # By what factor the samples must be apart, for a change to be judged from too few for the rank test.
 _FACTOR_FOR_TWO, _FACTOR_FOR_MORE = 10, 2
+_FEWEST_CYCLES, _LONGEST_CYCLE = 5, 200
 _LEAST_STALL = 0.1  # of a usual step
 
 Sample = Sequence[float] | Vector
@@ -116,6 +117,27 @@ def stalls(slow: Vector, fast: Vector, least: float, step_ns: float, bar: StallB
     is_more_often = slow.mean() - (doubtful - usual).sum() / len(slow) >= bar.growth * fast.mean()
     is_longer = sure >= bar.growth * fast.max()
     return len(stalled) if (is_more_often or is_longer) and np.minimum(slow, sure).mean() - fast.mean() >= least else 0
+
+
+def cycle_of(*sides: Vector) -> int:
+    """Return the length of the cycle in which long and short steps come, or 1 if there is none.
+
+    The means of whole cycles vary far less than those of as many unrelated steps would.
+    """
+
+    def variation(length: int) -> float:
+        return max(float(in_cycles(side, length).std() / max(side.mean(), 1)) for side in sides) * math.sqrt(length)
+
+    lengths = range(1, min(min(map(len, sides)) // _FEWEST_CYCLES, _LONGEST_CYCLE) + 1)
+    variations = [variation(length) for length in lengths]
+    low = (length for length, own in zip(lengths, variations, strict=True) if own <= 1.5 * min(variations))
+    return next(low) if variations and min(variations) < variations[0] / 3 else 1
+
+
+def in_cycles(times: Vector, length: int) -> Vector:
+    """Return the mean of each whole cycle of this many samples."""
+    means: Vector = times[: len(times) // length * length].reshape(-1, length).mean(axis=1)
+    return means
 
 
 def middle_mean(times: Vector) -> float:

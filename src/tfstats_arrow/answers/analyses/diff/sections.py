@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tfstats_arrow.answers.analyses.diff import chart, wording
+from tfstats_arrow.answers.analyses.diff import chart, program_wording, wording
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
 from tfstats_arrow.answers.analyses.diff.wording import CODE, cell, is_step, place_of
 from tfstats_arrow.answers.blocks.figure import short
@@ -27,7 +27,7 @@ def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
     differing = {
         row["subject"] for row in rows if row["verdict"] != "same" and (row["base"], row["new"]) != (None, None)
     }
-    if differing & {*PARTS}:
+    if differing & {*PARTS} and wording.wholes(rows):
         yield drawn(chart.diff, changes, None, 10)
     if "tensor" in differing:
         yield drawn(chart.diff, changes, "tensor", 10)
@@ -50,14 +50,17 @@ def _alarms(rows: list[Record]) -> Iterator[Alarm]:
         is_bad = step["verdict"] == "worse" or place_of(step) in failed
         headline = "a part is slower" if is_bad and step["verdict"] != "worse" else wording.headline(step)
         yield Alarm(headline, text, CODE, "Python", is_bad=is_bad)
-    others = [row for row in rows if row["metric"] != "dur_ns" and row["subject"] != "hparam"]
+    others = [row for row in rows if row["metric"] != "dur_ns" and row["subject"] not in ("hparam", "program", "line")]
     later_losses = [row for row in others if row["subject"] == "scalar"][1:]  # one NaN shows in every loss
     worse = [row for row in others if row["verdict"] == "worse" and row not in later_losses][:_MAX_ALARMS]
     better = [row for row in others if row["verdict"] == "better" and not worse and not failed][: _MAX_ALARMS // 2]
     for row in [*worse, *better]:
         amount = row["verdict"] if row["subject"] == "tensor" or not row["delta"] else cell(row, "delta")
         yield Alarm(str(amount), _described(row), CODE, "Python", is_bad=row["verdict"] == "worse")
-    if not (told or worse or better or wording.doubts(rows)):
+    is_larger = any(row["subject"] == "program" and row["verdict"] == "worse" for row in rows)
+    of_programs = list(program_wording.verdicts(rows))
+    yield from (Alarm("worse" if is_larger else "programs", text, CODE, "Python", is_larger) for text in of_programs)
+    if not (told or worse or better or of_programs or wording.doubts(rows)):
         times = "".join(f" {wording.described(step)}." for step in steps[:_MAX_ALARMS])
         yield Alarm(
             "no regression",

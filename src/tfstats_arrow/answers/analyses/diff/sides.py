@@ -1,6 +1,7 @@
 """This module chooses the steps that a diff compares, and collects each side's account of them and its peaks."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -11,13 +12,12 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.schema.table import INT
 from tfstats_arrow.views.accounts import ENTRIES, NAMES, Account, By
 
-_LETTERS = r"regexp_replace(coalesce(tag, ''), '\d+', '', 'g')"
-_SERIES = f"SELECT DISTINCT {_LETTERS} FROM shared_series WHERE steps > 1 AND list_contains($runs, run) ORDER BY ALL"
-_STEPS = f"""
+_SERIES = "SELECT DISTINCT family FROM shared_compared_steps WHERE steps > 1 AND list_contains($runs, run) ORDER BY ALL"
+_STEPS = """
     SELECT series, step_id, coalesce(compiles, false), NOT is_counted
-    FROM shared_whole_series JOIN (SELECT step_id, compiles FROM steps) USING (step_id)
+    FROM shared_compared_steps JOIN (SELECT step_id, compiles FROM steps) USING (step_id)
     SEMI JOIN wall_clock USING (step_id)
-    WHERE list_contains($runs, run) AND ($series IS NULL OR {_LETTERS} = $series) ORDER BY series, position"""
+    WHERE list_contains($runs, run) AND ($series IS NULL OR family = $series) ORDER BY series, position"""
 _BY_STEP = "shared_accounts JOIN kept USING (step_id)"
 _BESIDE = "shared_background JOIN kept USING (step_id)"
 _WITHOUT_STEPS = "SELECT step_id FROM shared_counted_steps WHERE list_contains($runs, run)"
@@ -88,9 +88,9 @@ def traced_runs(side: Engine) -> list[str]:
     return [run for (run,) in side.rows("SELECT DISTINCT run FROM nodes ORDER BY run")]
 
 
-def by_step(base: Runs, new: Runs, series: str | None, warmup: int, by: By) -> list[Side]:
+def by_step(base: Runs, new: Runs, series: Sequence[str | None], warmup: int, by: By) -> list[Side]:
     """Return both sides, with a sample for each step after the warm-up. A series keeps at least its last step."""
-    listed = [_steps(runs, series) for runs in (base, new)]
+    listed = [_steps(runs, own) for runs, own in zip((base, new), series, strict=True)]
     if warmup:  # a program often compiles once more in its next steps, and if both sides do, that is still warming up
         every = (steps[warmup:] for side in listed for steps in side)
         warmup += min((len(list(takewhile(lambda step: step.is_unusual, steps))) for steps in every), default=0)

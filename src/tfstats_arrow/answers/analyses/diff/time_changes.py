@@ -16,6 +16,9 @@ from tfstats_arrow.views.moved_lines import Line
 _SYNC = """
     SELECT function, source_file, source_line FROM bottlenecks
     WHERE list_contains(?, run) AND reason = 'sync' AND source_line IS NOT NULL ORDER BY dur_ns DESC LIMIT 1"""
+_COMPILED = """
+    SELECT name FROM shared_compiling SEMI JOIN kept USING (step_id)
+    GROUP BY name ORDER BY sum(end_ns - start_ns) DESC, name LIMIT 1"""
 _LEAST_CAUSE_SHARE = 0.1  # of a step's change
 _FIRST = 1e9  # the weight of the row for the whole
 
@@ -29,6 +32,9 @@ def time_changes(old: Side, new: Side, thresholds: Thresholds, by: By, *, noun: 
     for subject, name in edited.keys() - difference.parts.keys():  # they ran, but the step never waited for them
         if subject != "line":
             difference.parts[subject, name] = Part(subject, str(name))
+
+    if (compiling := difference.parts.get(("activity", "compile"))) and compiling.delta > 0:
+        compiling.mostly = next((name for (name,) in new.rows(_COMPILED)), None)
 
     def beside() -> Difference | None:
         return Difference(old.background(by), new.background(by), by) if noun == "steps" else None
@@ -75,15 +81,18 @@ def _part_change(gate: Gate, key: Key, part: Part, edit: Edit, noun: str) -> Cha
     change = replace(_row(part, gate), p_value=evidence.p_value, doubt=evidence.doubt)
     # A line without ops of its own can still be there, fused into another. So a line is never added or removed.
     if (edit.is_added or edit.is_removed) and part.subject != "line":
-        verdict = "added" if edit.is_added else "removed"
+        fails_gate = verdict == "worse" and gate.verdict != "worse"
+        verdict = "worse" if fails_gate else "added" if edit.is_added else "removed"
         change = replace(change, doubt=None, base=None) if edit.is_added else replace(change, doubt=None, new=None)
     elif edit.details and verdict == "same":
         verdict = "changed"
     details = [edit.in_words(part.subject)]
+    if edit.is_added and len(part.alike) > 1:
+        details = [f"one of the lines {part.alike[0]} to {part.alike[-1]} is new, and they all run the same ops"]
     if evidence.sign and part.mostly and not edit.details:
         details.append(f"mostly {part.mostly}")
     if evidence.stalls:
-        details.append(f"in {evidence.stalls:,} of {len(gate.new if evidence.sign > 0 else gate.old):,} {noun}")
+        details.append(f"all in {evidence.stalls:,} of {len(gate.new if evidence.sign > 0 else gate.old):,} {noun}")
     return replace(
         change,
         verdict=verdict,

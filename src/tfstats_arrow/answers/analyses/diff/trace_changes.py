@@ -12,6 +12,7 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.accounts import By
 
+_NEW_SERIES = "the baseline has no steps like those marked {!r}, so their time was not compared"
 _LACKS_RUN = "the new side has no timings of the run {}; --only picks the runs to compare"
 
 
@@ -22,8 +23,8 @@ def trace_changes(base: Engine, new: Engine, thresholds: Thresholds, by: By) -> 
     """
     old_runs, new_runs = traced_runs(base), traced_runs(new)
     if not old_runs or not new_runs:
-        if old_runs:
-            yield unjudged("the new side has no timings")
+        if old_runs or new_runs:
+            yield unjudged(f"the {'new side' if old_runs else 'baseline'} has no timings")
         return
     sides = Runs(base, base.scoped(for_page=True), old_runs), Runs(new, new.scoped(for_page=True), new_runs)
     shared = [run for run in old_runs if run in new_runs]
@@ -53,14 +54,18 @@ def _by_series(base: Runs, new: Runs, thresholds: Thresholds, by: By) -> Iterato
             yield from memory_changes(old_side, new_side, thresholds)
         return
     before, after = base.series, new.series
-    shared = [series for series in before if series in after] if max(len(before), len(after)) > 1 else []
-    each = replace(thresholds, alpha=thresholds.alpha / max(len(shared), 1))
-    for series in [*shared] if shared else [None]:
-        old_side, new_side = by_step(base, new, series, each.warmup, by)
-        changes = _step_changes(old_side, new_side, each, by)
-        yield from changes if series is None else (replace(change, series=series) for change in changes)
-    for series in sorted({*before} ^ {*after}) if shared else []:
-        yield Change("step", "step", "dur_ns", "added" if series in after else "removed", series=series)
+    pairs: dict[str | None, str | None] = {series: series for series in before if series in after}
+    gone, come = ([series for series in side if series not in pairs] for side in (before, after))
+    if not pairs or max(len(before), len(after)) == 1:
+        pairs, gone, come = {None: None}, [], []
+    elif len(gone) == len(come) == 1:  # it was renamed
+        pairs[gone.pop()] = come.pop()
+    each = replace(thresholds, alpha=thresholds.alpha / len(pairs))
+    for names in pairs.items():
+        old_side, new_side = by_step(base, new, names, each.warmup, by)
+        yield from (replace(change, series=names[1]) for change in _step_changes(old_side, new_side, each, by))
+    yield from (Change("step", "step", "dur_ns", "removed", series=series) for series in gone)
+    yield from (Change("step", "step", "dur_ns", "added", series=new, doubt=_NEW_SERIES.format(new)) for new in come)
 
 
 def _step_changes(old: Side, new: Side, thresholds: Thresholds, by: By) -> Iterator[Change]:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tfstats_arrow.answers.analyses.diff import program_wording
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
 from tfstats_arrow.answers.blocks.model import Block, Heading, Notes, ShownTable, Verdict
-from tfstats_arrow.answers.blocks.units import counted, readable, sentence
+from tfstats_arrow.answers.blocks.units import at_most, counted, readable, sentence
 from tfstats_arrow.engine.engine import Record
 
 CODE = "tfs.diff(baseline, db).to_pandas()"
@@ -15,6 +16,8 @@ _OF_ALL = {"verdict": "verdict", "subject": "subject", "name": "name", "base": "
 _OF_TIMES = {"verdict": "verdict", "name": "part"} | {key: _OF_ALL[key] for key in ("base", "new", "delta")}
 _OF_TIMES |= {"explained_share": "share", "detail": "detail"}
 _OF_OTHERS = {"run": "run", "series": "series"} | _OF_ALL | {"detail": "detail"}
+_OF_PROGRAMS = {"verdict": "verdict", "run": "run", "name": "program", "metric_name": "of"}
+_OF_PROGRAMS |= {key: _OF_OTHERS[key] for key in ("base", "new", "delta", "detail")}
 _OF_TENSORS = {"verdict": "verdict", "name": "tensor", "base": "base", "new": "new", "delta": "delta"}
 _OF_TENSORS |= {"relative_delta": "relative", "max_delta": "largest", "detail": "detail"}
 _MOST_PARTS, _CANDIDATES = 10, 3
@@ -28,7 +31,9 @@ def tally(rows: Sequence[Record]) -> str:
 
 def doubts(rows: Sequence[Record]) -> list[str]:
     """Return the reasons why there is no verdict. If there is one, the list is empty, whatever is unknown of a part."""
-    return list(dict.fromkeys(row["doubt"] for row in rows if row["subject"] in ("step", "tensor") and row["doubt"]))
+    return list(
+        dict.fromkeys(row["doubt"] for row in rows if row["subject"] in ("step", "tensor", "program") and row["doubt"])
+    )
 
 
 def is_step(row: Record) -> bool:
@@ -66,7 +71,13 @@ def described(whole: Record) -> str:
 def verdicts(rows: Sequence[Record]) -> list[str]:
     """Return a paragraph on each step that was compared, and then the sentences of any other rows."""
     steps = wholes(rows)
-    said = [f"{described(whole)}: {headline(whole)}. {whole['explanation'] or ''}".rstrip() for whole in steps]
+    failed = {place_of(step) for step in steps if step["verdict"] == "worse"}
+    # The reason for the exit status comes first, unless a step's own verdict gives it.
+    others = [row for row in rows if row["verdict"] == "worse" and place_of(row) not in failed]
+    names = [f"{'the peak of ' * (row['subject'] == 'memory')}{place_of(row)}{row['name']}" for row in others]
+    said = [f"What is worse: {', '.join(at_most(_CANDIDATES, names))}."] if steps and names else []
+    said += [f"{described(whole)}: {headline(whole)}. {whole['explanation'] or ''}".rstrip() for whole in steps]
+    said += program_wording.verdicts(rows)
     return said + [
         place_of(row) + row["explanation"] for row in rows if row["explanation"] and row["subject"] != "step"
     ]
@@ -88,7 +99,7 @@ def tables(rows: Sequence[Record]) -> Iterator[ShownTable]:
     """Yield the parts of each step, the other rows that differ, and the tensors that do."""
     parts = defaultdict(list)
     for row in rows:
-        if row["subject"] in PARTS:
+        if row["subject"] in PARTS and row["metric"] == "dur_ns":
             parts[place_of(row)].append(row)
     for whole in wholes(rows):
         if shown := _adding_up(whole, parts[place_of(whole)]):
@@ -96,7 +107,14 @@ def tables(rows: Sequence[Record]) -> Iterator[ShownTable]:
                 f"{place_of(whole)}The mean wall clock of a {'step' if is_step(whole) else 'round'}", _OF_TIMES, shown
             )
     differing = [row for row in rows if row["verdict"] != "same" and row["subject"] not in (*PARTS, "cause")]
-    others = [row for row in differing if row["subject"] != "tensor" and not _is_time(row)]
+    totals = [row for row in differing if row["subject"] == "program"]
+    yield _table(
+        "One run of each program",
+        _OF_PROGRAMS,
+        [row | {"metric_name": program_wording.NOUNS[row["metric"]]} for row in totals],
+    )
+    yield from program_wording.tables(rows, CODE)
+    others = [row for row in differing if row["subject"] not in ("tensor", "program") and not _is_time(row)]
     yield _table("Other changes", _OF_OTHERS, others)
     title = "Tensors: the norm of each side and of their difference"
     yield _table(title, _OF_TENSORS, [row for row in differing if row["subject"] == "tensor"])

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Stakes
-from tfstats_arrow.answers.analyses.memory import chart, holders, programs
+from tfstats_arrow.answers.analyses.memory import chart, holders, programs, savings
 from tfstats_arrow.answers.blocks.figure import NoDataError
 from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import size
+from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
-_LEAST_BYTES, _LEAST_SHARE = 64 * 2**20, 0.3
+_LEAST_BYTES, _LEAST_SHARE = savings.LEAST_BYTES, 0.3
 _PEAKS = """
     SELECT device, allocator, max(peak_bytes) AS peak_bytes, max(total_held_bytes) AS held_in_all_bytes,
            max(capacity_bytes) AS capacity_bytes,
@@ -56,7 +57,7 @@ def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    yield from programs.findings(db, _LEAST_BYTES, _LEAST_SHARE)
+    yield from savings.findings(db)
     if not db.has(f"FROM allocations WHERE greatest(total_bytes, peak_bytes) >= {_LEAST_BYTES}"):
         return
     for row in db.records(_LARGE_HOLDERS):
@@ -66,12 +67,13 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         text = " ".join([text, *chart.context_of(row)])
         holding = "memory_holders JOIN memory_peaks USING (step_id, device, allocator)"
         query = f"FROM {holding} WHERE step_id = {row['step_id']} ORDER BY held_bytes DESC"
-        yield Finding(row["run"], "memory", text, query, share, stake_bytes=held, remedy=programs.REMEDY)
+        yield Finding(row["run"], "memory", text, query, share, stake_bytes=held, remedy=savings.IN_PARTS)
 
 
 ANALYSIS = Analysis(
     "memory",
     "Memory",
+    sql_beside(__file__),
     listed=("memory_curve", "memory_peaks", "memory_holders", "program_holders"),
     needs=(
         Need(

@@ -1,4 +1,4 @@
-"""This module shows the memory that XLA planned for a program: its holders, its curve and any very large buffer."""
+"""This module shows the memory that XLA planned for a program: its holders and its curve."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,34 +6,26 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.memory.holders import place_of_peak
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure
-from tfstats_arrow.answers.blocks.model import Block, Finding, top
+from tfstats_arrow.answers.blocks.model import Block, top
 from tfstats_arrow.answers.blocks.queries import fill, step_name
 from tfstats_arrow.answers.blocks.units import signed_size, size
 from tfstats_arrow.engine.engine import Engine, Record
 
-REMEDY = "If memory is short, compute that array in parts, or in a narrower type."
 _BINS = 300
 _BUFFER = "dtype || coalesce(replace(shape::VARCHAR, ' ', ''), '')"
 _LINE = "parse_filename(source_file) || ':' || source_line"
 # A profile also lists programs that it never ran, and XProf leaves a dump of each beside it.
-_RAN_OR_DUMPED = """
-    FROM hlo_programs p WHERE peak_bytes > 0 AND (run NOT IN (SELECT run FROM compiled_ops)
-        AND source_id IN (SELECT source_id FROM sources WHERE format = 'hlo')
+RAN_OR_DUMPED = """
+    FROM hlo_programs p WHERE (run NOT IN (SELECT run FROM compiled_ops)
+        AND source_id IN (SELECT source_id FROM sources WHERE format IN ('hlo', 'hlo_text'))
         OR EXISTS (FROM compiled_ops c WHERE c.source_id = p.source_id AND c.program = p.label))"""
 _LARGEST = f"""
-    SELECT program_id, name, peak_bytes FROM ({_RAN_OR_DUMPED}) WHERE {{}}
+    SELECT program_id, name, peak_bytes FROM ({RAN_OR_DUMPED}) WHERE peak_bytes > 0 AND {{}}
     ORDER BY peak_bytes DESC, program_id LIMIT 1"""
 _HOLDERS = f"""
     SELECT {_BUFFER} AS buffer, role,
            {_LINE} AS line, name, held_bytes, peak_share
     FROM program_holders WHERE program_id = {{program_id}}"""
-_LARGE_TEMPORARIES = f"""
-    SELECT h.run, program_id, p.name, peak_bytes, {_BUFFER}, coalesce({_LINE}, h.name), held_bytes, peak_share
-    FROM (SELECT * {_RAN_OR_DUMPED}
-          QUALIFY row_number() OVER (PARTITION BY run ORDER BY peak_bytes DESC, program_id) = 1) p
-    JOIN program_holders h USING (program_id)
-    WHERE role = 'temporary' AND dtype IS NOT NULL AND held_bytes >= $least_bytes AND peak_share >= $least_share
-    QUALIFY row_number() OVER (PARTITION BY h.run ORDER BY held_bytes DESC, buffer_id) = 1"""
 _CURVE = f"""
     WITH curve AS (
         SELECT *, count(*) OVER () AS records, position // (records // {{bins}} + 1) AS bin
@@ -63,17 +55,6 @@ def caveats(db: Engine) -> Iterator[str]:
             "Some programs do not say when each temporary is live, as happens when JAX loads them from its persistent"
             " cache. Their temporaries count as one block. Record without that cache to see them singly."
         )
-
-
-def findings(db: Engine, least_bytes: int, least_share: float) -> Iterator[Finding]:
-    if not db.has(f"FROM hlo_buffers WHERE held_bytes >= {least_bytes}"):
-        return
-    found = db.rows(_LARGE_TEMPORARIES, {"least_bytes": least_bytes, "least_share": least_share})
-    for run, program_id, program, peak, buffer, origin, held, share in found:
-        text = f"One temporary, {buffer} from {origin}, holds {share:.0%} of the {size(peak)} that {program} needs."
-        query = "FROM program_holders JOIN (SELECT program_id, peak_bytes FROM hlo_programs) USING (program_id)"
-        query += f" WHERE program_id = {program_id} ORDER BY held_bytes DESC"
-        yield Finding(run, "memory", text, query, share, stake_bytes=held, remedy=REMEDY)
 
 
 def peak_layers(along: float, tips: list[Record]) -> list[Record]:

@@ -18,6 +18,7 @@ _TREND = "FROM shared_run_trend"
 _COMPARE = "Compare the two with `tfstats diff`, to see what changed."
 _MOST_SETTINGS = 4
 _HIGH_NOISE = 0.1
+_ABOUT_ALL = 1.3  # of a change. That is between medians of runs, and a part's between their means.
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -106,20 +107,27 @@ def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:
         how += f": {duration(after_ns)} against {duration(after_ns - run['change_ns'])}"
         how += f", where runs vary by {run['noise_share']:.1%}"
         if run["verdict"] == "unknown":
-            text = f"In {run['run']} a step takes {how}. Only later runs can tell whether that lasts."
-        elif run["undone_run"]:
-            text = f"From {run['run']} on, a step took {how}. That was undone in {run['undone_run']}."
+            text = f"In {run['run']} a step takes {how}. {_culprit(run)} Only later runs can tell if it lasts."
+        elif undone := run["undone_run"]:
+            text = (
+                f"From {run['run']} on, a step took {how}. {_culprit(run)} From {undone} on, it was as fast as before."
+            )
         else:
-            text = f"From {run['run']} on, a step takes {how}."
+            text = f"From {run['run']} on, a step takes {how}. {_culprit(run)}"
         changed = _changed_settings(settings[run["previous_run"]], settings[run["run"]])
-        yield run, f"{text} {_culprit(run)} The run to compare it with is {run['previous_run']}{changed}."
+        yield run, f"{text} The run to compare it with is {run['previous_run']}{changed}."
 
 
 def _culprit(run: Record) -> str:
     """Return the sentences on what explains a change."""
     if run["name"]:
         detail = f" ({run['detail']})" if run["detail"] else ""
-        text = f"Of that, {run['name']} explains {duration(run['explained_share'] * abs(run['change_ns']))}{detail}."
+        own, whole = run["explained_share"] * abs(run["change_ns"]), abs(run["change_ns"])
+        text = f"Of that, {run['name']} explains {duration(own)}{detail}."
+        if own > _ABOUT_ALL * whole:
+            text = f"{run['name']} moved by {duration(own)}{detail}, and other parts the opposite way."
+        elif own > whole:
+            text = f"{run['name']} explains all of that{detail}."
     elif run["candidates"]:
         text = f"No part stands out from its own noise. The candidates are {', '.join(run['candidates'])}."
     else:

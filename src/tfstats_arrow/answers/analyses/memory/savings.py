@@ -1,0 +1,120 @@
+"""This module words the findings on what would lower the memory of each run's largest program."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfstats_arrow.answers.analyses.memory.programs import RAN_OR_DUMPED
+from tfstats_arrow.answers.blocks.model import Finding
+from tfstats_arrow.answers.blocks.queries import equals
+from tfstats_arrow.answers.blocks.units import at_most, size
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.views.moved_lines import Line
+
+LEAST_BYTES = 64 * 2**20
+IN_PARTS = "If memory is short, compute that array in parts, or in a narrower type."
+_MOST_ARGUMENTS = 3
+# A program without buffers has no peak, so its arguments stand in for that.
+_OF_LARGEST = f"""
+    WITH sizes AS (
+        SELECT program_id, sum(result_bytes)::BIGINT AS argument_bytes FROM hlo_instructions
+        WHERE opcode = 'parameter' AND role = 'entry' GROUP BY program_id),
+    largest AS (
+        SELECT program_id, name AS program, argument_bytes, run IN (SELECT run FROM compiled_ops) AS has_run
+        FROM (SELECT * {RAN_OR_DUMPED}) LEFT JOIN sizes USING (program_id)
+        QUALIFY row_number() OVER (PARTITION BY run ORDER BY coalesce(peak_bytes, argument_bytes) DESC, program_id) = 1)
+    FROM program_savings JOIN largest USING (program_id) WHERE saved_bytes >= {LEAST_BYTES}"""
+
+
+class _Saving(NamedTuple):
+    text: str
+    remedy: str
+    least_share: float  # of the peak
+    least_if_run: float  # a program that ran did fit, so it takes more to be worth a finding, or never is
+
+
+_SAVINGS = {
+    "donation": _Saving(
+        "{program} does not donate {arguments}, which could save up to {saved}{of_peak}. It holds the old and the new"
+        " values at once.",
+        "Donate them, with donate_argnums or donate_argnames in jax.jit, unless you use their old values afterwards.",
+        0.1,
+        0.3,
+    ),
+    "replication": _Saving(
+        "{program} repeats {name}, {array}, on {num_copies} devices{and_others}; sharding could save up to {saved}"
+        "{of_peak} on each.",
+        "Split it over the mesh, by naming more axes in its PartitionSpec. Gathering it again can take some back.",
+        0.1,
+        1,
+    ),
+    "attention": _Saving(
+        "{origin} materialises the attention matrix, {array}{times}; avoiding that could save up to {saved}{of_peak}.",
+        "Use a fused attention, such as jax.nn.dot_product_attention with implementation='cudnn' or a Pallas kernel."
+        " Or attend to a block of queries at a time, under jax.checkpoint.",
+        0.3,
+        0.3,
+    ),
+    "temporary": _Saving(
+        "One temporary, {array} from {origin}, holds {peak_share:.0%} of the {peak} that {program} needs.",
+        IN_PARTS,
+        0.3,
+        0.3,
+    ),
+    "activations": _Saving(
+        "{program} keeps {num_arrays} arrays of the forward pass for the backward one; the largest is {array} from"
+        " {origin}. Recomputing them could save up to {saved}{of_peak}.",
+        "Wrap each layer in jax.checkpoint, which costs a second forward pass, or use a smaller batch.",
+        0.5,
+        1,
+    ),
+    "padding": _Saving(
+        "Padding takes {saved}{of_peak} in {program}, most of it in {array} from {origin}.",
+        "A TPU rounds the last two dimensions in memory up to multiples of 8 and 128. Choose sizes that are such"
+        " multiples, or reshape so that a short dimension is not one of those two.",
+        0.1,
+        0.3,
+    ),
+}
+_FEWEST_ACTIVATIONS = 4  # fewer are told as a single temporary
+
+
+def findings(db: Engine) -> Iterator[Finding]:
+    if not db.has(f"FROM hlo_instructions WHERE {LEAST_BYTES} <= result_bytes") and not db.has(
+        f"FROM hlo_programs WHERE {LEAST_BYTES} <= peak_bytes"
+    ):
+        return
+    for row in db.records(_OF_LARGEST):
+        saving = _SAVINGS[row["reason"]]
+        share = row["peak_share"] or row["saved_bytes"] / row["argument_bytes"]
+        if row["reason"] == "activations" and row["num_arrays"] < _FEWEST_ACTIVATIONS:
+            continue
+        if share >= (saving.least_if_run if row["has_run"] else saving.least_share):
+            query = f"FROM program_savings WHERE program_id = {row['program_id']} AND {equals('reason', row['reason'])}"
+            place = {key: row[key] for key in Line._fields}
+            text = saving.text.format_map(row | _words(row))
+            yield Finding(
+                row["run"],
+                "memory",
+                text,
+                query,
+                share,
+                None,
+                row["saved_bytes"],
+                row["reason"],
+                **place,
+                remedy=saving.remedy,
+            )
+
+
+def _words(row: Record) -> dict[str, str]:
+    others, peak = row["num_arrays"] - 1, size(row["peak_bytes"] or 0)
+    return {
+        "arguments": ", ".join(at_most(_MOST_ARGUMENTS, row["arguments"] or [])),
+        "array": f"{row['dtype']}[{','.join(map(str, row['shape']))}]",
+        "origin": str(Line(*(row[key] for key in Line._fields))) if row["source_line"] else row["name"],
+        "saved": size(row["saved_bytes"]),
+        "peak": peak,
+        "of_peak": f" of the peak of {peak}" if row["peak_bytes"] else "",
+        "and_others": f", and {others:,} smaller argument{'s' * (others > 1)} too" if others else "",
+        "times": f", and {others + 1:,} of those are live at once" if others else "",
+    }

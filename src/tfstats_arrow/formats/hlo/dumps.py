@@ -1,0 +1,55 @@
+"""This module knows the files that `--xla_dump_to` writes, and picks the one that stands for each program."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from tfstats_arrow.decode.files.remote import Place
+
+BUFFER_FILES = ("-buffer-assignment.txt", "-live-range.txt")
+_MODULE = re.compile(r"(?:[^.]*\.)*?module_\d+\.[^.]*")  # it can have a time stamp before it
+_PROGRAM = re.compile(r".*(?:\.|pu_)(?:before|after)_.*\.(txt|hlo\.pb)(\.gz)?")
+_REPORT = re.compile(r".*-(buffer-assignment|live-range|memory-usage-report)[\w-]*\.txt(\.gz)?")
+# A later stage matches more of these.
+_STAGES = (r"(?<!\.before_optimizations)$", "after_(optimizations|codegen)[^.]*$", "after_optimizations$")
+
+
+def left_out(files: Collection[Place]) -> set[Place]:
+    """Return all files of a dump but the most finished form of each program, so that a program counts once."""
+    modules = defaultdict(list)
+    for file in files:
+        holder = file.parent if _MODULE.fullmatch(file.parent.name) else file  # JAX adds a folder with its StableHLO
+        if module := _MODULE.match(holder.name):
+            modules[holder.parent, module[0]].append(file)
+    others = set()
+    for own in modules.values():
+        if programs := [file for file in own if _PROGRAM.fullmatch(file.name) and not _REPORT.fullmatch(file.name)]:
+            others |= {*own} - {max(programs, key=_rank)}
+    return others
+
+
+def _rank(file: Place) -> tuple[int, str, bool, bool]:
+    """Return the key that puts the final stage last, after the passes by their numbers. A proto beats its text."""
+    stem = re.sub(r"\.(txt|hlo\.pb)(\.gz)?$", "", file.name)
+    stage = sum(bool(re.search(pattern, stem)) for pattern in _STAGES)
+    return stage, stem, ".hlo.pb" in file.name, not file.name.endswith(".gz")
+
+
+def leader_name(shard: str) -> str | None:
+    """Return the name of the program's text that a file of buffers belongs to, or None for any other name."""
+    return next((f"{shard.removesuffix(suffix)}.txt" for suffix in BUFFER_FILES if shard.endswith(suffix)), None)
+
+
+def files_for(file: Place, named: bool) -> list[Place]:
+    """Return the program's text for a file of its buffers, or else the file itself."""
+    name = leader_name(file.name)
+    return [file.with_name(name) if name and file.with_name(name).is_file() else file]
+
+
+def beside(text: Place, suffix: str) -> Place:
+    """Return the side file of a program's text. It is gzipped if that is."""
+    return text.with_name(re.sub(r"(\.txt)?(\.gz)?$", lambda end: suffix + (end[2] or ""), text.name, count=1))
+
+
+def unoptimised(text: Place) -> Place:
+    return text.with_name(re.sub(r"(sm_\d+\.)?[^.]*after_optimizations(?=\.txt)", "before_optimizations", text.name))
