@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import re
 import statistics
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks.harness import race, report
 from benchmarks.program_loop import Loop
 
 PROFILE = Path(__file__).resolve().parent.parent / "data/xla/transformer/host.xplane.pb.gz"
+TEXT = PROFILE.parents[2] / "dumps/loops/module_0000.jit_step.cpu_after_optimizations.txt"
 LOOP = "Python loop, after parsing"
 _ID_STEP = 1 << 44  # more than any id of the recorded program
 
@@ -96,6 +98,22 @@ def compare_queries(space, large: bytes, rounds: int) -> None:
     report(f"A query on a profile that also holds that program ({len(large) / 1e6:.0f} MB), CPU time", seconds, {})
 
 
+def time_text(copies: int, rounds: int) -> None:
+    """Time the text of a program whose computations come this many times, and ten times as often."""
+    head, mark, body = TEXT.read_text().partition("\n\n\n")
+
+    def text(times: int) -> bytes:
+        bodies = (re.sub(r"%([\w.-]+)", rf"%c{n}.\1", body) for n in range(times))
+        return (head + mark + "".join(bodies).replace("ENTRY ", "", times - 1)).encode()
+
+    small, large = text(copies), text(10 * copies)
+    seconds = race({len(data): lambda data=data: tfs.read(data).hlo_instructions for data in (small, large)}, rounds)
+    print(
+        "XLA's text to tables, CPU time:",
+        *(f"{size / 1e6:.1f} MB in {statistics.median(own):.2f} s;" for size, own in seconds.items()),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
@@ -113,6 +131,7 @@ def main() -> None:
     report(f"A program of {rows:,} instructions to tables, with its costs, CPU time", seconds, {LOOP: 5})
     print(f"  {rows / fewer:.1f}x the instructions take {growth:.1f}x the time")
     compare_queries(space, large, rounds)
+    time_text(max(instructions // 2000, 1), rounds)
 
 
 if __name__ == "__main__":

@@ -288,6 +288,25 @@ def programs(random):
     return len(db.hlo_programs) == len(keys)
 
 
+HLO_PIECES = [*(bytes([each]) for each in b'(){}[],"\\#%=?\n'), b"-1", b"9" * 30, b"ROOT ", b"-start", b"/*", b"{" * 40]
+
+
+def hlo_text(random):
+    """A dump's text or one of the files beside it, through to the advice and a diff."""
+    folder = DATA / "dumps" / random.choice(["loops", "replicated", "mlp"])
+    files = sorted(folder.glob("module*.txt"))
+    damaged = random.choice([*files, *[file for file in files if file.name.endswith("after_optimizations.txt")] * 3])
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in files:
+            data = file.read_bytes()
+            Path(scratch, file.name).write_bytes(mutated(random, data, HLO_PIECES) if file == damaged else data)
+        if (is_read := tables_or_an_error(scratch)) and random.random() < 0.05:
+            with warnings.catch_warnings(action="ignore", category=tfs.InputWarning):
+                tfs.read(scratch).findings()
+                tfs.diff(folder, scratch)
+    return is_read
+
+
 @cache
 def whole_profiles():
     """Recorded on a CPU, and built for a GPU and a TPU."""
@@ -414,6 +433,7 @@ def _words(value):
 
 
 _TARGETS = text, messages, records, events, xspace, trace_json, shapes, programs, summaries, checkpoints, keras
+_TARGETS += (hlo_text,)
 TARGETS = {target.__name__: target for target in _TARGETS}
 
 

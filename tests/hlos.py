@@ -1,11 +1,16 @@
 """Builders for small XLA programs, and for the profiles that hold them. Arrays are float32."""
 
+import importlib.util
 import json
+import os
+import sys
 
 from xspaces import ev, plane
 
 import tfstats_arrow as tfs
 
+# An interpreter that has JAX, for the tests that hold us against it.
+JAXLIB_PYTHON = os.environ.get("JAXLIB_PYTHON") or (importlib.util.find_spec("jax") and sys.executable)
 _F32, _TUPLE = 11, 13
 
 

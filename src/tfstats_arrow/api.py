@@ -42,7 +42,7 @@ def read(
     progress: Progress | None = None,
     only: Patterns | None = None,
 ) -> Database:
-    """Read files, folders, globs, URLs, datasets, bytes or TensorFlow's messages; one, several or a list.
+    """Read files, folders, globs, URLs, datasets, bytes, TensorFlow's messages or functions that JAX compiled.
 
     Damage is skipped with an InputWarning and a row in `problems`; with `strict`, it raises Error.
     Error is also raised if a file named outright is of no known kind, or if nothing was readable.

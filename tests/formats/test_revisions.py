@@ -32,7 +32,7 @@ SAMPLES = {
     "xspace": ["data/profiles/keras.xplane.pb", "data/causes/keras_retrace.xplane.pb.gz"],
     "trace_json": ["tests/formats/trace_json/jax/host.trace.json.gz"],
     "graphs": ["data/graphs/consts_tf2.graph_def.pb", "data/graphs/saved_model_tf2/saved_model.pb"],
-    "hlo": ["data/xla/programs/host.xplane.pb.gz"],
+    "hlo": ["data/xla/programs/host.xplane.pb.gz", "data/dumps/loops/module_0000.jit_step.cpu_after_optimizations.txt"],
     "checkpoints": [
         "data/checkpoints/v1_dtypes/model.ckpt",
         "data/checkpoints/v2_sharded/model.ckpt.index",

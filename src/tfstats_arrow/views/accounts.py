@@ -183,7 +183,11 @@ class Difference:
 
         lead = max(moves, key=rank) if len(moves) > 1 else next(iter(moves))
         if moves[lead][0][0].reason == "compile":  # the model's functions run while it is traced, and are not to blame
-            calls = [place for place in moves if any(JIT_CALL.match(each.name or "") for each, _ in moves[place])]
+            calls = [
+                place
+                for place, own in moves.items()
+                if 4 * sign * sum(ns for each, ns in own if JIT_CALL.match(each.name or "")) >= abs(part.delta)
+            ]
             lead = max(calls, key=rank, default=(None, False))
             moves.setdefault(lead, [(Entry(None, "compile", "compile", None, None, None, False, None, None), 0)])
         entry, ns = _largest(moves[lead], sign)

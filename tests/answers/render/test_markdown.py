@@ -14,7 +14,7 @@ from tfstats_arrow.answers.blocks.model import Notes, ShownTable, Verdict
 from tfstats_arrow.answers.render.markdown import comment
 
 PARSER = MarkdownIt().enable(["table", "strikethrough"])
-PIECES = [*"\\`*_[]()<>|~&$#!@:.-+=1 a", "<b>", "&amp;", "http://", "www.", "---", "123. "]
+PIECES = [*"\\`*_[]()<>|~&$#!@:.-+=1 a", "<b>", "&amp;", "http://", "www.", "---", "2024. ", "/", "{+", "%"]
 
 
 def texts(markdown):

@@ -1,14 +1,11 @@
 """The rule of each opcode, against XLA's cost analysis or a worked example. Arrays are float32."""
 
-import importlib.util
 import json
-import os
 import re
 import subprocess
-import sys
 
 import pytest
-from hlos import hlo, program
+from hlos import JAXLIB_PYTHON, hlo, program
 from support import rows, value
 
 import tfstats_arrow as tfs
@@ -17,7 +14,6 @@ from tfstats_arrow.formats.hlo.opcodes import LEFT_UNKNOWN
 X, TABLE, PICKED = (8, 16), (1000, 16), (4, 16)
 ADD = [hlo("left", "parameter"), hlo("right", "parameter"), hlo("sum", "add", (), "left right")]
 CONTRACTED = {"dot_dimension_numbers": {"lhs_contracting_dimensions": [1], "rhs_contracting_dimensions": [0]}}
-JAXLIB_PYTHON = os.environ.get("JAXLIB_PYTHON") or (importlib.util.find_spec("jaxlib") and sys.executable)
 
 
 def read(**computations):

@@ -20,6 +20,7 @@ from fuzzing import run
         ("shapes", 20),
         ("summaries", 100),
         ("programs", 60),
+        ("hlo_text", 60),
         ("checkpoints", 100),
         ("keras", 40),
     ],

@@ -40,8 +40,7 @@ FILES = [
     (b"\x89HDF\r\n\x1a\n\0\0\0\0", "HDF5"),
     (zipped("model/data.pkl"), "PyTorch checkpoint"),
     (zipped("notes.txt"), "archive"),
-    (b"HloModule jit_step, entry_computation_layout={(f32[])->f32[]}\n", "HLO text"),
-    (b"module @jit_step attributes {mhlo.num_partitions = 4 : i32} {\n", "HLO text"),
+    (b"module @jit_step attributes {mhlo.num_partitions = 4 : i32} {\n", "use lowered.compile()"),
 ]
 
 
@@ -71,7 +70,7 @@ def notes_on(folder, files):
 def test_in_a_folder_each_model_and_trace_is_a_note(tmp_path):
     named = {"abcdefghijklmnopqrstuvwxyz"[number]: each for number, each in enumerate(FILES)}
     notes = notes_on(tmp_path, {name: content for name, (content, _) in named.items()})
-    expected = {name: what for name, (_, what) in named.items() if what not in ("archive", "HLO text")}
+    expected = {name: what for name, (_, what) in named.items() if what not in ("archive", "use lowered.compile()")}
     assert notes.keys() == expected.keys()
     assert all(what in notes[name] for name, what in expected.items())
 

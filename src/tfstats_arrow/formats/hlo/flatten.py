@@ -68,6 +68,7 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         transcendentals=_as_integers(costs.transcendentals.each),
         accessed_bytes=_as_integers(costs.bytes.each),
         **argument_columns(module),
+        padding_bytes=_as_integers(module.measure(lambda shape: shape.padding)),
     )
     for links, is_control in ((module.operands, False), (module.controls, True)):
         count = len(links.owner)

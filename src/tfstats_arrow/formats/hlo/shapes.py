@@ -1,8 +1,10 @@
 """Parses XLA's shapes. A program has few distinct ones, so each is parsed once."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +32,7 @@ class Shape:
     elements: float
     size: float  # as XLA counts it, for which a tuple is only its pointers
     order: tuple[int, ...]  # the dimensions in memory, from the innermost
+    padding: float  # the bytes that a TPU adds to fill its tiles
 
     @cached_property
     def arrays(self) -> tuple["Shape", ...]:
@@ -67,7 +70,17 @@ def shape_of(proto: Any) -> Shape:
     size = elements * (proto.layout.element_size_in_bits or bits) / 8
     if dtype == "tuple":
         size = _POINTER_BYTES * len(members)
-    return Shape(dtype, dims, members, elements, -(-size // 1), tuple(proto.layout.minor_to_major))
+    order, tiles = tuple(proto.layout.minor_to_major), proto.layout.tiles
+    padding = size * (_tiled_share(dims, order, tiles[0].dimensions) - 1) if tiles and size else 0
+    padding += sum(member.padding for member in members)
+    return Shape(dtype, dims, members, elements, -(-size // 1), order, round(padding, 0))
+
+
+def _tiled_share(dims: tuple[int, ...], order: tuple[int, ...], tile: Sequence[int]) -> float:
+    """Return by what factor an array grows when its innermost dimensions are rounded up to whole tiles."""
+    innermost = chain((dims[axis] for axis in order if 0 <= axis < len(dims)), repeat(1))
+    pairs = zip(reversed(tile), innermost, strict=False)
+    return math.prod(-(-length // side) * side / length for side, length in pairs if side > 0 and length > 0)
 
 
 @cache

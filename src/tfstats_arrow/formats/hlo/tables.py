@@ -59,6 +59,7 @@ HLO_INSTRUCTIONS = table(
         INT,
         "For an argument of a sharded program, on how many devices each part of it lies, if that is known.",
     ),
+    padding_bytes=(INT, "What a TPU adds to `result_bytes`, as it rounds the innermost dimensions up to its tiles."),
 )
 
 HLO_EDGES = table(

@@ -166,6 +166,13 @@ def test_training_and_evaluation_are_compared_apart():
     slower = {("train", name, "worse", 500_000) for name in ("a", "step", "all ops")}
     assert changed(log(train=1000, eval=100), log(train=1500, eval=100)) == slower
     assert changed(log(train=1000, eval=100), log(train=1000)) == {("eval", "step", "removed", None)}
+    assert changed(log(old=1000, eval=100), log(train=1500, eval=100)) == slower, "a renamed series is compared"
+    assert (
+        tfs.diff(log(train=1000), log(train=1000, eval=100))["doubt"]
+        .drop_null()[0]
+        .as_py()
+        .startswith("the baseline has no")
+    )
     assert changed(log(old=1000), log(new=1500)) == {(None, *row[1:]) for row in slower}
 
 

@@ -1,6 +1,7 @@
 """A diff's explanation of a whole change: shares, causes, work and the machine. Times are in microseconds."""
 
 import re
+from itertools import accumulate
 from statistics import mean
 
 import pytest
@@ -31,10 +32,8 @@ def test_each_node_has_its_share_and_the_rest_is_told():
     new = run_of([{"a": 1600, "fresh": 300, **dict.fromkeys(rest, 1010)}] * 12)
     found = by_name(base, new)
     assert shares(found) == pytest.approx({"a": 0.6, "fresh": 0.3, "gone": -0.1, **dict.fromkeys(rest, 0.01)})
-    assert (
-        found["step"]["explanation"]
-        == "In each step, a takes 600 us more, fresh 300 us more, gone 100 us less, and all the rest 200 us more."
-    )
+    said = "On average, a takes 600 us more, fresh 300 us more, and all the rest 100 us more."
+    assert found["step"]["explanation"] == said
 
 
 def test_the_planted_op_has_its_attribute_and_only_part_of_its_regression():
@@ -73,7 +72,10 @@ def test_shares_add_up(base, new, by):
 
 def test_renamed_nodes_compare_by_layer_and_by_op():
     def run(*ran):
-        return run_of([step((CPU, [op(name, kind, 1000 * at, us) for at, (name, kind, us) in enumerate(ran)]))] * 10)
+        starts = accumulate((us for _, _, us in ran), initial=0)
+        return run_of(
+            [step((CPU, [op(name, kind, at, us) for at, (name, kind, us) in zip(starts, ran, strict=False)]))] * 10
+        )
 
     base = run(
         ("fc/MatMul", "MatMul", 100), ("gradients/fc/MatMul_grad/MatMul", "MatMul", 200), ("out/Relu", "Relu", 50)
@@ -216,7 +218,7 @@ def test_batches_that_vary_are_no_change_in_work():
         (
             [150, 300, 450, 600],
             8,
-            "The programs are the same, and all ops take about 50% more time. So the machine changed",
+            "The programs are the same, and most ops take about 50% more time. So the machine changed",
         ),
         ([150, 300, 450, 600], 12, "m3 takes 200 us more (output 0 [8, 4] to [12, 4])"),
         ([100, 200, 300, 900], 8, "m3 takes 500 us more."),

@@ -1,8 +1,11 @@
 """The exit status of a diff, and how often it is wrong. Times are in microseconds."""
 
+import random
+
 import pytest
 from support import DATA, SHARED, needs_shared, op, step, write
 from timed_steps import log_of, run_of, task
+from xspaces import ev, host, space
 
 import tfstats_arrow as tfs
 from benchmarks.gate import CASES, error_rate
@@ -65,6 +68,44 @@ def test_a_stall_that_recurs_is_worse_and_a_lone_one_is_not_judged():
     assert verdict_of(steady, [{"a": 30_000 if n % 5 == 4 else 1000} for n in range(21)]) == "worse"
     assert verdict_of(steady, [{"a": 30_000 if n == 9 else 1000} for n in range(21)]) == "unknown"
     assert verdict_of(steady, [{"a": 3000 if n == 9 else 1000} for n in range(21)]) == "same"
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict"),
+    [
+        ([1000] * 4 + [10_000], [1000] * 4 + [14_000], "worse"),  # every fifth step, by 40%
+        ([500, 2000], [700, 2800], "worse"),
+        ([1000] * 99 + [30_000], [1000] * 99 + [200_000], "unknown"),  # once, but that doubles the mean
+    ],
+)
+def test_steps_that_come_in_a_cycle_are_compared_by_whole_cycles(base, new, verdict):
+    steps = [[{"a": side[n % len(side)] + n % 3} for n in range(101)] for side in (base, new)]
+    assert verdict_of(*steps) == verdict
+
+
+def test_a_change_in_some_steps_shows_in_the_mean_of_many():
+    dice = random.Random(0)
+    assert (
+        verdict_of([{"a": 1000}] * 200, [{"a": 1900 if dice.random() < 0.4 else 1000} for _ in range(200)]) == "worse"
+    )
+
+
+def test_a_baseline_without_timings_does_not_pass_on_its_checkpoint():
+    weights = DATA / "checkpoints/keras3"
+    changes = tfs.diff(weights, [weights, log_of([{"a": 1}] * 10)])
+    assert changes["doubt"].drop_null().to_pylist() == ["the baseline has no timings"]
+
+
+def test_one_slow_host_makes_the_step_slow(tmp_path):
+    for side, times in (("base", [1000] * 4), ("new", [1000, 1000, 1800, 1000])):
+        for number, us in enumerate(times):
+            events = [
+                e for n in range(12) for e in (ev("train", n * us, us, step_num=n, _r=1), ev("a:Add", n * us, us))
+            ]
+            profile = space(host(main=events), hostnames=[f"host{number}"])
+            write(tmp_path / side / f"host{number}.xplane.pb", profile.SerializeToString())
+    first = tfs.diff(tmp_path / "base", tmp_path / "new").to_pylist()[0]
+    assert [first[key] for key in ("name", "verdict", "base", "new")] == ["step", "worse", 1e6, 1.8e6]
 
 
 def test_a_stall_in_the_baseline_does_not_hide_slower_steps():

@@ -6,7 +6,7 @@ from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
-from tfstats_arrow.views.moved_lines import DEFINITION, Line, moved
+from tfstats_arrow.views.moved_lines import DEFINITION, Line, alike, moved
 
 pytestmark = pytest.mark.slow
 EDITS = DATA / "edits"
@@ -79,8 +79,15 @@ def test_where_the_lines_of_a_function_went(new, expected):
     assert {old.source_line: line.source_line for old, line in found.items()} == expected
 
 
-def test_two_functions_of_the_host_are_not_taken_for_one_that_was_renamed():
-    assert moved(lines("log", DEFINITION), lines("augment", DEFINITION)) == {}
+@pytest.mark.parametrize(("calls", "first", "is_renamed"), [("", 10, True), ("", 30, False), ("time.sleep", 30, True)])
+def test_a_function_of_the_host_was_renamed_if_it_has_the_same_line_or_makes_the_same_calls(calls, first, is_renamed):
+    runs = f"{DEFINITION} {calls}"
+    assert bool(moved(lines("load", runs), lines("fetch", runs, first=first))) == is_renamed
+
+
+def test_a_line_that_is_put_in_among_its_like_is_one_of_them():
+    new = lines("f", "sum", "dot tanh", "dot tanh", "dot tanh", "mean")
+    assert alike(Line("f", "/a/model.py", 13), new) == [11, 12, 13]
 
 
 def loop(after=lambda number: [], *, work=1000, beside=0, first_line=1):
@@ -122,6 +129,13 @@ def test_a_function_that_costs_more_is_blamed_though_it_moved(base, new):
     rows = diff(loop(base), loop(new, first_line=3))
     assert (rows[0]["name"], rows[0]["verdict"], blamed(rows)) == ("step", "worse", [("activity", "save", 9)])
     assert "worse" not in {row["verdict"] for row in diff(loop(new), loop(base))}
+
+
+def test_a_loader_that_is_steady_is_judged_by_its_own_noise():
+    def run(us):  # the machine is busy, so that other work on the host varies a lot
+        return loop(lambda number: [("$job.py:7 load", us), ("$job.py:20 other", 1000 + 300 * (number * 7 % 11))])
+
+    assert blamed(diff(run(4000), run(5200))) == [("activity", "load", 7)]
 
 
 def test_one_more_of_the_same_stall_in_the_window_is_no_regression():

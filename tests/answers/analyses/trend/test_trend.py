@@ -1,16 +1,18 @@
 import gzip
 import json
 
+import numpy as np
 import pytest
 from histories import MODEL, write_history, write_night
 from summaries import curve
-from support import DATA, rows, write
-from timed_steps import figures_without_evidence
+from support import DATA, event, rows, write
+from timed_steps import figures_without_evidence, in_turn
 
 import tfstats_arrow as tfs
 from benchmarks.trend import CASES, rates
 from notebooks import nights
 from tfstats_arrow.engine import engine
+from tfstats_arrow.views.trend_levels import fit
 
 
 def planted(night):
@@ -59,7 +61,7 @@ def test_a_slowdown_that_was_undone_is_told_but_is_no_finding(tfstats, tmp_path)
     db = tfs.read(write_history(tmp_path, 14, lambda night: {"new": 3000} if 5 <= night < 9 else {}))
     assert remarks(db) == [("n5", "worse", "new"), ("n9", "better", "new")]
     assert rows(db, "SELECT run, undone_run FROM run_changes ORDER BY run") == [("n5", "n9"), ("n9", None)]
-    assert "That was undone in n9." in " ".join(tfstats("trend", tmp_path).out.split())
+    assert "From n9 on, it was as fast as before." in " ".join(tfstats("trend", tmp_path).out.split())
     assert "trend" not in db.findings()["kind"].to_pylist()
 
 
@@ -81,7 +83,7 @@ def test_noise_between_runs_is_no_change_however_steady_the_steps(tmp_path):
 def test_no_node_is_blamed_for_a_slower_machine(tmp_path):
     db = tfs.read(write_history(tmp_path, 12, lambda night: {name: us * (night >= 6) for name, us in MODEL.items()}))
     assert remarks(db) == [("n6", "worse", None)]
-    assert "The ops all take about 100% more time. With no shapes" in db.findings()["text"][0].as_py()
+    assert "Most ops take about 100% more time. With no shapes" in db.findings()["text"][0].as_py()
 
 
 def test_a_node_that_is_always_noisy_is_only_a_candidate(tmp_path):
@@ -113,6 +115,26 @@ def test_it_names_the_line_or_function_in_a_history_of_profiles(tmp_path, edit, 
         write(tmp_path / f"n{night}/host.xplane.pb", profile.SerializeToString())
     (change,) = [row for row in tfs.read(tmp_path).trend().to_pylist() if row["change_ns"]]
     assert [change[key] for key in ("run", "verdict", "function", "source_line")] == ["n6", "worse", function, line]
+
+
+def test_an_evaluation_counts_as_a_cost_of_each_training_step(tmp_path):
+    for night in range(10):
+        tagged = [("train", 1000 + night % 2)] * 11 + [("eval", 200)] * (11 if night < 6 else 31)
+        traces = [
+            tfs.messages.RunMetadata(step_stats=in_turn(100 * night + n, {"a": us})) for n, (_, us) in enumerate(tagged)
+        ]
+        metadata = [
+            {"tag": f"{tag}{n}", "run_metadata": traces[n].SerializeToString()} for n, (tag, _) in enumerate(tagged)
+        ]
+        write(tmp_path / f"n{night}/log", *(event(step=n, tagged_run_metadata=each) for n, each in enumerate(metadata)))
+    change = tfs.read(tmp_path).trend().to_pylist()[6]
+    assert (change["verdict"], change["wall_ns"]) == ("worse", 1_600_000)
+
+
+def test_a_change_needs_less_evidence_where_the_program_was_edited():
+    times = np.log([11.1, 11.8, 11.6, 12.3, 15.8, 15.0, 15.1, 12.9, 11.8, 11.9, 12.5])
+    levels = [len(set(fit(times, 0 * times, np.isin(range(11), edited)).levels)) for edited in ([], [4, 7])]
+    assert levels == [1, 3]
 
 
 def test_small_changes_add_up(tmp_path):

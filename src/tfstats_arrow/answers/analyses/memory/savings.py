@@ -13,10 +13,14 @@ from tfstats_arrow.views.moved_lines import Line
 LEAST_BYTES = 64 * 2**20
 IN_PARTS = "If memory is short, compute that array in parts, or in a narrower type."
 _MOST_ARGUMENTS = 3
+_MAY_SAVE = """
+    SELECT peak_bytes AS size FROM hlo_programs UNION ALL
+    SELECT sum(result_bytes::DOUBLE + coalesce(padding_bytes, 0)) FROM hlo_instructions
+    SEMI JOIN (FROM hlo_programs WHERE peak_bytes IS NULL) USING (program_id) GROUP BY program_id"""
 # A program without buffers has no peak, so its arguments stand in for that.
 _OF_LARGEST = f"""
     WITH sizes AS (
-        SELECT program_id, sum(result_bytes)::BIGINT AS argument_bytes FROM hlo_instructions
+        SELECT program_id, sum(result_bytes) AS argument_bytes FROM hlo_instructions
         WHERE opcode = 'parameter' AND role = 'entry' GROUP BY program_id),
     largest AS (
         SELECT program_id, name AS program, argument_bytes, run IN (SELECT run FROM compiled_ops) AS has_run
@@ -79,13 +83,11 @@ _FEWEST_ACTIVATIONS = 4  # fewer are told as a single temporary
 
 
 def findings(db: Engine) -> Iterator[Finding]:
-    if not db.has(f"FROM hlo_instructions WHERE {LEAST_BYTES} <= result_bytes") and not db.has(
-        f"FROM hlo_programs WHERE {LEAST_BYTES} <= peak_bytes"
-    ):
+    if not db.has(f"FROM ({_MAY_SAVE}) WHERE size >= {LEAST_BYTES}"):
         return
     for row in db.records(_OF_LARGEST):
         saving = _SAVINGS[row["reason"]]
-        share = row["peak_share"] or row["saved_bytes"] / row["argument_bytes"]
+        share = row["peak_share"] or min(row["saved_bytes"] / (row["argument_bytes"] or 1), 1)
         if row["reason"] == "activations" and row["num_arrays"] < _FEWEST_ACTIVATIONS:
             continue
         if share >= (saving.least_if_run if row["has_run"] else saving.least_share):

@@ -4,7 +4,7 @@
 -- upper bound, as the compiler plans everything anew after a change. The rows overlap, so they do not add up.
 -- @program_id: The row of `hlo_programs`.
 -- @run: The run.
--- @reason: `donation` (arguments that could give their memory to results), `replication` (arguments repeated on several devices), `attention` (score matrices), `temporary` (the largest other one that is not shaped like an argument), `activations` (what the forward pass keeps for the backward one) or `padding`.
+-- @reason: `donation` (arguments that could give their memory to results), `replication` (arguments repeated on several devices), `attention` (score matrices), `temporary` (the largest other one that is not shaped like a weight), `activations` (what the forward pass keeps for the backward one) or `padding`.
 -- @num_arrays: How many arrays it stands for.
 -- @name: The largest of them: the argument, or the framework's name of the instruction.
 -- @arguments: For arguments, the function's parameters that hold them, largest first.
@@ -15,7 +15,7 @@
 -- @source_file: Its file.
 -- @source_line: Its line.
 -- @saved_bytes: The most that could be saved on a device.
--- @peak_bytes: The program's peak. NULL without buffers; then only arguments have rows.
+-- @peak_bytes: The program's peak. NULL without buffers; then only arguments and padding have rows.
 -- @peak_share: The share of that peak which could be saved.
 CREATE VIEW program_savings AS
 WITH arguments AS MATERIALIZED (
@@ -38,8 +38,9 @@ donatable AS (
 ),
 held AS MATERIALIZED (
     SELECT h.*, padding_bytes, op_name, source_function AS function,
-           -- A gradient, or a copy of a weight, has the weight's dimensions in some order.
-           (h.program_id, list_sort(h.shape)) IN (SELECT (program_id, list_sort(shape)) FROM arguments) AS is_like_argument
+           -- A gradient has the dimensions of its weight, which the program takes and returns, in some order.
+           len(h.shape) > 0 AND (h.program_id, list_sort(h.shape)) IN (
+               SELECT (program_id, list_sort(shape)) FROM arguments SEMI JOIN results USING (program_id, shape)) AS is_like_weight
     FROM program_holders h JOIN (SELECT buffer_id, padding_bytes FROM hlo_buffers) USING (buffer_id)
     LEFT JOIN (SELECT instruction_id, op_name, source_function FROM hlo_instructions) USING (instruction_id) WHERE h.shape IS NOT NULL
 ),
@@ -47,7 +48,7 @@ held AS MATERIALIZED (
 temporaries AS MATERIALIZED (
     SELECT *, len(shape) >= 3 AND shape[-1] = shape[-2] AND (program_id, list_product(shape)) IN (
                   SELECT (program_id, list_product(shape)) FROM hlo_instructions WHERE opcode IN ('exponential', 'exp2')) AS is_score
-    FROM held WHERE role = 'temporary' AND NOT is_like_argument
+    FROM held WHERE role = 'temporary' AND NOT is_like_weight
 ),
 arrays AS (
     SELECT 'donation' AS reason, true AS is_argument, *, result_bytes AS saved_bytes FROM donatable
@@ -63,7 +64,15 @@ arrays AS (
     SELECT 'activations' AS reason, *, held_bytes AS saved_bytes FROM temporaries
     WHERE NOT is_score AND contains(op_name, 'jvp(') AND NOT is_backward(op_name)
     UNION ALL BY NAME
-    SELECT 'padding' AS reason, *, padding_bytes AS saved_bytes FROM held WHERE padding_bytes > 0
+    SELECT 'padding' AS reason, *, padding_bytes AS saved_bytes FROM held WHERE padding_bytes > 0 AND len(shape) > 0
+    UNION ALL BY NAME
+    -- Without buffers, only the arguments and any one result are known to be live together.
+    SELECT 'padding' AS reason, program_id, run, instruction_id, coalesce(op_name, name) AS name, dtype, shape, source_file, source_line,
+           source_function AS function, padding_bytes AS saved_bytes
+    FROM hlo_instructions SEMI JOIN (FROM hlo_programs WHERE peak_bytes IS NULL) USING (program_id)
+    WHERE padding_bytes > 0 AND shape IS NOT NULL AND role NOT IN ('fused', 'applied') AND opcode NOT IN ('bitcast', 'get-tuple-element')
+        AND (opcode <> 'parameter' OR role = 'entry')
+    QUALIFY opcode = 'parameter' OR row_number() OVER (PARTITION BY program_id, opcode = 'parameter' ORDER BY padding_bytes DESC, name) = 1
 ),
 summed AS (
     SELECT program_id, run, reason, count(*) AS num_arrays, sum(saved_bytes)::BIGINT AS saved_bytes,

@@ -1,31 +1,22 @@
 """This module parses the side files that say where a program's buffers lie, and when each is live."""
 
 import re
-from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfstats_arrow.errors import MalformedError
+from tfstats_arrow.formats.hlo.liveness import Temporary, add_trace
 from tfstats_arrow.formats.hlo.text.syntax import numbers
 
 _ALLOCATION = re.compile(r"allocation (\d+): (?:0x\w+, )?size (\d+)(.*):\s*")
 _VALUE = re.compile(r" value: <(\d+) ([^\s{]+)(\{[\d,]*\})?( \(phi\))? ?(?:@(\d+))?> \(size=(\d+),offset=(\d+)\): (.*)")
 _RANGE = re.compile(r"^ +([^\s{]+)(\{[\d,]*\}):(\d+)-(\d+)$", re.MULTILINE)
+_HAVE_BUFFERS = ("parameter", "fusion", "dot", "convolution", "copy")
 _FLAGS = {
     "is_thread_local": ", thread-local",
     "is_entry_computation_parameter": ", parameter ",
     "is_constant": ", constant",
     "maybe_live_out": ", maybe-live-out",
 }
-_ALLOC, _FREE, _SHARE_WITH = 0, 1, 2
-
-
-class _Temporary(NamedTuple):
-    buffer_id: int
-    size: int
-    place: tuple[int, int]  # its allocation, and its offset in that
-    first: int  # the positions in the schedule between which it is live, both included
-    last: int
-    is_merged: bool  # whether it is another name for a buffer that a loop or a branch passes on
 
 
 def add_buffers(proto: Any, assignment: str, live_ranges: str) -> None:
@@ -62,34 +53,16 @@ def add_buffers(proto: Any, assignment: str, live_ranges: str) -> None:
         if ranges and not any(flags.values()) and not found[8].startswith("("):
             if not (live := ranges.get((found[2], found[3] or "{}"))):
                 raise MalformedError(f"line {number}: {found[2]} has no live range")
-            temporaries.append(_Temporary(buffer_id, size, (allocation.index, offset), *live, bool(found[4])))
-    _add_trace(buffers.heap_simulator_traces.add().events, temporaries)
+            temporaries.append(Temporary(buffer_id, size, (allocation.index, offset), *live, bool(found[4])))
+    _check_whole(proto)
+    add_trace(proto, temporaries)
 
 
-def _add_trace(events: Any, temporaries: list[_Temporary]) -> None:
-    """Add the allocations and frees in the order of the schedule. Buffers at one place share its memory."""
-    starting, ending = defaultdict(list), defaultdict(list)
-    for each in sorted(temporaries):
-        starting[each.first].append(each)
-        ending[max(each.first, each.last)].append(each)
-    users: dict[tuple[int, int], set[_Temporary]] = defaultdict(set)  # by place
-    owners: dict[tuple[int, int], int] = {}  # the buffer that last took the memory there
-
-    def free(done: _Temporary) -> None:
-        if done in users[done.place]:
-            users[done.place].remove(done)
-            events.add(kind=_FREE, buffer_id=done.buffer_id)
-
-    for position in sorted(starting.keys() | ending.keys()):
-        for each in starting[position]:
-            if sharing := [other for other in users[each.place] if other.size == each.size]:
-                for other in sorted(sharing):  # an op can write its result over an operand that it is the last to use
-                    if other.last == position and not (each.is_merged or other.is_merged):
-                        free(other)
-                events.add(kind=_SHARE_WITH, buffer_id=each.buffer_id, share_with_canonical_id=owners[each.place])
-            else:
-                owners[each.place] = each.buffer_id
-                events.add(kind=_ALLOC, buffer_id=each.buffer_id)
-            users[each.place].add(each)
-        for each in ending[position]:
-            free(each)
+def _check_whole(proto: Any) -> None:
+    """Raise MalformedError if an op of the entry has no buffer, as when the file is cut or of another program."""
+    module = proto.hlo_module
+    placed = {each.defined_at.instruction_name for each in proto.buffer_assignment.logical_buffers}
+    entry = next(each for each in module.computations if each.id == module.entry_computation_id)
+    for each in entry.instructions:
+        if each.opcode in _HAVE_BUFFERS and each.name not in placed:
+            raise MalformedError(f"{each.name} has no buffer, so the file is cut off or of another program")

@@ -1,5 +1,6 @@
 """This module reads a program's text, together with what the files beside it add."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,8 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.hlo import dumps
 from tfstats_arrow.formats.hlo.text.buffers import add_buffers
 from tfstats_arrow.formats.hlo.text.program import parse_program
+
+_MOST_DEVICES = 2**31 - 1
 
 
 def to_proto(data: memoryview, file: Place | None = None) -> tuple[bytes, Problem | None]:
@@ -30,7 +33,11 @@ def to_proto(data: memoryview, file: Place | None = None) -> tuple[bytes, Proble
         if not shardings and proto.hlo_module.device_assignment.computation_count > 1:
             with suppress(MalformedError):  # the shardings then stay unknown
                 shardings = _shardings(parse_program(_text_of(dumps.unoptimised(file)) or ""))
-    proto.hlo_module.spmd_parameters_shardings.extend(parse("OpSharding", each) for each in shardings)
+    module = proto.hlo_module
+    module.spmd_parameters_shardings.extend(parse("OpSharding", each) for each in shardings)
+    if module.device_assignment.computation_count == 1:  # text that was printed from a proto lacks their number
+        tiles = [math.prod(each.tile_assignment_dimensions) for each in module.spmd_parameters_shardings]
+        module.device_assignment.computation_count = min(max([1, *tiles]), _MOST_DEVICES)
     return proto.SerializeToString(), problem
 
 

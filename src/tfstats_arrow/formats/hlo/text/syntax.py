@@ -75,6 +75,8 @@ def shape(written: str) -> Any:
     known = types.get("OPAQUE_TYPE" if dtype == "opaque" else dtype.upper())  # a newer type has no known size
     proto = names["ShapeProto"](element_type=known.number if known else 0, dimensions=dims)
     proto.layout.minor_to_major.extend(range(len(dims))[::-1] if order is None else numbers(order))
+    if tile := re.search(r"(?<![A-Z])T\(([^)]*)\)", details or ""):  # later tiles only reorder within the first
+        proto.layout.tiles.add(dimensions=numbers(tile[1]))
     for letter, field in (("E", "element_size_in_bits"), ("S", "memory_space")):
         if found := re.search(rf"(?<![A-Z]){letter}\((\d+)\)", details or ""):
             setattr(proto.layout, field, int(found[1]))
