@@ -23,7 +23,7 @@ CREATE VIEW shared_device_places AS
 SELECT step_id, device, if(starts_with(device, host || '/'), device[length(host) + 2:], device) AS place FROM shared_device_steps;
 
 -- The work that goes on beside the model's ops, in rows like those of `shared_accounts`: the input pipeline, the ops of other
--- devices, and the user's functions on any thread. It can take the ops' cores, though nothing waits for it.
+-- devices, compiling, and the user's functions on any thread. It can take the ops' cores, though nothing waits for it.
 CREATE VIEW shared_background AS
 WITH windows AS (FROM shared_profile_windows WHERE from_ns < to_ns),
 piped AS (
@@ -31,7 +31,8 @@ piped AS (
     FROM (FROM nodes SEMI JOIN shared_pipeline_nodes USING (node_id) WHERE kind = 'op') n JOIN shared_profile_steps USING (step_id)
 )
 SELECT step_id, w.run, 'host' AS cause, reason, function, source_file, source_line, is_op, name, op, ns
-FROM (FROM piped UNION ALL BY NAME SELECT *, false AS is_op FROM shared_own_work) b
+FROM (FROM piped UNION ALL BY NAME SELECT *, false AS is_op FROM shared_own_work
+      UNION ALL BY NAME SELECT source_id, start_ns, 'compile' AS reason, false AS is_op, end_ns - start_ns AS ns FROM shared_compiling) b
 ASOF JOIN windows w ON w.source_id = b.source_id AND from_ns <= b.start_ns WHERE b.start_ns < to_ns AND ns > 0
 UNION ALL BY NAME
 SELECT * EXCLUDE (step, tag, device, program, dur_ns, is_steady, is_main), true AS is_op, dur_ns AS ns

@@ -30,21 +30,26 @@ _SETTINGS = r"""
         SELECT node_id, 'output ' || slot AS setting, shape FROM outputs
         UNION ALL SELECT node_id, 'input ' || slot, shape FROM inputs),
     settings AS (
-        SELECT name, setting, true AS is_shape, shape::VARCHAR AS value
+        SELECT name, setting, 'shape' AS kind, shape::VARCHAR AS value
         FROM (SELECT DISTINCT name, setting, shape FROM tensors JOIN ran USING (node_id) WHERE shape IS NOT NULL)
         UNION
-        SELECT name, key, false, text FROM (FROM graph_nodes SEMI JOIN ran USING (run, name))
+        SELECT name, allocator, 'size', total_bytes::VARCHAR
+        FROM (SELECT DISTINCT name, allocator, total_bytes FROM allocations JOIN ran USING (node_id))
+        WHERE total_bytes > 0
+        UNION
+        SELECT name, key, 'attribute', text FROM (FROM graph_nodes SEMI JOIN ran USING (run, name))
         JOIN graph_attrs USING (graph_node_id)
         WHERE type NOT LIKE '%func%' AND NOT regexp_matches(key, '^(_|seed|shared_name|token)') AND text IS NOT NULL)
-    SELECT name, setting, is_shape, list_sort(list(value)) AS "values" FROM settings GROUP BY ALL"""
+    SELECT name, setting, kind, list_sort(list(value)) AS "values" FROM settings GROUP BY ALL"""
 # A shape can vary from step to step, and a name can stand in several graphs. So a setting has changed only if the two
-# sides have no value in common.
+# sides have no value in common. Allocating the same size shows the same work, but another size may be mere scratch.
 _CHANGED_SETTINGS = """
-    SELECT name, bool_or(is_shape), bool_or(is_shape AND has_changed),
-           list(concat_ws(' ', setting, old_value, 'to', new_value) ORDER BY is_shape, setting) FILTER (has_changed)
-    FROM (SELECT name, setting, is_shape, o.values[1] AS old_value, n.values[1] AS new_value,
-                 NOT list_has_any(o.values, n.values) AS has_changed
-          FROM old_settings o JOIN new_settings n USING (name, setting, is_shape))
+    SELECT name, bool_or(kind = 'shape' OR (kind = 'size' AND NOT differs)), bool_or(kind = 'shape' AND differs),
+           list(concat_ws(' ', setting, old_value, 'to', new_value) ORDER BY kind, setting)
+               FILTER (differs AND kind <> 'size')
+    FROM (SELECT name, setting, kind, o.values[1] AS old_value, n.values[1] AS new_value,
+                 NOT list_has_any(o.values, n.values) AS differs
+          FROM old_settings o JOIN new_settings n USING (name, setting, kind))
     GROUP BY name"""
 # By what share a count has to change. How XLA fuses the ops around a line moves a few of them in or out.
 _LEAST_WORK_CHANGE = 0.1
@@ -78,7 +83,7 @@ class Edit:
     is_removed: bool = False
     is_moved: bool = False  # to another device
     is_reshaped: bool = False
-    is_measured: bool = False  # whether shapes or counts of work were there to compare
+    is_measured: bool = False  # whether shapes, sizes or counts of work were there to compare
     is_identical: bool = False  # whether XLA compiled it to the very same work, which does not depend on the host
     details: list[str] = field(default_factory=list)
     calls: str | None = None  # how its number of calls changed, which may be the data's doing

@@ -2,6 +2,7 @@
 
 import gzip
 import lzma
+import os
 import shutil
 import subprocess
 from collections import Counter
@@ -131,7 +132,7 @@ def test_a_function_that_is_only_jitted_says_what_to_pass():
 )
 @pytest.mark.parametrize("pattern", ["", "*"])
 def test_a_program_counts_once_in_its_most_finished_form(tmp_path, removed, read, pattern):
-    dump = shutil.copytree(LOOPS, tmp_path / "dump")
+    dump = shutil.copytree(LOOPS, tmp_path / "dump", copy_function=shutil.copy)
     for name in ("0003.expand.after_start.before_cse", "0012.simplify.after_cse.before_dce"):
         shutil.copy(dump / f"{STEM}.txt", dump / f"module_0000.jit_step.{name}.txt")
     write(dump / "module_0000.jit_step/module.mlir", b"module @jit_step {\n}\n")
@@ -227,3 +228,9 @@ def test_a_file_of_buffers_that_is_cut_gives_no_peak_and_costs_nothing_else(tmp_
     with pytest.warns(tfs.InputWarning, match="buffers"):
         db = tfs.read(tmp_path)
     assert rows(db, "SELECT num_instructions, peak_bytes FROM hlo_programs") == [(146, None)]
+
+
+def test_a_proto_that_an_earlier_dump_left_gives_way_to_newer_text(tmp_path):
+    dump = shutil.copytree(LOOPS, tmp_path / "dump", copy_function=shutil.copy)
+    os.utime(dump / f"{STEM}.hlo.pb", (0, 0))
+    assert rows(tfs.read(dump), "SELECT format FROM sources") == [("hlo_text",)]

@@ -9,9 +9,9 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
 _LEAST_COMPUTING, _MOSTLY = 0.7, 0.5  # of a healthy run's time
-_LARGEST_PROGRAM = (
-    "SELECT name, peak_bytes FROM hlo_programs WHERE peak_bytes > 0 ORDER BY peak_bytes DESC, name LIMIT 1"
-)
+_LARGEST_PROGRAM = """
+    SELECT name, peak_bytes, program_id IN (SELECT program_id FROM program_holders WHERE instruction_id IS NULL)
+    FROM hlo_programs WHERE peak_bytes > 0 ORDER BY peak_bytes DESC, name LIMIT 1"""
 
 
 def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequence[Bottleneck]]) -> str | None:
@@ -29,7 +29,11 @@ def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequ
     if db.has("FROM nodes") and db.has("FROM step_breakdown WHERE cause = 'unknown'"):
         return f"The run cannot be judged, as {advice.KERNELS.explained(db)}"
     if not db.has("FROM nodes") and (largest := db.rows(_LARGEST_PROGRAM)):
-        return f"{largest[0][0]} needs {size(largest[0][1])} at its peak, and no large saving stands out."
+        name, peak, is_untraced = largest[0]
+        rest = (
+            "but the files do not tell which temporaries hold it" if is_untraced else "and no large saving stands out"
+        )
+        return f"{name} needs {size(peak)} at its peak, {rest}."
     return None
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 
 from tfstats_arrow.decode.files.remote import Place
 
@@ -10,6 +11,7 @@ BUFFER_FILES = ("-buffer-assignment.txt", "-live-range.txt")
 _MODULE = re.compile(r"(?:[^.]*\.)*?module_\d+\.[^.]*")  # it can have a time stamp before it
 _PROGRAM = re.compile(r".*(?:\.|pu_)(?:before|after)_.*\.(txt|hlo\.pb)(\.gz)?")
 _REPORT = re.compile(r".*-(buffer-assignment|live-range|memory-usage-report)[\w-]*\.txt(\.gz)?")
+_STALE_NS = 60 * 10**9
 # A later stage matches more of these.
 _STAGES = (r"(?<!\.before_optimizations)$", "after_(optimizations|codegen)[^.]*$", "after_optimizations$")
 
@@ -24,8 +26,17 @@ def left_out(files: Collection[Place]) -> set[Place]:
     others = set()
     for own in modules.values():
         if programs := [file for file in own if _PROGRAM.fullmatch(file.name) and not _REPORT.fullmatch(file.name)]:
-            others |= {*own} - {max(programs, key=_rank)}
+            others |= {*own} - {_best(programs)}
     return others
+
+
+def _best(programs: list[Place]) -> Place:
+    """Return a program's most finished file. A proto that is much older than its text is left from an earlier dump."""
+    *others, best = sorted(programs, key=_rank)
+    if others and _rank(others[-1])[:2] == _rank(best)[:2]:
+        with suppress(OSError, TypeError):  # reading it tells what is wrong; a bucket may give no times
+            return others[-1] if others[-1].stat().st_mtime_ns - best.stat().st_mtime_ns > _STALE_NS else best
+    return best
 
 
 def _rank(file: Place) -> tuple[int, str, bool, bool]:
@@ -47,8 +58,10 @@ def files_for(file: Place, named: bool) -> list[Place]:
 
 
 def beside(text: Place, suffix: str) -> Place:
-    """Return the side file of a program's text. It is gzipped if that is."""
-    return text.with_name(re.sub(r"(\.txt)?(\.gz)?$", lambda end: suffix + (end[2] or ""), text.name, count=1))
+    """Return the side file of a program's text. Either of them can be gzipped."""
+    plain = text.with_name(text.name.removesuffix(".gz").removesuffix(".txt") + suffix)
+    zipped = plain.with_name(f"{plain.name}.gz")
+    return zipped if not plain.is_file() and zipped.is_file() else plain
 
 
 def unoptimised(text: Place) -> Place:

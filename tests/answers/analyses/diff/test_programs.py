@@ -66,3 +66,15 @@ def test_a_report_and_a_comment_show_it(tfstats, tmp_path):
     assert max(map(len, tfstats("diff", *sides).out.splitlines())) <= 100
     tfs.read(sides[1]).to_html(tmp_path / "report.html", baseline=tfs.read(sides[0]))
     assert "The largest change is in loss_of (record.py:11)" in (tmp_path / "report.html").read_text()
+
+
+def test_a_side_that_lost_its_buffers_does_not_pass(tfstats, tmp_path):
+    (file,) = (DUMPS / "attention").glob("*optimizations.txt")
+    assert tfstats("diff", DUMPS / "attention_chunked", DUMPS / "attention").status == 1
+    assert tfstats("diff", DUMPS / "attention_chunked", write(tmp_path / "alone.txt", file.read_bytes())).status == 2
+
+
+def test_a_loop_of_unknown_length_is_not_held_against_one_that_is_counted(tfstats, tmp_path):
+    counted = next((DUMPS / "loops").glob("*after_optimizations.txt")).read_bytes()
+    sides = write(tmp_path / "a", counted.replace(b"known_trip_count", b"other")), write(tmp_path / "b", counted)
+    assert [tfstats("diff", *order, "--max-work-growth", "0.01").status for order in (sides, sides[::-1])] == [2, 2]

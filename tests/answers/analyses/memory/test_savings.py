@@ -1,7 +1,7 @@
 """The advice on a program's memory, on dumps whose fixed twins show what can be saved."""
 
 import pytest
-from hlos import hlo, program, with_buffers
+from hlos import hlo, loop, program, with_buffers
 from support import DATA, rows
 from timed_steps import figures_without_evidence
 
@@ -59,9 +59,49 @@ def test_only_as_many_arguments_can_be_donated_as_there_are_results():
     ]
 
 
+def test_only_an_argument_whose_new_value_is_returned_is_to_be_donated():
+    def donatable(result):
+        text = f"""HloModule m
+            ENTRY e {{
+              frozen = f32[8,8] parameter(0)
+              w = f32[8,8] parameter(1)
+              gradient = f32[8,8] dot(frozen, w), lhs_contracting_dims={{1}}
+              ROOT r = f32[8,8] {result} }}"""
+        return rows(tfs.read(text.encode()), "SELECT name FROM program_savings")
+
+    assert (donatable("subtract(w, gradient)"), donatable("negate(gradient)")) == ([("w",)], [])
+
+
+@pytest.mark.parametrize(("layer", "reason"), [((2**13, 2**10), "activations"), ((2, 4, 2**9, 2**11), "attention")])
+def test_what_a_scan_stacks_for_its_backward_pass(layer, reason):
+    back = loop("back", "x", "body", "test", trips=6)
+    back[0]["metadata"] = {"op_name": "jit(f)/transpose(jvp())/while"}
+    stacks = [hlo(name, "copy", (6, *layer), "x") for name in "ab"]
+    proto = program(
+        body=[
+            hlo("p", "parameter"),
+            hlo("s", "subtract", layer, "p"),
+            hlo("e", "exponential", layer, "s"),
+            hlo("v", "dot", (), "e e"),
+        ],
+        test=[hlo("q", "parameter")],
+        main=[hlo("x", "parameter"), *stacks, back],
+    )
+    with_buffers(proto, {"x": 4}, dict.fromkeys("ab", 6 * 2**25), "+a +b")
+    assert tfs.read(proto).findings().select(["reason", "stake_bytes"]).to_pylist() == [
+        {"reason": reason, "stake_bytes": 12 * 2**25}
+    ]
+
+
 def test_the_activations_of_many_layers_add_up():
     forward = [hlo(f"h{n}", "tanh", (2**13, 2**10), "x", metadata={"op_name": "jit(f)/jvp()/tanh"}) for n in range(8)]
-    proto = program(main=[hlo("x", "parameter", (2**13, 2**10)), *forward, hlo("loss", "negate", (), "h7")])
+    proto = program(
+        main=[
+            hlo("x", "parameter", (2**13, 2**10)),
+            *forward,
+            hlo("grad", "negate", (), "h7", metadata={"op_name": "jit(f)/transpose(jvp())/neg"}),
+        ]
+    )
     with_buffers(proto, {"x": 2**25}, {f"h{n}": 2**25 for n in range(8)}, " ".join(f"+h{n}" for n in range(8)))
     (finding,) = tfs.read(proto).findings().to_pylist()
     assert (finding["reason"], finding["stake_bytes"], "jax.checkpoint" in finding["remedy"]) == (

@@ -81,14 +81,16 @@ class Gate:
     def competing(self) -> list[Part]:
         """Return the work beside the ops that has grown so much that it can be what slows them down."""
         crowded = sum(part.delta for key, part in self._difference.parts.items() if self._can_be_crowded(key))
-        if self.usual.sign <= 0 or not 0 < self.delta < 3 * crowded or not (beside := self._beside()):
+        is_slower = self.usual.sign > 0 or self.delta >= _LONE_SHARE * self.old_ns
+        if not is_slower or not 0 < self.delta < 3 * crowded or not (beside := self._beside()):
             return []
         found = []
         for key, part in beside.parts.items():
             waited = self._difference.parts.get(key, Part(key[0])).delta  # that much of it is not beside the ops
             if 2 * (part.delta - max(waited, 0)) >= self.delta:
                 old, new = beside.times(part)
-                if np.quantile(new, 0.75) > 0 and new.mean() >= _STANDS_OUT * self.machine.scale(1) * old.mean():
+                is_no_chance = part.reason in _DELIBERATE or np.quantile(new, 0.75) > 0
+                if is_no_chance and new.mean() >= _STANDS_OUT * self.machine.scale(1) * old.mean():
                     found.append(part)
         return sorted(found, key=lambda part: (part.line is None, -part.delta))[:1]
 

@@ -17,6 +17,7 @@ _PROGRAMS_IN_A_STEP = """
         SELECT count(DISTINCT program) AS programs
         FROM compiled_ops JOIN (SELECT node_id, step_id FROM nodes SEMI JOIN kept USING (step_id)) USING (node_id)
         GROUP BY step_id)"""
+_PARTIAL_CHANGE = 0.25  # a peak of only the large buffers moves by a tenth with the order in which ops happen to run
 _LEAST_MORE_PROGRAMS = 5  # a step that is compiled whole still runs a few beside it, as for random keys and metrics
 
 
@@ -30,7 +31,8 @@ def memory_changes(old: Side, new: Side, thresholds: Thresholds) -> Iterator[Cha
     thresholds = replace(thresholds, alpha=thresholds.alpha / max(compared, 1))
     total = sum(median(each) for each in old.peaks.values())
     for name in old.peaks | new.peaks:
-        change = _judged(name, "peak_bytes", old.peaks.get(name, []), new.peaks.get(name, []), total, thresholds)
+        own = replace(thresholds, min_change=max(thresholds.min_change, _PARTIAL_CHANGE * (name in old.partial)))
+        change = _judged(name, "peak_bytes", old.peaks.get(name, []), new.peaks.get(name, []), total, own)
         if not old.peaks or not new.peaks:
             how = advice.MEMORY.how((new if old.peaks else old).runs.page)
             change = replace(change, verdict="unknown", detail=f"a side records no allocations. {how}")

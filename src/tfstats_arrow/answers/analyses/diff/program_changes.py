@@ -17,7 +17,9 @@ from tfstats_arrow.views.moved_lines import Line, moved
 METRICS = ("flops", "accessed_bytes", "collective_bytes", "peak_bytes")
 NO_LINE = "(no line)"
 _PROGRAMS = """
-    SELECT program_id, run, coalesce(name, '') AS name, parameter_shapes, flops, accessed_bytes, peak_bytes
+    SELECT program_id, run, coalesce(name, '') AS name, parameter_shapes, flops, accessed_bytes, peak_bytes,
+           program_id IN (SELECT program_id FROM hlo_instructions WHERE opcode = 'while' AND trip_count IS NULL)
+               AS has_open_loop
     FROM hlo_programs ORDER BY single_trip_bytes DESC, program_id"""
 # An op in a fusion has its own operations and line, but only the fusion reads and writes memory. A loop of unknown
 # length counts once. The result of an asynchronous collective is on the instruction that ends it.
@@ -77,15 +79,18 @@ def program_changes(base: Engine, new: Engine, thresholds: Thresholds) -> Iterat
     olds, news = _programs(base), _programs(new)
     largest = {metric: max(each.total(metric) or 0 for each in olds) for metric in METRICS}
     has_runs = len({each.row["run"] for each in olds} & {each.row["run"] for each in news}) > 1
+    seen: Counter[tuple[str, str]] = Counter()
     for old, fresh in _paired(olds, news, has_runs=has_runs):
         known = (fresh or old or olds[0]).row
+        seen[known["run"] * has_runs, known["name"]] += 1  # a function has a program for each shape of its arguments
+        series = known["name"] + (f" #{count}" if (count := seen[known["run"] * has_runs, known["name"]]) > 1 else "")
         if old and fresh:
             changes = _changes(old, fresh, largest, thresholds)
         else:
             sides = [side.total("flops") if side else None for side in (old, fresh)]
             alone = measured("program", known["name"], "flops", sides[0], sides[1], largest["flops"])
             changes = [replace(alone, verdict="added" if fresh else "removed")]
-        yield from (replace(each, run=known["run"] if has_runs else None, series=known["name"]) for each in changes)
+        yield from (replace(each, run=known["run"] if has_runs else None, series=series) for each in changes)
 
 
 def _programs(side: Engine) -> list[_Program]:
@@ -126,6 +131,11 @@ def _changes(old: _Program, new: _Program, largest: dict[str, float], thresholds
         totals[1] = _doubted(
             totals[1], "only one side's ops are fused, as when the other is not compiled yet", thresholds
         )
+    if old.row["has_open_loop"] != new.row["has_open_loop"]:
+        why = "one side has a loop of unknown length, which counts once"
+        totals[:3] = (_doubted(replace(total, verdict="changed"), why, thresholds) for total in totals[:3])
+    elif new.row["has_open_loop"]:
+        totals[0] = replace(totals[0], explanation="A loop of unknown length counts once, on both sides.")
     compared = [total for total in totals if total.delta is not None and (total.base or total.new)]
     by_line: dict[Line | None, tuple[list[_Item], list[_Item], list[_Item]]] = defaultdict(lambda: ([], [], []))
     for number, items in enumerate((gone, come, new.items)):
@@ -138,7 +148,8 @@ def _changes(old: _Program, new: _Program, largest: dict[str, float], thresholds
 def _total_change(old: _Program, new: _Program, metric: str, largest: float, thresholds: Thresholds) -> Change:
     change = measured("program", new.row["name"], metric, old.total(metric), new.total(metric), largest)
     if change.delta is None:
-        return replace(change, verdict="unknown", detail="a side has no plan of its memory")
+        why = "a side has no plan of its memory, as when its file of buffers is missing"
+        return replace(change, verdict="unknown", detail=why, doubt=why)
     if not change.delta:
         return change
     # A dump also has a tiny program for each op that ran by itself, and those must not fail the gate.

@@ -26,20 +26,21 @@ def _differing(rows: Sequence[Record]) -> list[list[Record]]:
 
 
 def verdicts(rows: Sequence[Record]) -> Iterator[str]:
-    programs = {(row["run"], row["name"]) for row in rows if row["subject"] == "program"}
+    programs = {(row["run"], row["series"]) for row in rows if row["subject"] == "program"}
     if programs and all(row["verdict"] == "same" for row in rows if is_of_program(row)):
         yield f"Both sides compile to the same ops, in {counted(len(programs), 'program')}."
     for own in _differing(rows):
         totals = sorted(
-            (row for row in own if row["subject"] == "program" and row["delta"]),
+            (row for row in own if row["subject"] == "program" and row["delta"] and row["verdict"] != "unknown"),
             key=lambda row: METRICS.index(row["metric"]),
         )
         moves = [
             f"{NOUNS[row['metric']]} {row['relative_delta']:+,.1%}" if row["base"] else f"new {NOUNS[row['metric']]}"
             for row in totals
         ]
-        lines = [own for own in _by_line(own) if own[0]["name"] != NO_LINE]
-        where = f" The largest change is in {lines[0][0]['name']}." if lines else ""
+        failed = [row["metric"] for row in totals if row["verdict"] == "worse"] or METRICS
+        first = next((row["name"] for row in own if row["subject"] == "line" and row["metric"] in failed), None)
+        where = f" The largest change is in {'ops without a line' if first == NO_LINE else first}." if first else ""
         yield f"{own[0]['series']}: {', '.join(moves) or 'no known figure has changed'}.{where}"
 
 

@@ -35,7 +35,8 @@ _BY_ROUND = """(
     FROM ran, counted WINDOW own AS (PARTITION BY name, op) QUALIFY sample >= 0)"""
 _PEAKS = """
     SELECT concat_ws(' ', place, allocator) AS name, list(peak_bytes) FILTER (peak_bytes IS NOT NULL),
-           list(total_held_bytes) FILTER (total_held_bytes IS NOT NULL AND NOT is_partial), max(capacity_bytes)
+           list(total_held_bytes) FILTER (total_held_bytes IS NOT NULL AND NOT is_partial), max(capacity_bytes),
+           bool_or(is_partial)
     FROM memory_peaks SEMI JOIN kept USING (step_id) JOIN shared_device_places USING (step_id, device) GROUP BY ALL"""
 
 
@@ -67,6 +68,7 @@ class Side:
     peaks: dict[str, list[int]]  # by device and allocator
     held: dict[str, list[int]]  # all that each allocator held, weights included
     capacities: dict[str, int]
+    partial: set[str]  # the allocators that record only their large buffers
 
     def background(self, by: By) -> Account:
         """Return an account of the work beside the ops, which is no part of the wall clock."""
@@ -127,7 +129,8 @@ def _side(runs: Runs, kept: pa.Table, entries: pa.Table, compiling: int) -> Side
         kept,
         Account(entries),
         compiling,
-        peaks={name: own for name, own, _, _ in peaks if own},
-        held={name: held for name, _, held, _ in peaks if held},
-        capacities={name: capacity for name, _, _, capacity in peaks if capacity},
+        peaks={name: own for name, own, *_ in peaks if own},
+        held={name: held for name, _, held, *_ in peaks if held},
+        capacities={name: capacity for name, _, _, capacity, _ in peaks if capacity},
+        partial={name for name, *_, is_partial in peaks if is_partial},
     )

@@ -53,7 +53,7 @@ def caveats(db: Engine) -> Iterator[str]:
     if db.has("FROM hlo_buffers WHERE instruction_id IS NULL AND is_live_at_peak"):
         yield (
             "Some programs do not say when each temporary is live, as happens when JAX loads them from its persistent"
-            " cache. Their temporaries count as one block. Record without that cache to see them singly."
+            " cache, or a dump lacks its -live-range.txt. Their temporaries count as one block, and get no advice."
         )
 
 

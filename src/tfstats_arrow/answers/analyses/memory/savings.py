@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tfstats_arrow.answers.analyses.memory.programs import RAN_OR_DUMPED
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
-from tfstats_arrow.answers.blocks.units import at_most, size
+from tfstats_arrow.answers.blocks.units import at_most, counted, size
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.moved_lines import Line
 
@@ -38,16 +38,15 @@ class _Saving(NamedTuple):
 
 _SAVINGS = {
     "donation": _Saving(
-        "{program} does not donate {arguments}, which could save up to {saved}{of_peak}. It holds the old and the new"
-        " values at once.",
-        "Donate them, with donate_argnums or donate_argnames in jax.jit, unless you use their old values afterwards.",
+        "{program} does not donate {arguments}, which could save up to {saved}{of_peak}.",
+        "Use donate_argnums or donate_argnames in jax.jit, unless you need the old values after the call.",
         0.1,
         0.3,
     ),
     "replication": _Saving(
         "{program} repeats {name}, {array}, on {num_copies} devices{and_others}; sharding could save up to {saved}"
         "{of_peak} on each.",
-        "Split it over the mesh, by naming more axes in its PartitionSpec. Gathering it again can take some back.",
+        "Name more axes of the mesh in the PartitionSpec. Gathering an array again can take some of that back.",
         0.1,
         1,
     ),
@@ -59,14 +58,14 @@ _SAVINGS = {
         0.3,
     ),
     "temporary": _Saving(
-        "One temporary, {array} from {origin}, holds {peak_share:.0%} of the {peak} that {program} needs.",
+        "{temporaries}, {array} from {origin}, {hold} {peak_share:.0%} of the {peak} that {program} needs.",
         IN_PARTS,
         0.3,
         0.3,
     ),
     "activations": _Saving(
-        "{program} keeps {num_arrays} arrays of the forward pass for the backward one; the largest is {array} from"
-        " {origin}. Recomputing them could save up to {saved}{of_peak}.",
+        "{program} keeps {arrays} of the forward pass for the backward one; recomputing could save up to {saved}"
+        "{of_peak}. The largest is {array}, from {origin}.",
         "Wrap each layer in jax.checkpoint, which costs a second forward pass, or use a smaller batch.",
         0.5,
         1,
@@ -79,18 +78,18 @@ _SAVINGS = {
         0.3,
     ),
 }
-_FEWEST_ACTIVATIONS = 4  # fewer are told as a single temporary
+_LEAST_OF_SEVERAL = 4 * LEAST_BYTES  # any program has a few arrays of one size at work
 
 
 def findings(db: Engine) -> Iterator[Finding]:
     if not db.has(f"FROM ({_MAY_SAVE}) WHERE size >= {LEAST_BYTES}"):
         return
-    for row in db.records(_OF_LARGEST):
-        saving = _SAVINGS[row["reason"]]
-        share = row["peak_share"] or min(row["saved_bytes"] / (row["argument_bytes"] or 1), 1)
-        if row["reason"] == "activations" and row["num_arrays"] < _FEWEST_ACTIVATIONS:
-            continue
-        if share >= (saving.least_if_run if row["has_run"] else saving.least_share):
+    rows = [row for row in db.records(_OF_LARGEST) if _is_worth_it(row)]
+    recomputable = {row["program_id"] for row in rows if row["reason"] == "activations"}
+    for row in rows:
+        # Many temporaries of one size are the activations over again.
+        if not (row["reason"] == "temporary" and row["num_arrays"] > 1 and row["program_id"] in recomputable):
+            saving, share = _SAVINGS[row["reason"]], _share(row)
             query = f"FROM program_savings WHERE program_id = {row['program_id']} AND {equals('reason', row['reason'])}"
             place = {key: row[key] for key in Line._fields}
             text = saving.text.format_map(row | _words(row))
@@ -108,15 +107,31 @@ def findings(db: Engine) -> Iterator[Finding]:
             )
 
 
+def _share(row: Record) -> float:
+    return float(row["peak_share"] or min(row["saved_bytes"] / (row["argument_bytes"] or 1), 1))
+
+
+def _is_worth_it(row: Record) -> bool:
+    saving = _SAVINGS[row["reason"]]
+    is_of_several = row["reason"] in ("temporary", "attention") and row["num_arrays"] > 1
+    if is_of_several and (row["saved_bytes"] < _LEAST_OF_SEVERAL or (row["has_run"] and row["reason"] == "temporary")):
+        each = row["saved_bytes"] / row["num_arrays"]
+        return bool(each >= LEAST_BYTES and _share(row) / row["num_arrays"] >= saving.least_share)
+    return _share(row) >= (saving.least_if_run if row["has_run"] else saving.least_share)
+
+
 def _words(row: Record) -> dict[str, str]:
     others, peak = row["num_arrays"] - 1, size(row["peak_bytes"] or 0)
     return {
         "arguments": ", ".join(at_most(_MOST_ARGUMENTS, row["arguments"] or [])),
         "array": f"{row['dtype']}[{','.join(map(str, row['shape']))}]",
         "origin": str(Line(*(row[key] for key in Line._fields))) if row["source_line"] else row["name"],
+        "arrays": counted(others + 1, "array"),
+        "temporaries": f"{others + 1:,} temporaries of one size" if others else "One temporary",
+        "hold": "hold" if others else "holds",
         "saved": size(row["saved_bytes"]),
         "peak": peak,
         "of_peak": f" of the peak of {peak}" if row["peak_bytes"] else "",
-        "and_others": f", and {others:,} smaller argument{'s' * (others > 1)} too" if others else "",
+        "and_others": f", and {others:,} other argument{'s' * (others > 1)} too" if others else "",
         "times": f", and {others + 1:,} of those are live at once" if others else "",
     }

@@ -7,7 +7,7 @@ from typing import Any
 from tfstats_arrow.decode.pool import public_names
 from tfstats_arrow.formats.hlo.text.syntax import STRING, numbers, text_of, unquoted
 
-_METADATA = re.compile(rf"(\w+)=({STRING}|[^\s}}]+)")
+_METADATA = re.compile(rf"\b(\w++)=({STRING}|[^\s}}]+)")
 _WINDOW_FIELDS = {"size": "size", "stride": "stride", "lhs_dilate": "base_dilation", "rhs_dilate": "window_dilation"}
 _MESH = re.compile(r"\{mesh\[([^\]]*)\]")
 _AXIS = re.compile(r"'([^']*)'(?:=(\d+)|:\((\d+)\)(\d+))?")
@@ -24,7 +24,7 @@ def _metadata(instruction: Any, value: str) -> None:
 
 def _window(instruction: Any, value: str) -> None:
     """Fill in a window such as `{size=3x3 stride=2x2 pad=1_1x1_1}`."""
-    parts = {key: axes.split("x") for key, axes in re.findall(r"(\w+)=([^\s}]+)", value)}
+    parts = {key: axes.split("x") for key, axes in re.findall(r"\b(\w++)=([^\s}]+)", value)}
     for axis in range(len(parts.get("size", []))):
         fields = {field: int(parts[key][axis]) if key in parts else 1 for key, field in _WINDOW_FIELDS.items()}
         low, high = parts["pad"][axis].split("_") if "pad" in parts else (0, 0)

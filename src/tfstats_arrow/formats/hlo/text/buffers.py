@@ -7,7 +7,7 @@ from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.hlo.liveness import Temporary, add_trace
 from tfstats_arrow.formats.hlo.text.syntax import numbers
 
-_ALLOCATION = re.compile(r"allocation (\d+): (?:0x\w+, )?size (\d+)(.*):\s*")
+_ALLOCATION = re.compile(r"allocation (\d+): (?:0x\w+, )?size (\d++)(.*):\s*")
 _VALUE = re.compile(r" value: <(\d+) ([^\s{]+)(\{[\d,]*\})?( \(phi\))? ?(?:@(\d+))?> \(size=(\d+),offset=(\d+)\): (.*)")
 _RANGE = re.compile(r"^ +([^\s{]+)(\{[\d,]*\}):(\d+)-(\d+)$", re.MULTILINE)
 _HAVE_BUFFERS = ("parameter", "fusion", "dot", "convolution", "copy")
@@ -19,7 +19,7 @@ _FLAGS = {
 }
 
 
-def add_buffers(proto: Any, assignment: str, live_ranges: str) -> None:
+def add_buffers(proto: Any, assignment: str, live_ranges: str | None) -> None:
     """Fill in a program's buffer assignment. Raise MalformedError, with the line, if its text is bad.
 
     Older dumps have the live ranges after the allocations, in one file. Without any, the temporaries get no order.
@@ -27,6 +27,8 @@ def add_buffers(proto: Any, assignment: str, live_ranges: str) -> None:
     buffers, temporaries = proto.buffer_assignment, []
     listed = (live_ranges or assignment).partition("BufferLiveRange:")[2]
     ranges = {(name, index): (int(first), int(last)) for name, index, first, last in _RANGE.findall(listed)}
+    if live_ranges is not None and "BufferLiveRange:" not in live_ranges:
+        raise MalformedError("the file of their live ranges is cut off")
     lines = assignment.splitlines()
     if lines[:1] != ["BufferAssignment:"]:
         raise MalformedError("line 1: expected BufferAssignment:")

@@ -24,7 +24,7 @@ def to_proto(data: memoryview, file: Place | None = None) -> tuple[bytes, Proble
         try:
             assignment, live_ranges = (_text_of(dumps.beside(file, suffix)) for suffix in dumps.BUFFER_FILES)
             if assignment is not None:
-                add_buffers(proto, assignment, live_ranges or "")
+                add_buffers(proto, assignment, live_ranges)
         except MalformedError as error:
             proto.ClearField("buffer_assignment")
             name = dumps.beside(file, dumps.BUFFER_FILES[0]).name

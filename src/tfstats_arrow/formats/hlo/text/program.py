@@ -20,7 +20,7 @@ _COMPUTATION = re.compile(rf"{_GAP}(ENTRY\s++)?{_NAME}\s*+(?:(?=\(){BRACKETED}\s
 _INSTRUCTION = re.compile(rf"{_GAP}(ROOT\s++)?{_NAME}\s*+=\s*+({WORD})\s++([\w\-]++)((?=\(){BRACKETED}){_ATTRIBUTES}")
 _CLOSING = re.compile(rf"{_GAP}\}}{_ATTRIBUTES}")
 _ATTRIBUTE = re.compile(rf",\s*+([\w\-]++)=({VALUE})")
-_FIELD = re.compile(r"(\w+)=(\d+)")
+_FIELD = re.compile(r"\b(\w++)=(\d+)")
 # The attributes that name computations, in the order in which an HloProto lists those.
 _CALLEES = (
     *("calls", "to_apply", "body", "condition", "select", "scatter"),
