@@ -67,7 +67,7 @@ held AS (
     FROM above JOIN nodes n USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
 ),
 placed AS MATERIALIZED (
-    SELECT p.*, source_id, call_id, op_start_ns, text_value AS module
+    SELECT p.*, source_id, call_id, op_start_ns, coalesce(text_value, shared_optimised_program(event)) AS module
     FROM phases p JOIN held USING (phase_id) JOIN steps USING (step_id)
     LEFT JOIN (FROM node_stats WHERE key = 'name') ON node_id = phase_id
 ),
@@ -88,6 +88,7 @@ spans AS MATERIALIZED (
            -- A function that TensorFlow did not trace can have run other ops before the one that compiles.
            if(mode LIKE 'notTraced%', min(coalesce(op_start_ns, p.start_ns)), least(c.start_ns, min(p.start_ns))) AS start_ns,
            max(p.end_ns) AS end_ns, c.end_ns AS call_end_ns, track_id, mode,
+           bool_or(phase_id = node_id AND shared_optimised_program(event) IS NOT NULL) AS only_optimises,
            any_value(thread_id) FILTER (phase_id = node_id) AS thread_id, any_value(parent_id) FILTER (phase_id = node_id) AS parent_id
     FROM placed p JOIN owned USING (phase_id) LEFT JOIN calls c USING (node_id)
     GROUP BY node_id, p.run, p.source_id, c.step_id, c.name, c.start_ns, c.end_ns, track_id, mode
@@ -101,7 +102,7 @@ begun AS (
 ),
 -- Ahead of time, no call holds a function's phases. Each joins the one before it, if that is an earlier phase and near.
 loose AS (
-    SELECT *, list_position(['trace', 'lower', 'compile'], phases[1]) AS stage,
+    SELECT *, list_position(['trace', 'lower', 'optimise', 'compile'], if(only_optimises, 'optimise', phases[1])) AS stage,
            coalesce(stage > lag(stage) OVER thread AND start_ns - lag(end_ns) OVER thread < end_ns - start_ns, false) AS goes_on
     FROM spans WHERE name IS NULL WINDOW thread AS (PARTITION BY source_id, thread_id ORDER BY start_ns, node_id)
 ),

@@ -36,24 +36,25 @@ WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNB
 -- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a
 -- trace it has one for each step, as the steps are only samples. The timelines of one `task` share a host. The model
 -- runs on those that are `is_main`: a host is meant to be idle while its accelerators work, and so is a parameter
--- server.
+-- server. A SparseCore works only when its TPU hands it something.
 CREATE VIEW _timelines AS
 WITH joined AS (
     SELECT step_id, run, source_id, device, worker, job, begin_ns, span_ns, step, tag, p.step_id IS NOT NULL AS is_profile,
            min(device_step) OVER line AS timeline,
            min(device_step) OVER (PARTITION BY run, source_id, if(is_profile, NULL, step_id), worker) AS task,
            bool_or(has_kernels) OVER line AS is_accelerator, bool_or(has_launches) OVER line AS is_launched_on,
-           bool_or(is_host) OVER line AND NOT is_launched_on AS runs_ops
+           bool_or(is_host) OVER line AND NOT is_launched_on AS runs_ops, shared_is_assistant(type) AS is_assistant
     FROM shared_device_steps LEFT JOIN (SELECT step_id FROM shared_profile_steps) p USING (step_id)
     WINDOW line AS (PARTITION BY run, source_id, if(p.step_id IS NULL, step_id, NULL), device)
 )
 SELECT *, is_accelerator OR runs_ops AS is_traced,
-       job IS DISTINCT FROM 'ps' AND (is_accelerator OR (
+       job IS DISTINCT FROM 'ps' AND NOT is_assistant AND (is_accelerator OR (
            runs_ops AND NOT bool_or(is_accelerator OR is_launched_on) OVER (PARTITION BY run, task))) AS is_main
 FROM joined;
 
--- The causes by precedence: where several hold at once, the time goes to the last of them.
-CREATE MACRO _causes() AS ['launch', 'transfer', 'compile', 'input', 'collective', 'unknown', 'compute'];
+-- The causes by precedence: where several hold at once, the time goes to the last of them. `assisted` is a SparseCore's
+-- computing on its TPU's timeline. It ends up as `compute`, but only where nothing else holds.
+CREATE MACRO _causes() AS ['assisted', 'launch', 'transfer', 'compile', 'input', 'collective', 'unknown', 'compute'];
 
 -- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
 -- a GPU have no other event on the host.
@@ -86,15 +87,17 @@ WITH happenings AS (
     UNION ALL
     SELECT node_id, run, step_id, device, start_ns, end_ns, 'compile', false FROM shared_compiling
 ),
--- A wait for input or for the compiler counts for every device of the task.
+-- A wait for input or for the compiler counts for every device of the task, and a SparseCore's work for its TPU too.
 reach AS (
-    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, l.is_profile, is_shared
+    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, l.is_profile, is_shared,
+           p.is_assistant AND starts_with(p.device, l.device || ' ') AS assists
     FROM _timelines p JOIN _lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)
-    WHERE l.is_traced AND (is_shared OR l.timeline = p.timeline)
+    WHERE l.is_traced AND (is_shared OR assists OR l.timeline = p.timeline)
 )
 -- Until its kernels run, an op of an accelerator is only being launched.
 SELECT run, timeline, is_profile, node_id, start_ns, end_ns,
-       if(cause = 'compute' AND is_accelerator AND NOT is_kernel, 'launch', cause) AS cause
+       CASE WHEN cause <> 'compute' THEN cause WHEN assists THEN 'assisted'
+            WHEN is_accelerator AND NOT is_kernel THEN 'launch' ELSE cause END AS cause
 FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
 JOIN reach USING (run, step_id, device, is_shared);
 
@@ -139,7 +142,8 @@ states AS (
     WINDOW so_far AS (PARTITION BY run, timeline ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
 )
 SELECT run, step_id, source_id, timeline, task, device, is_main, is_profile, start_ns, end_ns,
-       CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host' ELSE _causes()[floor(log2(bits + 1))::INT] END AS cause
+       CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host'
+            ELSE replace(_causes()[floor(log2(bits + 1))::INT], 'assisted', 'compute') END AS cause
 FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
 WHERE start_ns < end_ns AND end_ns <= to_ns;
 
@@ -155,7 +159,7 @@ WHERE start_ns < end_ns AND end_ns <= to_ns;
 -- @dur_ns: The time of that cause. A cause without any has no row.
 -- @step_share: Its share of the step's time.
 -- @is_steady: False for a warm-up, and for a step that `counted_steps` leaves out because it compiles.
--- @is_main: Whether the model runs on this device. A host beside its accelerators is meant to be idle, as is a parameter server.
+-- @is_main: Whether the model runs on this device. A host beside its accelerators is meant to be idle, as are a parameter server and a TPU's SparseCore.
 CREATE VIEW step_breakdown AS
 SELECT step_id, run, step, tag, device, cause, ns AS dur_ns, ns / sum(ns) OVER (PARTITION BY run, step_id, device) AS step_share,
        is_steady, is_main

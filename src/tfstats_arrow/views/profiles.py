@@ -2,11 +2,15 @@
 
 from tfstats_arrow.formats.xspace import known_names
 from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS, ROWS, pattern_of
+from tfstats_arrow.formats.xspace.lines import SPARSE_CORE
 
 PROFILE_FORMATS = ("xspace", "trace_json")  # as `sources.format` has them. A tuple prints as a list for SQL's IN.
 _ROLES = " ".join(
     f"WHEN regexp_full_match(name, '{pattern_of(role)}') THEN '{role}'"
     for role in dict.fromkeys(row.role for row in ROWS)
+)
+_PHASES = " ".join(
+    f"WHEN regexp_full_match(name, '{pattern}') THEN '{phase}'" for phase, pattern in COMPILER_EVENTS.items()
 )
 SQL = f"""
 CREATE MACRO shared_is_profile(format) AS format IN {PROFILE_FORMATS};
@@ -29,7 +33,12 @@ CREATE MACRO shared_jitted_function(name) AS
 CASE WHEN name LIKE 'Pjit%' THEN regexp_replace(name, '{known_names.JIT_CALL.pattern}', '\\1\\2') END;
 
 -- The phase of a compilation that an event of this name shows: `trace`, `lower`, `compile`, or else NULL.
-CREATE MACRO shared_compile_phase(name) AS
-CASE WHEN name IN {COMPILER_EVENTS}
-     THEN CASE WHEN name LIKE 'lower%' THEN 'lower' WHEN name ILIKE '%compile%' THEN 'compile' ELSE 'trace' END END;
+CREATE MACRO shared_compile_phase(name) AS CASE {_PHASES} END;
+
+-- The program that an event of this name optimises for a GPU, or NULL. Its code is generated in another event.
+CREATE MACRO shared_optimised_program(name) AS
+nullif(regexp_extract(name, '^{known_names.OPTIMISES_GPU_PROGRAM}(.*)', 1), '');
+
+-- Whether a device of this `devices.type` only assists another core of its chip, as a TPU's SparseCore does.
+CREATE MACRO shared_is_assistant(type) AS type IS NOT DISTINCT FROM '{SPARSE_CORE}';
 """

@@ -1,4 +1,4 @@
--- uses: intervals, threads
+-- uses: intervals, profiles, threads
 
 -- Every marked step, and the whole of a profile that marks none. A step that compiles is not `is_counted`, unless
 -- half of its file's steps do: then that is how the program runs.
@@ -78,6 +78,7 @@ LEFT JOIN shared_roles USING (name) GROUP BY step_id, run;
 -- The accelerators of each step in which they work far apart: most of the step passes between one's work and
 -- another's. Devices that only take turns, as in a pipeline, leave no such hole.
 CREATE VIEW shared_devices_apart AS
-FROM shared_device_steps SEMI JOIN shared_whole_steps USING (step_id) WHERE has_kernels AND span_ns IS NOT NULL
+FROM shared_device_steps SEMI JOIN shared_whole_steps USING (step_id)
+WHERE has_kernels AND span_ns IS NOT NULL AND NOT shared_is_assistant(type)
 WINDOW task AS (PARTITION BY step_id, worker)
 QUALIFY max(own_end_ns) OVER task - min(own_start_ns) OVER task - sum(own_end_ns - own_start_ns) OVER task > span_ns / 2;

@@ -57,6 +57,7 @@ def find_causes(events: Events, is_instruction: Mask) -> Indices:
     if not _link_contexts(events, cause):  # before there were contexts, a call and its executors shared an id
         calls = events.named("FunctionRun", "SessionRun", "RunGraph")
         _link_by_stat(events, cause, "id", calls, events.named("ExecutorState::Process"))
+    _link_sparse_cores(events, cause)
     if "run_id" in events.stats.keys:
         _link_programs(events, cause, is_instruction)
     if not on_host.all():
@@ -103,6 +104,16 @@ def _contexts(events: Events, stat: str) -> tuple[Indices, Vector]:
             process = np.where(named.known, named.values, process)
         keys = keys * _MIXER + np.where(context_type == _TPU_LAUNCH, 0, process)
     return rows, keys
+
+
+def _link_sparse_cores(events: Events, cause: Indices) -> None:
+    """Give a SparseCore's unlinked work the program under way on its TensorCore as its cause, since that started it."""
+    if not any(line.part_of for line in events.lines):
+        return
+    is_part = events.chip != events.plane
+    if len(programs := np.flatnonzero((events.shows == Shows.MODULES) & events.timed & ~is_part)):
+        for rows in rows_by_part(is_part & (events.shows != Shows.STEPS) & (cause < 0)):
+            cause[rows] = enclosing_span(events, programs, rows, events.chip)
 
 
 def _link_programs(events: Events, cause: Indices, is_instruction: Mask) -> None:

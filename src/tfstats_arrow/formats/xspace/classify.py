@@ -12,7 +12,7 @@ from tfstats_arrow.formats.rows.parts import constant, gather, parts
 from tfstats_arrow.formats.xspace import names
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.ids import distinct, distinct_words
-from tfstats_arrow.formats.xspace.lines import Shows
+from tfstats_arrow.formats.xspace.lines import OVERHEAD_LINE, Shows
 from tfstats_arrow.formats.xspace.names import Node
 from tfstats_arrow.formats.xspace.programs import CONTROL_FLOW, Program, Programs
 from tfstats_arrow.formats.xspace.sorts import copies_for_sorts
@@ -87,6 +87,9 @@ class Nodes:
         self.kernel[rows] = self.kernels.encode(raw_names)[place]
         by_name = {"memcpy": NodeKind.COPY, "memset": NodeKind.RUNTIME}
         self.kind[rows] = np.array([by_name.get(name[:6].lower(), NodeKind.KERNEL) for name in raw_names])[place]
+        # The tracer's own work has many names, but no call launched it.
+        beside_overhead = rows[np.array([line.name == OVERHEAD_LINE for line in events.lines])[events.line[rows]]]
+        self.kind[beside_overhead[~events.stats.integers("correlation_id", beside_overhead).known]] = NodeKind.RUNTIME
         self.kind[rows[events.texts("kernel_details", rows) != 0]] = NodeKind.KERNEL
 
         details = events.texts("memcpy_details", rows)

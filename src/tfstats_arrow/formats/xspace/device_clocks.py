@@ -45,22 +45,21 @@ def pair_device_steps(events: Events, markers: Markers, cause: Vector) -> None:
 def correct_clocks(events: Events, cause: Vector) -> None:
     """Move a device's events later, until none precedes its launch, if most of its programs begin before theirs.
 
-    A clock that is ahead cannot be told from a queue of work, so it stays.
+    A clock that is ahead cannot be told from a queue of work, so it stays. The cores of a chip move together.
     """
     rows = np.flatnonzero(((events.shows == Shows.MODULES) | (events.shows == Shows.STEPS)) & events.timed)
     rows = rows[(cause[rows] >= 0) & (events.shows[cause[rows]] == Shows.THREAD) & events.timed[cause[rows]]]
     early_ns = events.start.values[cause[rows]] - events.start.values[rows]
-    for plane in np.unique(events.plane[rows]):
-        on_plane = events.plane[rows] == plane
-        device = events.lines[events.line[rows[on_plane][0]]]
-        if device.type != "CPU" and np.median(early_ns[on_plane]) > _TOLERATED_NS:
-            shift_ns = int(early_ns[on_plane].max())
-            moved = (events.plane == plane) & events.start.known
+    for chip in np.unique(events.chip[rows]):
+        on_chip = events.chip[rows] == chip
+        line = events.lines[events.line[rows[on_chip][0]]]
+        if line.type != "CPU" and np.median(early_ns[on_chip]) > _TOLERATED_NS:
+            shift_ns = int(early_ns[on_chip].max())
+            moved = (events.chip == chip) & events.start.known
             for times in (events.start.values, events.end):
                 np.add(times, shift_ns, out=times, where=moved)
-            message = (
-                f"the clock of {device.device} is behind the host's, so its events are moved {shift_ns:,} ns later"
-            )
+            device = line.part_of or line.device
+            message = f"the clock of {device} is behind the host's, so its events are moved {shift_ns:,} ns later"
             events.complain(Problem("clock_repaired", message, severity="note"))
 
 

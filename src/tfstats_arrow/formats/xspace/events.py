@@ -1,5 +1,6 @@
 """A profile's events as parallel columns: where and when each ran."""
 
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -39,6 +40,7 @@ class Events:
         self.lines, self.thread_ids = list(read_lines(planes)), lines["id"]
         self.line = self.of_line(narrow(np.arange(len(lines))))
         self.plane = self.of_line(narrow(lines.parent))
+        self.chip = self._chips(lines.parent)
         self.shows = self.of_line(np.array([line.shows for line in self.lines], np.int8))
 
         self.plane_stats = Stats(planes, len(planes), complain)
@@ -75,6 +77,11 @@ class Events:
     def named(self, *names: str) -> Mask:
         return self.raw_names.has(self.raw_name, names)
 
+    def matching(self, pattern: str) -> Mask:
+        """Return True for each event whose whole name matches the pattern."""
+        matches = map(re.compile(pattern).fullmatch, self.raw_names.words())
+        return gather(np.array([match is not None for match in matches]), self.raw_name)
+
     def texts(self, key: str, rows: Indices | None = None) -> Codes:
         """Return a string stat of these events or of all, as codes of `stats.words`. Fall back on their type's stat."""
         own, shared = self.stats.texts(key, rows), self.type_stats.texts(key)
@@ -99,6 +106,14 @@ class Events:
         start_ns = self.start.values[rows]
         start = (start_ns - self._line_start.take(self.line[rows])) * 1000 + self._start_ps[rows]
         return start, start + (self.end[rows] - start_ns) * 1000 + self._length_ps[rows]
+
+    def _chips(self, plane_of_line: Indices) -> Vector:
+        """Return each event's plane, or for an event of a SparseCore the plane of the TensorCore that it works for."""
+        if not any(line.part_of for line in self.lines):
+            return self.plane
+        placed = list(zip(self.lines, plane_of_line.tolist(), strict=True))
+        planes = {line.device: plane for line, plane in placed}
+        return self.of_line(narrow(np.array([planes.get(line.part_of or "", plane) for line, plane in placed])))
 
     def _line_starts(self, stamp: Vector) -> tuple[Vector, Mask]:
         began = self.plane_stats.integers("profile_start_time")

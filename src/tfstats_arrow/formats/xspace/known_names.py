@@ -18,18 +18,17 @@ TF_FUNCTION_STAT = "tf_function_call"  # the event that has it is named after th
 EXECUTES_PROGRAM = "Executable::Execute"  # part of the name of an event inside a call that JAX does not merely trace
 BACKWARD_OP = re.compile(r"transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/")
 KERAS_BATCH = re.compile(r"(?P<tag>Profiled batch) (?P<number>\d{1,18})", re.ASCII)
-# The events that trace or compile a function. views/profiles.py tells their phases apart.
-COMPILER_EVENTS = (
-    "tf.function-graph_building",
-    "trace_to_jaxpr_dynamic",
-    "lower_sharding_computation",
-    "lower_parallel_callable",
-    "backend_compile",
-    "backend_compile_and_load",
-    "CpuCompiler::RunBackend",
-    "GpuCompiler::RunBackend",
-    "GpuCompiler::CompileToBackendResult",
-)
+RUNS_GPU_PROGRAM = r"(\[\d+\] )?GpuExecutable::ExecuteThunks"  # newer releases put the device's number first
+OPTIMISES_GPU_PROGRAM = "HLO Transforms:"  # the program's name follows
+# The events that trace or compile a function, by phase. Each pattern matches the whole name.
+COMPILER_EVENTS = {
+    "trace": r"tf\.function-graph_building|trace_to_jaxpr_dynamic",
+    "lower": "lower_sharding_computation|lower_parallel_callable",
+    "compile": (
+        "backend_compile(_and_load)?|PJRT_Client_Compile|[CG]puCompiler::RunBackend"
+        f"|{OPTIMISES_GPU_PROGRAM}.*|(GpuCompiler::)?CompileToBackendResult"
+    ),
+}
 # Searched for in an op's type, a kernel's name or a custom call's target, whatever their case.
 PRODUCT_KERNELS = "gemm|convolution|conv[123]d|cutlass|^Cijk_|fmha|flash|attention|mosaic|triton|tpu_custom_call"
 PYTHON_CALLBACKS = "python.*callback|^(Eager)?PyFunc"

@@ -8,10 +8,9 @@ from tfstats_arrow.formats.executions.node_kinds import NodeKind
 from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
+from tfstats_arrow.formats.xspace.known_names import RUNS_GPU_PROGRAM
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.names import kernel_spelling
-
-RUNS_GPU_PROGRAM = "GpuExecutable::ExecuteThunks"
 
 
 def tie_launches(events: Events, nodes: Nodes, cause: Vector, holding_op: Vector, step: Vector) -> Vector:
@@ -76,7 +75,7 @@ def _program_runs(events: Events, calls: Vector) -> Vector:
     Runs that overlap count as one. A call before the first run gets 0, and so does an event that is not on a thread.
     ROCm's calls are on lines of their own, so their parents do not tell which run they belong to.
     """
-    runs = np.flatnonzero(events.named(RUNS_GPU_PROGRAM) & events.timed)
+    runs = np.flatnonzero(events.matching(RUNS_GPU_PROGRAM) & events.timed)
     runs = runs[np.argsort(events.start.values[runs])]
     start, reached = events.start.values[runs], np.maximum.accumulate(events.end[runs])
     after_a_pause = start[1:][start[1:] >= reached[:-1]]

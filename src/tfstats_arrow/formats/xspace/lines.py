@@ -10,8 +10,12 @@ from tfstats_arrow.decode.columns import Rows
 _DEVICE = re.compile(r"/device:(?P<device>(?P<type>\w+).*?)( \(.*\))?", re.DOTALL)
 _DERIVED = re.compile(r"(TensorFlow|Framework) (Ops|Name Scope)|(Async )?XLA (Ops|Modules)|Source code|Launch Stats")
 _STREAM = re.compile(r"Stream\b\D*(\d{1,18})?", re.ASCII)
+_SPARSE_CORE = re.compile(r"(?P<tpu>TPU:\d+) SparseCore\b.*", re.ASCII)
+_FIRST_DERIVED_ID = 0xDEADBEEF  # the ids of the lines that are no streams begin here, and can be cast to negative ones
 _ORDINAL = re.compile(r":(\d{1,9})", re.ASCII)
 HOST_DEVICE = "CPU:0"
+SPARSE_CORE = "SparseCore"  # the type of such a device
+OVERHEAD_LINE = "CUPTI overhead"  # the name of any line of a GPU that holds a record of the tracer's own work
 
 
 class Shows(IntEnum):
@@ -42,6 +46,12 @@ class Line:
         return int(match[1]) if match else None
 
     @property
+    def part_of(self) -> str | None:
+        """Return the TPU that this line's SparseCore belongs to, or None for any other device."""
+        match = _SPARSE_CORE.fullmatch(self.device)
+        return match["tpu"] if match else None
+
+    @property
     def role(self) -> str:
         return {Shows.THREAD: "host", Shows.STREAM: "stream", Shows.XLA_OPS: "stream"}.get(self.shows, "other")
 
@@ -50,8 +60,9 @@ def device_of(plane: str) -> tuple[str, str | None]:
     """Return the device that a plane shows, and its type."""
     if plane.startswith("/host:"):
         return HOST_DEVICE, "CPU"
-    match = _DEVICE.fullmatch(plane)
-    return (match["device"], match["type"]) if match else (plane, None)
+    if not (match := _DEVICE.fullmatch(plane)):
+        return plane, None
+    return match["device"], SPARSE_CORE if _SPARSE_CORE.fullmatch(match["device"]) else match["type"]
 
 
 def read_lines(planes: Rows) -> Iterator[Line]:
@@ -59,17 +70,24 @@ def read_lines(planes: Rows) -> Iterator[Line]:
     written = zip(rows.text("name").to_pylist(), rows.text("display_name").to_pylist(), strict=True)
     all_names = [name or shown for name, shown in written]
     for index, plane in enumerate(planes.text("name").to_pylist()):
-        names = all_names[rows.offsets[index] : rows.offsets[index + 1]]
+        own = slice(rows.offsets[index], rows.offsets[index + 1])
+        names, ids = all_names[own], rows["id"][own].tolist()
         device, device_type = device_of(plane)
-        has_streams = any(map(_STREAM.match, names))
-        for name in names:
-            stream = _STREAM.match(name)
+        usual_names = list(map(_usual_name, names, ids))
+        has_streams = any(map(_STREAM.match, usual_names))
+        for name, usual_name in zip(names, usual_names, strict=True):
+            stream = _STREAM.match(usual_name)
             number = int(stream[1]) if stream and stream[1] and device_type != "CPU" else None
-            yield Line(plane, name, _shows(name, device_type, has_streams), device, device_type, number)
+            yield Line(plane, name, _shows(usual_name, device_type, has_streams), device, device_type, number)
+
+
+def _usual_name(name: str, line_id: int) -> str:
+    """Return the name that a line would have without CUPTI's overhead on it. A stream's number is its line's id."""
+    return f"Stream #{line_id}" if name == OVERHEAD_LINE and 0 <= line_id < _FIRST_DERIVED_ID else name
 
 
 def _shows(name: str, device_type: str | None, has_streams: bool) -> Shows:
-    if name == "Steps":
+    if name in ("Steps", "Sparse Core Steps"):
         return Shows.STEPS
     if device_type == "CPU":
         return Shows.OTHER if _DERIVED.fullmatch(name) else Shows.THREAD

@@ -12,7 +12,7 @@ from tfstats_arrow.formats.executions.node_kinds import DROPPED_EVENT, NodeKind
 from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.ids import distinct_words
-from tfstats_arrow.formats.xspace.launches import RUNS_GPU_PROGRAM
+from tfstats_arrow.formats.xspace.known_names import RUNS_GPU_PROGRAM
 from tfstats_arrow.formats.xspace.lines import Shows
 from tfstats_arrow.formats.xspace.memory import device_of_allocator
 
@@ -98,7 +98,7 @@ def _uses_gpu(events: Events) -> bool:
     return bool(
         (events.shows == Shows.STREAM).any()
         or events.stats.integers("correlation_id").known.any()
-        or events.named(RUNS_GPU_PROGRAM).any()
+        or events.matching(RUNS_GPU_PROGRAM).any()
         or _gpu_allocations(events)
     )
 

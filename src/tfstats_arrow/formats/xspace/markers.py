@@ -57,7 +57,9 @@ def find_markers(events: Events) -> Markers:
     """Return the events that mark steps: the user's, or else a device's `Steps`, or else XProf's groups' first."""
     if marked := _marked_by_user(events):
         return _name_host_steps(_step_level_markers(marked))
-    rows, group = np.flatnonzero(events.shows == Shows.STEPS), events.stats.integers("group_id")
+    # A SparseCore counts steps of its own, which need not be the TensorCore's.
+    rows = np.flatnonzero((events.shows == Shows.STEPS) & (events.chip == events.plane))
+    group = events.stats.integers("group_id")
     if not len(rows):
         grouped = by_time(events, np.flatnonzero(group.known))
         rows = grouped[np.unique(group.values[grouped], return_index=True)[1]]

@@ -22,6 +22,7 @@ from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.names import Node, kernel_spelling
 
 CONTROL_FLOW = ("while", "conditional", "call")
+_PROGRAM_STATS = ("Hlo Proto", "HLO Proto", "hlo_proto")  # the second is libtpu's
 _INSTRUCTIONS = "hlo_module.computations.instructions"
 _DETAILS = ("opcode", "metadata.op_name", "metadata.op_type")
 # Naming events takes only these fields, and only of the programs that ran. The rest waits for the tables of programs.
@@ -49,7 +50,7 @@ class Programs:
         self._by_kernel: dict[str, dict[str, str]] = {}
 
         names, by_content = events.types.text("value.name"), dict[bytes, str]()
-        for row, proto in events.type_stats.blobs("Hlo Proto", "hlo_proto"):
+        for row, proto in events.type_stats.blobs(*_PROGRAM_STATS):
             written = names[row].as_py()
             label = by_content.setdefault(xxhash.xxh3_128_digest(proto), written)
             self.protos.setdefault(label, proto)

@@ -14,6 +14,8 @@ from tfstats_arrow.formats.rows.parts import constant, narrow
 from tfstats_arrow.formats.xspace.ids import IdMap, NameCodes, text_codes
 
 _UNDEFINED = Problem("undefined_id", "some stats use an id that their plane does not define; its text is NULL")
+# The stats of this plane are a tree of a GPU's scopes. Their ids are those of the scopes, and have no names.
+_SCOPE_TREE = "/host:__ScopeRangeCallStack__"
 
 # What a stat holds.
 _INTEGER, _FLOAT, _TEXT, _BYTES = 1, 2, 3, 4
@@ -44,6 +46,7 @@ class Stats:
         metadata = planes.entries("stat_metadata")  # it names both the keys and the values that are references
         self._ids = IdMap(metadata)
         self._key_codes, self._word_codes = NameCodes(metadata, self.keys), NameCodes(metadata, self.words)
+        self._needs_names = np.array([name != _SCOPE_TREE for name in planes.text("name").to_pylist()], bool)
         self._batches: list[_Batch] = []
 
     def append(self, rows: Rows, bounds: Indices, first_owner: int = 0) -> None:
@@ -70,7 +73,8 @@ class Stats:
 
     def _name_codes(self, ids: Vector, bounds: Indices, codes: NameCodes) -> Codes:
         entry = self._ids.rows_of(ids, bounds)
-        if ids[entry < 0].any():
+        undefined = np.flatnonzero(entry < 0)
+        if ids[undefined[self._needs_names[np.searchsorted(bounds, undefined, "right") - 1]]].any():
             self._complain(_UNDEFINED)
         return codes.of(entry)
 

@@ -169,7 +169,8 @@ def _dequeue_times(events: Events, steps: Steps, ops: Mask) -> Vector:
 
 def compiling_steps(events: Events, steps: Steps) -> Vector:
     """Return True for each step in which a function was traced or compiled."""
-    return np.bincount(steps.of_event[events.named(*COMPILER_EVENTS)], minlength=len(steps.names)) > 0
+    compiles = events.matching("|".join(COMPILER_EVENTS.values()))
+    return np.bincount(steps.of_event[compiles], minlength=len(steps.names)) > 0
 
 
 def _earliest(steps: Steps, times: Vector, among: Mask) -> Vector:

@@ -6,7 +6,6 @@ from timed_steps import in_us
 from xspaces import ev, host, read
 
 import tfstats_arrow as tfs
-from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS
 
 
 def steps(count, compiling, compiler_event="backend_compile_and_load"):
@@ -61,8 +60,10 @@ def test_each_compiler_event_of_the_reader_has_its_phase():
         "CpuCompiler::RunBackend": "compile",
         "GpuCompiler::RunBackend": "compile",
         "GpuCompiler::CompileToBackendResult": "compile",
+        "CompileToBackendResult": "compile",
+        "PJRT_Client_Compile": "compile",
+        "HLO Transforms:jit_f": "compile",
     }
-    assert phases.keys() == set(COMPILER_EVENTS)
     events = [ev(name, 100 * number, 10) for number, name in enumerate([*phases, "compile_something_else"])]
     found = rows(read(host(main=events)), "SELECT phases FROM compilations ORDER BY start_ns")
     assert found == [([phase],) for phase in phases.values()]
