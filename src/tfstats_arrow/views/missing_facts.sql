@@ -31,9 +31,10 @@ SELECT step_id, run, 'flops', if(lacks_most_flops, 'Most ops with a formula, by 
                         'Some products or convolutions have no count, so the totals are too low. ') || CASE
     WHEN is_timeline THEN 'A timeline keeps shapes with show_memory=True.'
     WHEN step_id IN (SELECT step_id FROM counts WHERE has_xla_counts)
-    THEN 'XLA has no rule for some calls of libraries, such as fused attention.'
+    THEN 'There is no rule for some custom calls, such as a Pallas kernel without a cost_estimate.'
     WHEN has_graph AND step_id IN (SELECT step_id FROM shared_profile_steps)
-    THEN 'The graph gives a count only for ops of its own functions, with a formula and a fixed batch size.'
+    THEN 'A graph gives a count only for ops of its own function, with a formula and a fixed batch size.'
+         || ' Log the graph of each function that runs, and keep it from being traced again.'
     ELSE shared_shapes_advice(framework) END
 FROM facts WHERE (lacks_most_flops OR lacks_products) AND NOT lacks_xla_counts
 UNION ALL

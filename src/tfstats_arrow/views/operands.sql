@@ -1,4 +1,4 @@
--- uses: aggregates, formulas, shapes
+-- uses: aggregates, bodies, callers, formulas, shapes
 
 -- The shapes `a`, `b` and `c` of each op's first three inputs, from a table of `id`, `slot`, `dtype` and `shape`.
 -- `given` counts the elements of all its inputs, and `width` is the size of an element of the largest.
@@ -50,24 +50,27 @@ FROM joined;
 CREATE MACRO _inner_name(name) AS
     regexp_replace(name, '^(.*/)?((Stateful)?PartitionedCall(_\d+)?|(then|else|body|cond|branch\d+)/_\d+)/', '');
 
--- The names under which each node with a formula can have run: its own, and for a product, those of the ops that it
+-- The paths under which each node with a formula can have run: its own, and for a product, those of the ops that it
 -- may be fused with. A fused op has the name of its last part, such as the Relu, and the other parts do not run.
-CREATE MACRO _names_when_run(described, executed) AS TABLE
+CREATE MACRO _paths_when_run(placed, executed) AS TABLE
 WITH RECURSIVE fusable AS MATERIALIZED (
     SELECT op FROM (SELECT DISTINCT op FROM graph_nodes)
     WHERE shared_formula(op) IN ('unary', 'binary', 'sum') OR regexp_full_match(op, 'FusedBatchNorm(V\d)?|Squeeze')
 ),
+feeds AS MATERIALIZED (
+    SELECT src_id AS last_id, dst_id, shared_path(name) AS dst_name
+    FROM graph_edges JOIN (FROM graph_nodes SEMI JOIN fusable USING (op)) ON graph_node_id = dst_id WHERE NOT is_control
+),
 chains AS (
-    SELECT graph_node_id, graph_node_id AS last_id, run, name, 0 AS depth
-    FROM query_table(described) WHERE shared_family(formula) <> 'elementwise'
+    SELECT run, caller, body, prefix, graph_node_id, graph_node_id AS last_id, path, 0 AS depth
+    FROM query_table(placed) WHERE shared_family(formula) <> 'elementwise'
     UNION
-    SELECT chains.graph_node_id, dst_id, g.run, g.name, depth + 1
-    FROM (FROM chains ANTI JOIN query_table(executed) USING (run, name)) chains
-    JOIN graph_edges ON src_id = last_id AND NOT is_control
-    JOIN (FROM graph_nodes SEMI JOIN fusable USING (op)) g ON g.graph_node_id = dst_id
+    SELECT run, caller, body, prefix, graph_node_id, dst_id, prefix || dst_name, depth + 1
+    FROM (FROM chains ANTI JOIN query_table(executed) USING (run, caller, path)) JOIN feeds USING (last_id)
     WHERE depth < 8  -- a bias and a GELU come to seven
 )
-SELECT graph_node_id, name FROM chains UNION SELECT graph_node_id, name FROM query_table(described);
+SELECT run, caller, body, prefix, graph_node_id, path FROM chains
+UNION SELECT run, caller, body, prefix, graph_node_id, path FROM query_table(placed) WHERE formula IS NOT NULL;
 
 -- A node's vote on the shape of the run's nodes of its name. NULL abstains, and [-1] prevents an agreement.
 CREATE MACRO _vote(shape, lacks_shapes, has_namesake) AS CASE
@@ -81,17 +84,47 @@ UNION
 SELECT graph_id FROM graph_links
 WHERE role = 'written' AND bundle_id IN (SELECT bundle_id FROM graph_links WHERE role = 'optimised');
 
--- The operands of each node name that ran, where all the run's graphs agree on them.
-CREATE VIEW shared_named_operands AS
+-- The operands of each node name that ran at each of `sites`, a table like `shared_call_sites`, where the graphs of its
+-- function agree on them. Where the file records no functions, all the run's nodes of that name have to agree.
+CREATE MACRO shared_named_operands(sites) AS TABLE
 WITH described AS MATERIALIZED (FROM shared_graph_operands WHERE run IN (SELECT run FROM steps)),
-ran AS MATERIALIZED (SELECT DISTINCT run, name FROM nodes WHERE run IN (SELECT run FROM described)),
+executed AS NOT MATERIALIZED (
+    SELECT node_id, parent_id, step_id, run, kind, name, op FROM nodes
+    WHERE kind IN ('op', 'launch', 'kernel') AND launch_id IS NULL AND run IN (SELECT run FROM described)
+      AND node_id NOT IN (SELECT node_id FROM node_stats WHERE key = 'hlo_op')
+),
+named AS MATERIALIZED (SELECT DISTINCT site, name, op FROM shared_with_sites('executed', sites)),
+ran AS MATERIALIZED (
+    SELECT *, shared_path(prefix || name) AS path
+    FROM named JOIN (SELECT DISTINCT site, run, caller, host, function, prefix FROM query_table(sites)) USING (site)
+    LEFT JOIN (SELECT op, shared_formula(op) AS formula FROM (SELECT DISTINCT op FROM named)) USING (op)
+),
 sought AS MATERIALIZED (
-    SELECT run, name AS ran_as, name FROM ran UNION SELECT run, name, _inner_name(name) FROM ran
+    SELECT site, run, caller, name, formula, path, true AS is_whole FROM ran
+    UNION SELECT site, run, caller, name, formula, _inner_name(name), false FROM ran WHERE caller = 0
+),
+bodies AS MATERIALIZED (FROM shared_bodies('ran')),
+entered AS MATERIALIZED (FROM shared_entered_scopes('ran')),
+placed AS MATERIALIZED (
+    SELECT n.*, formula, given + shared_elements(shared_known(result)) AS elements
+    FROM shared_body_nodes('bodies', 'entered') n LEFT JOIN described USING (graph_node_id)
+    UNION ALL BY NAME
+    SELECT run, 0::UBIGINT AS caller, hash(graph_id) AS body, '' AS prefix, graph_node_id, formula,
+           shared_path(name) AS path
+    FROM described WHERE run IN (SELECT run FROM ran WHERE caller = 0)
+),
+matched AS MATERIALIZED (
+    FROM _paths_when_run('placed', 'sought') JOIN (SELECT graph_node_id, formula FROM described) USING (graph_node_id)
+    SEMI JOIN sought USING (run, caller, path, formula)
+),
+owned AS (
+    FROM shared_own_bodies('bodies', 'placed', 'matched', 'ran', 'entered')
+    UNION SELECT caller, body FROM matched WHERE caller = 0
 ),
 candidates AS (
-    SELECT d.* REPLACE (n.name AS name), graph_id IN (FROM _graphs_lacking_shapes) AS lacks_shapes,
-           count(*) OVER (PARTITION BY graph_id, n.name, formula) > 1 AS has_namesake
-    FROM described d JOIN _names_when_run('described', 'sought') n USING (graph_node_id)
+    SELECT d.*, caller, path, graph_id IN (FROM _graphs_lacking_shapes) AS lacks_shapes,
+           count(*) OVER (PARTITION BY caller, body, path, d.formula) > 1 AS has_namesake
+    FROM matched SEMI JOIN owned USING (caller, body) JOIN described d USING (graph_node_id)
 ),
 votes AS (
     SELECT * REPLACE (_vote(a, lacks_shapes, has_namesake) AS a, _vote(b, lacks_shapes, has_namesake) AS b,
@@ -99,13 +132,13 @@ votes AS (
     FROM candidates
 ),
 agreed AS (
-    SELECT run, name, formula, count(a) + count(result) > 0 AS has_votes, shared_agreed(inputs) AS inputs,
+    SELECT run, caller, path, formula, count(a) + count(result) > 0 AS has_votes, shared_agreed(inputs) AS inputs,
            shared_known(shared_agreed(a)) AS a, shared_known(shared_agreed(b)) AS b,
            shared_known(shared_agreed(c)) AS c, shared_known(shared_agreed(result)) AS result,
            shared_agreed(given) AS given, shared_agreed(width) AS width,
            shared_agreed(equation) AS equation, shared_agreed(attrs) AS attrs
-    FROM votes GROUP BY run, name, formula
+    FROM votes GROUP BY run, caller, path, formula
 )
-SELECT DISTINCT ON (run, ran_as, formula) agreed.* REPLACE (ran_as AS name, if(a IS NULL, NULL, given) AS given)
-FROM sought JOIN agreed USING (run, name)
-ORDER BY run, ran_as, formula, NOT has_votes, agreed.name <> ran_as;
+SELECT DISTINCT ON (site, name, formula) site, name, agreed.* REPLACE (if(a IS NULL, NULL, given) AS given)
+FROM sought JOIN agreed USING (run, caller, path, formula)
+ORDER BY site, name, formula, NOT has_votes, NOT is_whole;
