@@ -62,6 +62,13 @@ CLAIMS = {
         assert programs["shape"].tolist() == ["int32[4,64]", "int32[4,384]"] and programs.peak_mib.tolist() == [4, 42]
         assert holders.line.tolist()[:3] == [25] * 3 and holders.percent[:3].sum() > 60
     """,
+    "8-sharded-step": """
+        (base,), (edited,) = db.sql("SELECT avg(mfu) FROM mfu_at(150e9, 10e9) GROUP BY run ORDER BY run").fetchall()
+        assert round(base / edited) == 5 and losses.gathered.collective > 0.5
+        assert (planned.opcode[0], planned.is_inserted[0]) == ("all-gather", True)
+        assert "(train.py:10) and train.py:12" in finding["text"] and "load_batch" in late["text"]
+        assert [device[:5] for device in lags.device[lags.is_straggler & (lags.late_steps == 8)]] == ["host1"] * 2
+    """,
 }
 each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 

@@ -15,6 +15,7 @@ from tfstats_arrow.answers.analyses.efficiency import chart as _efficiency
 from tfstats_arrow.answers.analyses.memory import chart as _memory
 from tfstats_arrow.answers.analyses.paths import chart as _timeline
 from tfstats_arrow.answers.analyses.paths import lanes as _lanes
+from tfstats_arrow.answers.analyses.sharding import chart as _sharding
 from tfstats_arrow.answers.analyses.steps import chart as _steps
 from tfstats_arrow.answers.analyses.time import charts as _ops
 from tfstats_arrow.answers.analyses.training import chart as _scalars
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from altair import LayerChart
 
 __all__ = [
+    "collectives",
     "diff",
     "memory",
     "roofline",
@@ -94,6 +96,11 @@ def roofline(
     """
     engine = _engine(db).scoped(run, for_page=True)
     return _chart(_efficiency.roofline(engine, run, device, peak_flops_per_second, peak_bytes_per_second))
+
+
+def collectives(db: Database, *, run: str | None = None, limit: int = 15) -> "LayerChart":
+    """The time of each collective: its transfer, its wait for the last device, and what is hidden behind computing."""
+    return _chart(_sharding.collectives(_engine(db).scoped(run, for_page=True), run, limit))
 
 
 def step_times(db: Database, *, run: str | None = None) -> "LayerChart":

@@ -15,9 +15,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT
+from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT, TEXTS
 
-_TYPES = {r"step|num_.*|.*_(id|ns|bytes|line)": INT, "is_.*": BOOL, ".*_share": FLOAT}
+_TYPES = {
+    r"step|num_.*|.*_(id|ns|bytes|line|size|steps|bits)": INT,
+    "is_.*": BOOL,
+    ".*_(share|per_second|flops|factor)": FLOAT,
+    ".*_axes": TEXTS,
+}
 _DEFINITION = re.compile(
     r"((?:^--[^\n]*\n)*)^(CREATE (VIEW|MACRO) (\w+)(\(.*?\))?\s+AS\b(\s+TABLE\b)?.*?;)$", re.M | re.S
 )

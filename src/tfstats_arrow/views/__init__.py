@@ -14,7 +14,7 @@ from tfstats_arrow.engine.engine import Engine, Library
 from tfstats_arrow.views import advice, profiles, trend, wall_clock
 
 
-def _from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
+def from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
     """Yield a view's rows as a page works them out, with each view below it computed once.
 
     In a single query DuckDB would plan each of those again at every mention, which takes many seconds.
@@ -22,13 +22,14 @@ def _from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
     return (batch.db.scoped(for_page=True).arrow(f"FROM {view}") for batch in in_batches(db))
 
 
+_SLOW_TO_PLAN = ("wall_clock", "bottlenecks", "collectives", "host_clocks", "device_lags")
 SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend},
     prepared={"_shares": wall_clock.shares},
     streamed={
-        **{view: partial(_from_pages, view) for view in ("wall_clock", "bottlenecks")},
+        **{view: partial(from_pages, view) for view in _SLOW_TO_PLAN},
         "run_changes": trend.changes,
     },
     rollups=("_run_steps", "_run_peaks", "_run_walls", "shared_run_accounts", "_run_samples"),
@@ -39,5 +40,6 @@ LIBRARY = Library(
         *("_timelines", "shared_profile_windows", "shared_spans", "shared_stretches", "shared_loop_states"),
         *("_lanes", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),
+        *("_exchanges", "_meetings", "host_clocks", "collectives", "device_lags"),
     ),
 )

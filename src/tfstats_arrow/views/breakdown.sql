@@ -53,8 +53,9 @@ SELECT *, is_accelerator OR runs_ops AS is_traced,
 FROM joined;
 
 -- The causes by precedence: where several hold at once, the time goes to the last of them. `assisted` is a SparseCore's
--- computing on its TPU's timeline. It ends up as `compute`, but only where nothing else holds.
-CREATE MACRO _causes() AS ['assisted', 'launch', 'transfer', 'compile', 'input', 'collective', 'unknown', 'compute'];
+-- computing on its TPU's timeline. It ends up as `compute`, but only where nothing else holds. So does `finishing`, an op's
+-- `late_ns` on a CPU, unless a collective that followed the op is what held up its end.
+CREATE MACRO _causes() AS ['assisted', 'launch', 'transfer', 'compile', 'input', 'finishing', 'collective', 'unknown', 'compute'];
 
 -- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
 -- a GPU have no other event on the host.
@@ -78,7 +79,11 @@ WHERE is_traced OR is_launched_on;
 -- All that happens on each timeline, with its cause and the row of `nodes` that shows it. These spans overlap.
 CREATE VIEW shared_spans AS
 WITH happenings AS (
-    SELECT node_id, run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities
+    SELECT node_id, run, step_id, device, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, activity AS cause, is_kernel
+    FROM shared_activities LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
+    UNION ALL
+    SELECT node_id, n.run, step_id, device, start_ns + dur_ns - late_ns, start_ns + dur_ns, 'finishing', false
+    FROM nodes n JOIN (FROM compiled_ops WHERE late_ns > 0) USING (node_id)
     UNION ALL
     SELECT node_id, run, step_id, device, start_ns, start_ns + dur_ns, if(kind = 'launch', 'launch', 'transfer'), false FROM nodes
     WHERE NOT is_duplicate AND (kind IN ('copy', 'transfer') OR (kind = 'launch' AND self_ns = dur_ns))
@@ -143,7 +148,7 @@ states AS (
 )
 SELECT run, step_id, source_id, timeline, task, device, is_main, is_profile, start_ns, end_ns,
        CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host'
-            ELSE replace(_causes()[floor(log2(bits + 1))::INT], 'assisted', 'compute') END AS cause
+            ELSE regexp_replace(_causes()[floor(log2(bits + 1))::INT], 'assisted|finishing', 'compute') END AS cause
 FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
 WHERE start_ns < end_ns AND end_ns <= to_ns;
 

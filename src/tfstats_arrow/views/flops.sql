@@ -1,8 +1,8 @@
--- uses: aggregates, formulas, operands, ops, programs, shapes
+-- uses: aggregates, callers, formulas, operands, ops, programs, shapes, stated
 
 -- Each row of `ops` with its floating-point operations, from the shapes that it ran with.
 -- A trace or a timeline has the shapes of outputs, and a profile with `host_tracer_level=3` may have those of inputs.
--- A graph of the run supplies the rest, such as an einsum's equation or, in a profile of a CPU, a convolution's strides.
+-- The graph of its function supplies the rest, such as an einsum's equation or, in a profile of a CPU, a convolution's strides.
 -- @node_id: The row of `ops`.
 -- @step_id: The row of `steps`.
 -- @run: The run.
@@ -18,6 +18,9 @@
 -- @accessed_bytes: Its inputs and its result, each read or written once. Of one that is sliced, XLA counts the slice.
 -- @bytes_per_flop: Those bytes over its operations. A high figure means that memory limits it.
 -- @flops_per_second: What it achieved. NULL where only its launch was timed.
+-- @product_flops: The part of `flops` in products, convolutions and attention. NULL if it may have some that are not counted.
+-- @recomputed_flops: The part of those that repeats earlier work, as under `jax.checkpoint`.
+-- @operand_bits: For a product, the width of the numbers that it multiplies.
 CREATE VIEW flops AS
 WITH formulas AS MATERIALIZED (SELECT op, shared_formula(op) AS formula FROM (SELECT DISTINCT op FROM nodes)),
 -- Without its launch, each of a node's kernels is a row of `ops`, and none can be given all the node's operations.
@@ -31,7 +34,7 @@ unlike_their_nodes AS (
     UNION SELECT node_id FROM nodes WHERE raw_name = 'EagerKernelExecute' OR contains(device, 'TPU:')
 ),
 chosen AS MATERIALIZED (
-    SELECT node_id, step_id, parent_id, start_ns, run, label, formula,
+    SELECT node_id, step_id, parent_id, kind, start_ns, run, label, formula,
            if(node_id IN (FROM unlike_their_nodes), NULL, name) AS name
     FROM nodes JOIN formulas USING (op) ANTI JOIN split USING (step_id, kind, name)
     WHERE formula IS NOT NULL AND NOT is_duplicate AND kind IN ('op', 'launch', 'kernel') AND launch_id IS NULL
@@ -45,39 +48,45 @@ results AS (  -- a profile does not say which output is which
     WHERE coalesce(slot, 0) = 0 GROUP BY node_id HAVING count(*) = 1
 ),
 described AS (
+    WITH sites AS MATERIALIZED (FROM shared_call_sites)
     SELECT node_id, formula, coalesce(t.inputs, g.inputs) AS inputs, coalesce(t.a, g.a) AS a, coalesce(t.b, g.b) AS b,
            coalesce(t.c, g.c) AS c, coalesce(t.given, g.given) AS given, coalesce(t.width, g.width) AS width,
            -- With inputs that were traced, only a filter's shape is better taken from the graph.
            coalesce(r.result, if(t.given IS NULL OR formula LIKE '%Backprop%', g.result, NULL)) AS result,
            coalesce(e.equation, g.equation) AS equation, attrs,
            if(t.given IS NULL AND (r.result IS NULL OR g.given IS NOT NULL), 'graph', 'trace') AS basis
-    FROM chosen
+    FROM shared_with_sites('chosen', 'sites')
     LEFT JOIN shared_operands('fed') t ON id = node_id
     LEFT JOIN results r USING (node_id)
     LEFT JOIN (SELECT node_id, min(text_value) AS equation FROM node_stats WHERE key = 'equation' GROUP BY ALL) e
         USING (node_id)
-    LEFT JOIN shared_named_operands g USING (run, name, formula)
-),
-compiled AS (
-    SELECT event_type_id, max(int_value) FILTER (key = 'flops') AS flops,
-           max(int_value) FILTER (key = 'bytes_accessed') AS accessed_bytes
-    FROM plane_stats WHERE key IN ('flops', 'bytes_accessed') AND int_value > 0 GROUP BY ALL
+    LEFT JOIN shared_named_operands('sites') g USING (site, name, formula)
 ),
 joined AS (
     SELECT o.*, if(p.node_id IS NULL, f.family, p.family) AS family, kind = 'launch' AND device_ns IS NULL AS is_launch_time,
            coalesce(x.flops, p.flops, c.flops) AS flops,
            CASE WHEN x.flops IS NOT NULL THEN 'compiler' WHEN p.flops IS NOT NULL THEN 'program' ELSE basis END AS basis,
-           coalesce(x.accessed_bytes, p.accessed_bytes, c.accessed_bytes) AS accessed_bytes
+           coalesce(x.accessed_bytes, p.accessed_bytes, c.accessed_bytes) AS accessed_bytes,
+           CASE WHEN p.node_id IS NOT NULL OR category IS NOT NULL THEN coalesce(p.product_flops, x.product_flops)
+                WHEN f.family <> 'elementwise' THEN c.flops
+                WHEN NOT may_hide_products AND is_compiled IS NULL THEN 0 END AS in_products,
+           CASE WHEN p.product_flops IS NOT NULL THEN p.recomputed_flops
+                WHEN shared_is_recomputed(name) THEN in_products ELSE 0 * in_products END AS recomputed_flops,
+           coalesce(p.operand_bits, if(f.family <> 'elementwise', 8 * width, NULL)) AS operand_bits
     FROM ops o
     JOIN (SELECT node_id, kind, event_type_id FROM nodes) USING (node_id)
-    LEFT JOIN (SELECT op, shared_family(formula) AS family FROM formulas) f USING (op)
+    LEFT JOIN (SELECT op, shared_family(formula) AS family,
+                      shared_is_product(op, '') OR regexp_matches(op, '^_?Xla(Run|Launch)|(?i)attention') AS may_hide_products
+               FROM formulas) f USING (op)
     LEFT JOIN shared_counted('described') c USING (node_id)
-    LEFT JOIN compiled x USING (event_type_id)
+    LEFT JOIN (SELECT node_id, true AS is_compiled FROM compiled_ops) USING (node_id)
+    LEFT JOIN shared_stated x USING (event_type_id)
     LEFT JOIN shared_compiled_costs p ON p.node_id = o.node_id
 )
 SELECT node_id, step_id, run, step, tag, device, name, op, dur_ns, family, flops,
        if(flops IS NULL, NULL, basis) AS basis, accessed_bytes, accessed_bytes / nullif(flops, 0) AS bytes_per_flop,
-       if(is_launch_time, NULL, flops * 1e9 / nullif(dur_ns, 0)) AS flops_per_second
+       if(is_launch_time, NULL, flops * 1e9 / nullif(dur_ns, 0)) AS flops_per_second,
+       in_products AS product_flops, recomputed_flops, operand_bits
 FROM joined;
 
 -- The operations of each node of a graph that has a formula, from the shapes that it gives. No trace is needed.

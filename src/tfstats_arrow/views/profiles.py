@@ -1,5 +1,6 @@
 """This module names the formats that are profiles, and gives SQL the reader's table of names."""
 
+from tfstats_arrow.formats.hlo.source_lines import LIBRARY_FILES
 from tfstats_arrow.formats.xspace import known_names
 from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS, ROWS, pattern_of
 from tfstats_arrow.formats.xspace.lines import SPARSE_CORE
@@ -22,6 +23,8 @@ CREATE MACRO shared_role(name) AS CASE {_ROLES} END;
 CREATE MACRO shared_purpose(name) AS
 CASE WHEN regexp_matches(name, '(?i){known_names.PRODUCT_KERNELS}') THEN 'product'
      WHEN regexp_matches(name, '(?i){known_names.PYTHON_CALLBACKS}') THEN 'host_callback' END;
+
+CREATE MACRO shared_is_library_file(path) AS regexp_matches(path, '{LIBRARY_FILES}');
 
 CREATE MACRO shared_is_keras_file(path) AS regexp_matches(path, '{known_names.KERAS_FILES}');
 

@@ -35,6 +35,9 @@ CREATE MACRO shared_own_name(qualified) AS regexp_extract(regexp_replace(qualifi
 -- Whether an instruction runs others, which then have events of their own, unless XLA made one kernel of them all.
 CREATE MACRO shared_runs_others(opcode) AS opcode IN ('while', 'conditional', 'call', 'async-start');
 
+-- Whether an op of this name repeats an earlier one, as under `jax.checkpoint`.
+CREATE MACRO shared_is_recomputed(name) AS contains(name, 'rematted_computation');
+
 -- The FLOPs and bytes of each op in `op_instructions`. A loop or a call has 0, if what it runs has rows too.
 CREATE VIEW shared_compiled_costs AS
 WITH callers AS (
@@ -42,5 +45,7 @@ WITH callers AS (
     FROM hlo_instructions SEMI JOIN op_instructions USING (instruction_id)
 )
 SELECT node_id, instruction_id, family, opcode = 'conditional' OR coalesce(has_timed_body, false) AS only_runs_others,
-       if(only_runs_others, 0, i.flops) AS flops, if(only_runs_others, 0, i.accessed_bytes) AS accessed_bytes
+       if(only_runs_others, 0, i.flops) AS flops, if(only_runs_others, 0, i.accessed_bytes) AS accessed_bytes,
+       if(only_runs_others, 0, i.product_flops) AS product_flops, if(only_runs_others, 0, i.recomputed_flops) AS recomputed_flops,
+       operand_bits
 FROM op_instructions JOIN hlo_instructions i USING (instruction_id) LEFT JOIN callers USING (instruction_id);

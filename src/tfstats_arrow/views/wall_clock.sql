@@ -1,4 +1,4 @@
--- uses: breakdown, formulas, host_time, launches, profiles, programs, steps, threads
+-- uses: breakdown, formulas, host_time, launches, profiles, programs, stated, steps, threads
 
 -- A lane is all the stretches of one timeline that have one cause. They are numbered from 0.
 CREATE VIEW _lanes AS
@@ -9,9 +9,8 @@ CREATE VIEW _lane_stretches AS SELECT s.*, lane FROM shared_stretches s JOIN _la
 
 -- The spans that have a claim to the time of a lane. `node_id` is an op, or a row of `shared_places`.
 CREATE VIEW _claims AS
-SELECT lane, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, node_id, NULL AS reason, false AS is_first
+SELECT lane, start_ns, end_ns, node_id, NULL AS reason, false AS is_first
 FROM shared_spans JOIN _lanes l USING (timeline, cause)
-LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
 WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
 UNION ALL
 SELECT lane, start_ns, end_ns, call_id, if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
@@ -71,16 +70,18 @@ instructions AS (
     SELECT i.* EXCLUDE (source_id), l.reason AS launched_for FROM _instruction_reasons i
     LEFT JOIN by_program l ON l.source_id = i.source_id AND bare_name = shared_bare_name(program)
 ),
-ran AS MATERIALIZED (SELECT node_id, name, op FROM nodes WHERE kind <> 'runtime' AND NOT is_duplicate),
+ran AS MATERIALIZED (SELECT node_id, name, op, event_type_id FROM nodes WHERE kind <> 'runtime' AND NOT is_duplicate),
 types AS (
     SELECT name, op, if(shared_is_product(coalesce(op, ''), name), 'product', shared_purpose(coalesce(op, name))) AS reason
     FROM (SELECT DISTINCT name, op FROM ran)
 )
-SELECT node_id, program, function, source_file, source_line, n.name, n.op,
+SELECT node_id, program, function, if(instruction_id IS NULL, s.source_file, i.source_file) AS source_file,
+       if(instruction_id IS NULL, s.source_line, i.source_line) AS source_line, n.name, n.op,
        CASE WHEN coalesce(launched_for, l.reason) = 'evaluation' THEN 'evaluation'
-            ELSE coalesce(if(instruction_id IS NULL, t.reason, i.reason), launched_for, l.reason) END AS reason
+            ELSE coalesce(if(instruction_id IS NULL, if(s.product_flops > 0, 'product', t.reason), i.reason), launched_for, l.reason) END AS reason
 FROM ran n JOIN types t ON t.name IS NOT DISTINCT FROM n.name AND t.op IS NOT DISTINCT FROM n.op
-LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instruction_id) LEFT JOIN by_time l USING (node_id);
+LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instruction_id) LEFT JOIN by_time l USING (node_id)
+LEFT JOIN shared_stated s USING (event_type_id);
 
 -- Where the wall clock went: every instant of every step has a cause, and a place in the user's code where the files tell
 -- one. Ops that run at once share the instant, so the rows of a step and device add up to its time. In a profile, a step

@@ -32,6 +32,7 @@ STRUCTURE = [
         WHERE opcode <> 'get-tuple-element'""",
     f"""SELECT a.name, b.name, slot, is_control FROM hlo_edges JOIN {NAMED} a ON a.instruction_id = src_id
         JOIN {NAMED} b ON b.instruction_id = dst_id WHERE b.opcode <> 'get-tuple-element'""",
+    "SELECT * EXCLUDE (instruction_id, program_id, run) FROM hlo_collectives",
 ]
 MEMORY = [
     "SELECT peak_bytes, reserved_bytes FROM hlo_programs",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from tfstats_arrow.answers.analyses import (
     paths,
     programs,
     runs,
+    sharding,
     soundness,
     steps,
     time,
@@ -34,6 +36,7 @@ ANALYSES = (
     runs.ANALYSIS,
     waits.ANALYSIS,
     causes.ANALYSIS,
+    sharding.ANALYSIS,
     trend.ANALYSIS,
     steps.ANALYSIS,
     input.ANALYSIS,
@@ -68,7 +71,11 @@ def _findings_table(db: Engine) -> pa.Table:
 LIBRARY = views.LIBRARY._replace(
     definitions=DEFINITIONS,
     computed={**views.LIBRARY.computed, "findings": _findings_table},
-    streamed={**views.LIBRARY.streamed, "findings": lambda db: iter([db.computed("findings")])},
+    streamed={
+        **views.LIBRARY.streamed,
+        **{view: partial(views.from_pages, view) for each in ANALYSES for view in each.streamed},
+        "findings": lambda db: iter([db.computed("findings")]),
+    },
     reused={*views.LIBRARY.reused, *(view for each in ANALYSES for view in each.reused)},
 )
 

@@ -99,6 +99,7 @@ class Analysis:
     sql: str = ""  # the views and macros that only it uses, each with its documentation above it
     listed: tuple[str, ...] = ()  # views, mostly from `views/`, that the reference lists first in this section
     reused: tuple[str, ...] = ()  # those views that a page needs again and again, so that it keeps their rows
+    streamed: tuple[str, ...] = ()  # those of its reused views that only a page's engine plans quickly
     spans_runs: bool = False  # whether it sees all runs of a long history, and not only the key runs
     needs: tuple[Need, ...] = ()
     examples: tuple[Example, ...] = ()

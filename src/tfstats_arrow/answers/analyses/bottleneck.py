@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
 
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
-from tfstats_arrow.answers.blocks.units import counted, duration
+from tfstats_arrow.answers.blocks.units import code_place, counted, duration
 from tfstats_arrow.engine.engine import Engine
 
 LEAST_SHARE = 0.15  # of a run's time
@@ -21,6 +20,9 @@ _LEAST_OP_NS = 500_000  # in a step. In a smaller model, any op can be the large
 _HOLDS_OTHER_OPS = re.compile(r"fusion|custom.call|Xla(Run|Launch)|PartitionedCall|^__inference")
 # Between the ops of a CPU's trace, nothing tells what the host does.
 _TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
+_VIRTUAL_DEVICES = """
+    SELECT 1 FROM compiled_ops JOIN nodes USING (node_id, run) WHERE run = ? AND kind = 'op'
+    GROUP BY source_id, program HAVING count(DISTINCT device_ordinal) > 1"""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,7 @@ class Bottleneck:
     def place(self) -> str | None:
         """Return where the time goes, such as `decode (data.py:12)`, or None if the files do not tell."""
         if self.source_file:
-            line = f"{PureWindowsPath(self.source_file).name}:{self.source_line}"  # it splits at either slash
-            return f"{self.function} ({line})" if self.function else line
+            return code_place(self.source_file, self.source_line, self.function)
         if self.name and self.reason in ("python", "checkpoint", "gc", "loader") and not self.op:
             return f'the call of "{self.name}"'
         return f"the layer {self.layer}" if self.layer else self.name
@@ -89,6 +90,11 @@ def of_each_run(db: Engine) -> dict[str, list[Bottleneck]]:
     return found
 
 
+def shares_one_cpu(db: Engine, run: str) -> bool:
+    """Return True if a program ran on several virtual devices of one CPU, which then take turns on its cores."""
+    return db.has(_VIRTUAL_DEVICES, [run])
+
+
 def _may_be_a_product(row: Bottleneck) -> bool:
     """Return True if the files do not tell what an op computes."""
     return not row.program and (not row.op or bool(_HOLDS_OTHER_OPS.search(row.op)))
@@ -103,6 +109,8 @@ def worth_a_finding(db: Engine, rows: list[Bottleneck]) -> Iterator[Bottleneck]:
         if row.reason == "loader" and row.function and not row.is_loop:
             least = _LEAST_LOADING_SHARE
         if row.reason in ("product", "unknown") or max(row.run_share, row.steady_share or 0) < least:
+            continue
+        if row.reason == "idle" and shares_one_cpu(db, row.run):
             continue
         if row.num_places > 1 and is_vague and overlap >= HIDDEN_SHARE * row.run_share:
             continue

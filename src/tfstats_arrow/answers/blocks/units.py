@@ -1,5 +1,7 @@
 """This module writes numbers in readable units, and has other small pieces of wording."""
 
+from pathlib import PureWindowsPath
+
 SCALES = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB"))}
 _DECIMALS = ((0, 99.95), (1, 9.995))  # from what value on fewer than two decimals give three digits
 
@@ -30,6 +32,14 @@ def signed_size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def code_place(file: str | None, line: int | None, function: str | None = None) -> str | None:
+    """Return a phrase such as `decode (data.py:12)`, or None without a file."""
+    if not file:
+        return None
+    place = f"{PureWindowsPath(file).name}:{line}"  # it splits at either slash
+    return f"{function} ({place})" if function else place
 
 
 def at_most(limit: int, items: list[str]) -> list[str]:

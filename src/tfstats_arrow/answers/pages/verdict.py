@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tfstats_arrow.answers.analyses.bottleneck import Bottleneck
+from tfstats_arrow.answers.analyses.bottleneck import Bottleneck, shares_one_cpu
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.units import size
 from tfstats_arrow.engine.engine import Engine
@@ -20,12 +20,15 @@ def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequ
     if findings and (findings[0].kind != "memory" or not accounts):
         return _of_finding(findings[0], names_run=len({*accounts, *(each.run for each in findings)}) > 1)
     if len(accounts) > 1:
-        healthy = sum(_share(rows, "op", "product") >= _LEAST_COMPUTING for rows in accounts.values())
+        healthy = sum(
+            _share(rows, "op", "product") + _turns(db, rows) >= _LEAST_COMPUTING for rows in accounts.values()
+        )
         if healthy == len(accounts):
             return f"Healthy. Each of the {healthy:,} runs spends its time computing, and nothing stands out."
         return f"No one cause stands out in the {len(accounts):,} runs, of which {healthy:,} mostly compute."
     if accounts:
-        return _of_quiet_run(*accounts.values())
+        (rows,) = accounts.values()
+        return _of_quiet_run(rows, _turns(db, rows))
     if db.has("FROM nodes") and db.has("FROM step_breakdown WHERE cause = 'unknown'"):
         return f"The run cannot be judged, as {advice.KERNELS.explained(db)}"
     if not db.has("FROM nodes") and (largest := db.rows(_LARGEST_PROGRAM)):
@@ -47,8 +50,19 @@ def _share(rows: Sequence[Bottleneck], *reasons: str) -> float:
     return sum(row.run_share for row in rows if row.reason in reasons)
 
 
-def _of_quiet_run(rows: Sequence[Bottleneck]) -> str:
+def _turns(db: Engine, rows: Sequence[Bottleneck]) -> float:
+    """Return the share of the time that the virtual devices of one CPU spend on each other, which is no fault."""
+    share = _share(rows, "idle", "collective")
+    return share if share and shares_one_cpu(db, rows[0].run) else 0
+
+
+def _of_quiet_run(rows: Sequence[Bottleneck], turns: float) -> str:
     products, computing = _share(rows, "product"), _share(rows, "op", "product")
+    if computing < _LEAST_COMPUTING <= computing + turns:
+        return (
+            f"Healthy. The devices compute for {computing:.0%} of the time. They share one CPU's cores, and so wait for"
+            f" each other for {turns:.0%}."
+        )
     if computing < _LEAST_COMPUTING:
         if (lost := _share(rows, "unknown")) >= _MOSTLY:
             return f"The run cannot be judged, as the events of {lost:.0%} of its time were lost."

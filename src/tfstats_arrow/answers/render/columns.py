@@ -5,7 +5,13 @@ from typing import Any, NamedTuple
 from tfstats_arrow.answers.blocks.model import ShownTable
 from tfstats_arrow.answers.blocks.units import readable
 
-_HEADINGS = {"dur_ns": "time", "gflops_per_second": "GFLOP/s", "gb_per_second": "GB/s"}
+_HEADINGS = {
+    "dur_ns": "time",
+    "mfu": "MFU",
+    "gflops_per_second": "GFLOP/s",
+    "gb_per_second": "GB/s",
+    "bus_gb_per_second": "bus GB/s",
+}
 
 
 class ShownColumn(NamedTuple):

@@ -13,7 +13,7 @@ from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.format import Context, Format, Head, Kind, OpenFile, Reader
-from tfstats_arrow.formats.hlo import dumps, tables
+from tfstats_arrow.formats.hlo import dumps, meshes, tables
 from tfstats_arrow.formats.hlo.flatten import flatten_program
 from tfstats_arrow.formats.hlo.module import PLAN
 from tfstats_arrow.formats.rows.output import Origin
@@ -59,15 +59,17 @@ class ProgramReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._waiting: deque[tuple[Callable[[], memoryview], Origin]] = deque()
+        self._file: Place | None = None  # the dump that is being read
 
     def read(self, file: OpenFile, origin: Origin) -> bool:
-        if file.kind.convert and not isinstance(file.content, bytes):
-            file = replace(file, kind=replace(file.kind, convert=partial(to_proto, file=file.content)))
+        self._file = None if isinstance(file.content, bytes) else file.content
+        if file.kind.convert:
+            file = replace(file, kind=replace(file.kind, convert=partial(to_proto, file=self._file)))
         return super().read(file, origin)
 
     def add(self, kind: str, data: memoryview, origin: Origin) -> None:
         if kind != "profiled_hlo":
-            self._store(data, origin)
+            self._store(data, origin, self._file)
         elif not self.context.keep:
             self._store_or_report(lambda: data, origin)
         else:
@@ -86,15 +88,24 @@ class ProgramReader(Reader):
         except MalformedError as error:
             self.out.report(origin, Problem("malformed", f"the XLA program {origin.tag} was skipped: {error.cause}"))
 
-    def _store(self, data: memoryview, origin: Origin) -> None:
+    def _store(self, data: memoryview, origin: Origin, file: Place | None = None) -> None:
         decoder = decode.best_decoder()(PLAN)
         decoder.append(data)  # most programs have fields that are not declared, so those are not worth a note
-        flatten_program(decoder.drain(), origin, self.out)
+        flatten_program(decoder.drain(), origin, self.out, partial(_meshes_beside, file))
+
+
+def _meshes_beside(file: Place | None) -> set[meshes.Mesh]:
+    """Return the meshes of a dump's program before it was optimised. JAX 0.10 keeps their names nowhere else."""
+    if file is None:
+        return set()
+    first = dumps.unoptimised(file)
+    forms = {first, first.with_name(first.name.replace(".hlo.pb", ".txt"))}
+    return {mesh for form in forms for mesh in meshes.meshes_in(dumps.content_of(form) or b"")}
 
 
 FORMAT = Format(
     name="hlo",
-    revision=2,
+    revision=3,
     kinds=(
         Kind("hlo", "HloProto", encoding="binary", is_surely=opens_as_program, is_probably=is_named_as_dump),
         Kind("hlo_text", "HloProto", encoding="text", is_surely=is_hlo_text, convert=to_proto),

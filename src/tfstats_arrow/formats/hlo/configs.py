@@ -16,15 +16,19 @@ def config_keys(module: Module, rows: Vector) -> list[Vector]:
     return [module.rows[field][rows] for field in _FIELDS] + [module.rows.chose(_FIELDS[2])[rows].astype(np.int8)]
 
 
-def setting(module: Module, row: int, *path: str) -> Any:
-    """Return the value at `path` in an instruction's config, or None. Numbers can be strings."""
+def config_of(module: Module, row: int) -> bytes:
     rows = module.rows
-    written = rows.text(_FIELDS[0])[row].as_py() or rows.text(_FIELDS[1])[row].as_py()
+    written: bytes = rows.text(_FIELDS[0])[row].as_py() or rows.text(_FIELDS[1])[row].as_py()
     payloads, place = module.proto.entries("hlo_module.payloads"), rows[_FIELDS[2]][row]
     if not written and 0 <= place < len(payloads) and rows.chose(_FIELDS[2])[row]:
         written = payloads.text()[place].as_py()
+    return written
+
+
+def setting(module: Module, row: int, *path: str) -> Any:
+    """Return the value at `path` in an instruction's config, or None. Numbers can be strings."""
     try:
-        value = json.loads(written)
+        value = json.loads(config_of(module, row))
     except (ValueError, RecursionError):  # a backend may write anything here
         return None
     for key in path:

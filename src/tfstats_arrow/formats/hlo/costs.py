@@ -19,10 +19,24 @@ from tfstats_arrow.formats.hlo.opcodes import (
     TRANSCENDENTAL,
     WITHOUT_ARITHMETIC,
 )
-from tfstats_arrow.formats.hlo.products import ANY_CONVOLUTION, ANY_MATMUL, count_products, custom_calls
+from tfstats_arrow.formats.hlo.products import (
+    ANY_CONVOLUTION,
+    ANY_MATMUL,
+    PALLAS,
+    count_products,
+    custom_calls,
+    operand_bits,
+)
+from tfstats_arrow.formats.hlo.recomputation import recomputed_flops
 from tfstats_arrow.formats.hlo.traffic import own_bytes
 
 _MARKERS = re.compile(r"Sharding|SPMD\w+Shape|AllocateBuffer|MoveTo(Host|Device)|ConcatBitcast|xla\.sdy\..*")
+# The custom calls that have no count, but are known to be no part of a model's products.
+_NO_PRODUCTS = re.compile(
+    r".*(top_?k|sort|callback|threefry|lapack|solver|triangularSolve|\$norm|Reorder|AsyncCollective|\.gpu\.).*"
+    r"|Assume\w+|X64\w+|PadToStatic|SliceToDynamic",
+    re.IGNORECASE,
+)
 FAMILIES = (None, "elementwise", "matmul", "convolution")
 _ELEMENTWISE, _MATMUL, _CONVOLUTION = 1, 2, 3
 
@@ -112,6 +126,15 @@ def _scanned_length(module: Module, row: int) -> float:
     return dims[named[0]] if named and 0 <= named[0] < len(dims) and dims[named[0]] >= 0 else math.nan
 
 
+def _product_families(module: Module, flops: Vector) -> Vector:
+    """Return the index in FAMILIES of each instruction that is itself a product or a convolution, and else 0."""
+    family, kernels = np.zeros(len(module), np.int64), custom_calls(module, PALLAS)
+    family[module.with_opcode(*DOTS, "ragged-dot")] = family[custom_calls(module, ANY_MATMUL)] = _MATMUL
+    family[kernels[flops[kernels] > 0]] = _MATMUL
+    family[module.with_opcode("convolution")] = family[custom_calls(module, ANY_CONVOLUTION)] = _CONVOLUTION
+    return family
+
+
 class Cost(NamedTuple):
     """One measure of a program's cost, such as its FLOPs. NaN stands for unknown."""
 
@@ -137,7 +160,12 @@ class Costs:
         traffic, runs = own_bytes(module), np.where(module.has_opcode(*RUNS_INSTRUCTIONS)[owner], times, 0)
         self.bytes = Cost(*self._add_up(traffic.accessed, runs), self._single_trip(traffic.reported, runs))
         self.executions = self._executions(times)
-        self.family = self._families()
+        family = _product_families(module, flops)
+        products = np.where(family != 0, flops, 0 * flops)  # what is unknown may be a product
+        products[custom_calls(module, _NO_PRODUCTS)] = 0
+        self.product_flops = self._add_up(products, times)[0]
+        self.recomputed_flops = self._add_up(recomputed_flops(module, products), times)[0]
+        self.family, self.operand_bits = self._with_fusions(family, products)
 
     def _cost(self, own: Vector, times: Vector) -> Cost:
         each, total = self._add_up(own, times)
@@ -169,20 +197,20 @@ class Costs:
         executions: Vector = runs[module.computation]
         return executions
 
-    def _families(self) -> Vector:
-        """Return each instruction's index in FAMILIES."""
-        module = self._module
-        family = np.where((self.flops.each > 0) | (self.transcendentals.each > 0), _ELEMENTWISE, 0)
-        family[module.has_opcode(*RUNS_INSTRUCTIONS)] = 0
-        family[module.with_opcode(*DOTS, "ragged-dot")] = _MATMUL
-        family[custom_calls(module, ANY_MATMUL)] = _MATMUL
-        family[module.with_opcode("convolution")] = family[custom_calls(module, ANY_CONVOLUTION)] = _CONVOLUTION
-        is_fusion = module.has_opcode("fusion")
-        for rows in module.levels[:0:-1]:
-            products = rows[family[rows] >= _MATMUL]
-            caller = module.caller[module.computation[products]]
-            np.maximum.at(family, caller[is_fusion[caller]], family[products[is_fusion[caller]]])
-        return family
+    def _with_fusions(self, family: Vector, products: Vector) -> tuple[Vector, Vector]:
+        """Return each instruction's index in FAMILIES, and its operands' bits. A fusion has those of its products."""
+        module, rows = self._module, np.flatnonzero(family)
+        computes = (self.flops.each > 0) | (self.transcendentals.each > 0)
+        family = np.where((family == 0) & computes & ~module.has_opcode(*RUNS_INSTRUCTIONS), _ELEMENTWISE, family)
+        bits, is_fusion = np.full(len(module), np.nan), module.has_opcode("fusion")
+        rows = rows[np.argsort(products[rows])]  # so that the largest product's bits are written last
+        bits[rows] = operand_bits(module, rows)
+        while len(rows):
+            caller = module.caller[module.computation[rows]]
+            is_fused = (caller >= 0) & is_fusion[caller]
+            np.maximum.at(family, caller[is_fused], family[rows[is_fused]])
+            bits[caller[is_fused]], rows = bits[rows[is_fused]], caller[is_fused]
+        return family, bits
 
     @property
     def is_product(self) -> Vector:

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from tfstats_arrow.decode.files.remote import Place
+from tfstats_arrow.decode.files.window import UnreadableError, open_window
+from tfstats_arrow.errors import MalformedError
 
 BUFFER_FILES = ("-buffer-assignment.txt", "-live-range.txt")
 _MODULE = re.compile(r"(?:[^.]*\.)*?module_\d+\.[^.]*")  # it can have a time stamp before it
@@ -64,5 +66,16 @@ def beside(text: Place, suffix: str) -> Place:
     return zipped if not plain.is_file() and zipped.is_file() else plain
 
 
-def unoptimised(text: Place) -> Place:
-    return text.with_name(re.sub(r"(sm_\d+\.)?[^.]*after_optimizations(?=\.txt)", "before_optimizations", text.name))
+def unoptimised(file: Place) -> Place:
+    return file.with_name(re.sub(r"(sm_\d+\.)?[^.]*after_optimizations(?=\.)", "before_optimizations", file.name))
+
+
+def content_of(file: Place) -> bytes | None:
+    """Return the bytes of a side file, or None if it is not there. Raise MalformedError if it cannot be read."""
+    if not file.is_file():
+        return None
+    try:
+        with open_window(file) as window:
+            return bytes(window.rest())
+    except UnreadableError as error:
+        raise MalformedError(str(error)) from None

@@ -1,5 +1,7 @@
 """Turns one HloProto into its rows in every table."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -8,12 +10,14 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.executions.labels import program_name
 from tfstats_arrow.formats.hlo.arguments import argument_columns, argument_rows
 from tfstats_arrow.formats.hlo.buffers import Buffers
+from tfstats_arrow.formats.hlo.collectives import Collectives, collective_rows
 from tfstats_arrow.formats.hlo.configs import trip_counts
 from tfstats_arrow.formats.hlo.costs import FAMILIES, Costs
+from tfstats_arrow.formats.hlo.meshes import Mesh
 from tfstats_arrow.formats.hlo.module import Module
 from tfstats_arrow.formats.hlo.shapes import shape_columns
-from tfstats_arrow.formats.hlo.source_lines import source_columns
-from tfstats_arrow.formats.hlo.tables import HLO_BUFFERS, HLO_EDGES, HLO_INSTRUCTIONS, HLO_PROGRAMS
+from tfstats_arrow.formats.hlo.source_lines import SourceLines
+from tfstats_arrow.formats.hlo.tables import HLO_BUFFERS, HLO_COLLECTIVES, HLO_EDGES, HLO_INSTRUCTIONS, HLO_PROGRAMS
 from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, same_name, spread, text, to_arrow
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.schema.table import NAME
@@ -22,12 +26,16 @@ _NO_NAMES = ("", "XLA_Args")  # TensorFlow gives the second to every argument
 _ROLES = ("entry", "fused", "body", "condition", "branch", "called", "applied")
 
 
-def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
+def flatten_program(proto: Rows, origin: Origin, out: Output, meshes_beside: Callable[[], set[Mesh]] = set) -> None:
     """Add the rows of the one program in `proto`. If this raises MalformedError, nothing has been added."""
     with np.errstate(all="ignore"):  # costs are floats, in which a size that is unknown or absurd is carried along
         module = Module(proto)
         trips = trip_counts(module)
         costs = Costs(module, trips)
+    exchanges = collective_rows(module)
+    outer = module.outermost("fusion", "async-start")[exchanges] if len(exchanges) else exchanges
+    collectives = Collectives(module, exchanges, outer, meshes_beside).records() if len(exchanges) else []
+    lines = SourceLines(module, costs)
     name = proto.text("hlo_module.name")[0].as_py()
     label = origin.tag or name
     try:
@@ -60,7 +68,8 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         **_shared_columns(program_id, origin, len(module)),
         **_description_columns(module),
         **_nesting_columns(module, ids),
-        **source_columns(module, costs),
+        **lines.columns(),
+        **lines.innermost_columns(),
         family=spread(FAMILIES, costs.family, NAME),
         trip_count=_as_integers(trips),
         executions=_as_integers(costs.executions),
@@ -69,7 +78,19 @@ def flatten_program(proto: Rows, origin: Origin, out: Output) -> None:
         accessed_bytes=_as_integers(costs.bytes.each),
         **argument_columns(module),
         padding_bytes=_as_integers(module.measure(lambda shape: shape.padding)),
+        product_flops=_as_integers(costs.product_flops),
+        recomputed_flops=_as_integers(costs.recomputed_flops),
+        operand_bits=_as_integers(costs.operand_bits),
     )
+    if collectives:
+        out.add_records(
+            HLO_COLLECTIVES,
+            collectives,
+            instruction_id=ids[exchanges],
+            **_shared_columns(program_id, origin, len(exchanges)),
+            executions=_as_integers(costs.executions[exchanges]),
+            **lines.columns(outer),
+        )
     for links, is_control in ((module.operands, False), (module.controls, True)):
         count = len(links.owner)
         out.add(

@@ -16,7 +16,11 @@ from tfstats_arrow.formats.rows.groups import group_ids
 
 PLAN = plan_for(
     descriptor_of("HloProto"),
-    opaque=("ShapeProto", "Window", "ConvolutionDimensionNumbers", "DotDimensionNumbers", "OpSharding"),
+    opaque=(
+        *("ShapeProto", "Window", "ConvolutionDimensionNumbers", "DotDimensionNumbers", "OpSharding"),
+        *("FrontendAttributes", "ReplicaGroup", "SourceTarget", "CollectiveDeviceListProto"),
+        *("IotaReplicaGroupListProto", "MeshAxesReplicaGroupListProto"),
+    ),
     skipped=("ProgramShapeProto", "HloScheduleProto"),
 )
 _DEEPEST = 100
@@ -127,8 +131,24 @@ class Module:
         values: Vector = np.array([measure(shape) for shape in self.shapes], float).take(self.shape)
         return values
 
+    def text_at(self, field: str, row: int) -> Any:
+        return self.rows.text(field)[row].as_py()
+
     def parsed(self, field: str, message: str, row: int) -> Any:
-        return parse(message, self.rows.text(field)[row].as_py())
+        return parse(message, self.text_at(field, row))
+
+    def matches(self, field: str, pattern: str) -> Vector:
+        """Return True for each instruction in whose field this regular expression is found."""
+        found: Vector = pc.match_substring_regex(self.rows.text(field).dictionary, pattern).to_numpy(False)
+        return found.take(self.rows[field])
+
+    def outermost(self, *opcodes: str) -> Vector:
+        """Return, for each instruction, the outermost one with these opcodes that directly holds it, or else itself."""
+        outer, holds = np.arange(len(self)), self.has_opcode(*opcodes)
+        for rows in self.levels[1:]:
+            caller = self.caller[self.computation[rows]]
+            outer[rows[holds[caller]]] = outer[caller[holds[caller]]]
+        return outer
 
     def _levels(self) -> list[Vector]:
         """Return the instructions grouped by their computation's depth, outermost first. Calls lead to later groups."""

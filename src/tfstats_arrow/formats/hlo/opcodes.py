@@ -16,6 +16,9 @@ _WITHOUT_ARITHMETIC = """
     dynamic-slice dynamic-update-slice gather get-dimension-size get-tuple-element infeed iota opt-barrier outfeed pad
     parameter partition-id ragged-all-to-all recv recv-done reduce-scatter replica-id reshape reverse
     rng-get-and-update-state send send-done set-dimension-size shuffle slice topk transpose tuple"""
+_COLLECTIVES = """
+    all-gather all-reduce all-to-all collective-broadcast collective-permute collective-reduce ragged-all-to-all
+    reduce-scatter"""
 
 ELEMENTWISE = tuple(_ELEMENTWISE.split())
 TRANSCENDENTAL = tuple(_TRANSCENDENTAL.split())
@@ -25,6 +28,8 @@ DOTS = ("dot", "dot-general", "scaled-dot")
 RUNS_ONCE = ("fusion", "call", "async-start")
 CONTROL_FLOW = ("while", "conditional")
 APPLIES = ("map", "reduce", "reduce-window", "scan", "scatter", "select-and-scatter")
+COLLECTIVES = tuple(f"{opcode}{phase}" for opcode in _COLLECTIVES.split() for phase in ("", "-start"))
+ENDS = ("async-done", *(f"{opcode}-done" for opcode in _COLLECTIVES.split()))  # of what runs in the background
 RUNS_INSTRUCTIONS = ("while", "conditional", "call", "async-start")  # their bytes are those of what they run
 
 # A custom call is counted only if its target is known. XLA expands batch norms before it runs a program.

@@ -1,6 +1,7 @@
 """Parses XLA's shapes. A program has few distinct ones, so each is parsed once."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -46,6 +47,12 @@ class Shape:
     def first(self) -> "Shape":
         """Return a tuple's first member, or else the shape itself. A library's call gives its result before scratch."""
         return self.members[0] if self.members else self
+
+    @property
+    def bits(self) -> float:
+        """Return the width of its type, or NaN if that is no number."""
+        width = re.search(r"\d+", self.dtype or "")
+        return float(width[0]) if width else math.nan
 
     @property
     def whole_size(self) -> float:

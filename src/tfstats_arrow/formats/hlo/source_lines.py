@@ -7,47 +7,60 @@ import numpy as np
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.formats.hlo.costs import Costs
 from tfstats_arrow.formats.hlo.module import Module
+from tfstats_arrow.formats.hlo.opcodes import COLLECTIVES, ENDS
 from tfstats_arrow.formats.rows.arrays import Vocabulary, nonzero
 from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.output import Values
 
-_LIBRARY = re.compile(r"(site|dist)-packages[/\\]|/lib/python\d[\d.]*/|(^|/)third_party/py/|^<(frozen|embedded) ")
+LIBRARY_FILES = r"(site|dist)-packages[/\\]|/lib/python\d[\d.]*/|(^|/)third_party/py/|^<(frozen|embedded) "
+_FARTHEST_USE = 8  # instructions from a collective to one that has a line
 _TENSORFLOWS_OWN = re.compile(r"tensorflow[/\\]python[/\\]framework[/\\]ops\.py$")  # TensorFlow gives this for every op
 
 
-def source_columns(module: Module, costs: Costs) -> dict[str, Values]:
-    index, rows = "hlo_module.stack_frame_index.", module.rows
-    locations, frames = (module.proto.entries(index + field) for field in ("file_locations", "stack_frames"))
-    files, functions = Vocabulary(), Vocabulary()
+class SourceLines:
+    """The file, line and function of each instruction, in the user's code and at the top of its call stack."""
 
-    # These columns are indexed by a frame's id, and 0 stands for no frame.
-    location = np.append(np.int64(0), frames["file_location_id"])
-    file_codes = _codes(module.proto.entries(index + "file_names"), files)
-    file = _by_id(_by_id(file_codes, locations["file_name_id"]), location)
-    function_codes = _codes(module.proto.entries(index + "function_names"), functions)
-    function = _by_id(_by_id(function_codes, locations["function_name_id"]), location)
-    line = _by_id(locations["line"], location)
-    is_users = np.array([bool(name) and not _LIBRARY.search(name) for name in files.words()])[file]
-    numbers = np.arange(len(location))
-    outer = climb(_by_id(numbers[1:], np.append(np.int64(0), frames["parent_frame_id"])), is_users)
-    shown = np.where(is_users[outer], outer, numbers)
+    def __init__(self, module: Module, costs: Costs) -> None:
+        index, rows = "hlo_module.stack_frame_index.", module.rows
+        locations, frames = (module.proto.entries(index + field) for field in ("file_locations", "stack_frames"))
+        self._files, self._functions = files, functions = Vocabulary(), Vocabulary()
 
-    # Older programs have no stack, and give only its innermost frame.
-    written = [None if _TENSORFLOWS_OWN.search(name) else name for name in module.words("metadata.source_file")]
-    own_file = files.encode(written)[rows["metadata.source_file"]]
-    own_line = np.where(own_file != 0, rows["metadata.source_line"], 0)
+        # These columns are indexed by a frame's id, and 0 stands for no frame.
+        location = np.append(np.int64(0), frames["file_location_id"])
+        file_codes = _codes(module.proto.entries(index + "file_names"), files)
+        file = _by_id(_by_id(file_codes, locations["file_name_id"]), location)
+        function_codes = _codes(module.proto.entries(index + "function_names"), functions)
+        function = _by_id(_by_id(function_codes, locations["function_name_id"]), location)
+        line = _by_id(locations["line"], location)
+        is_users = np.array([bool(name) and not re.search(LIBRARY_FILES, name) for name in files.words()])[file]
+        numbers = np.arange(len(location))
+        outer = climb(_by_id(numbers[1:], np.append(np.int64(0), frames["parent_frame_id"])), is_users)
+        shown = np.where(is_users[outer], outer, numbers)
 
-    frame = _by_id(numbers[1:], rows["metadata.stack_frame_id"])
-    donor = _line_donors(module, costs, has_line=(file[frame] != 0) | (own_file != 0))
-    frame, own_file, own_line = frame[donor], own_file[donor], own_line[donor]
-    has_stack, users_frame = file[frame] != 0, shown[frame]
-    return {
-        "source_file": files.column(np.where(has_stack, file[users_frame], own_file)),
-        "source_line": nonzero(np.where(has_stack, line[users_frame], own_line)),
-        "source_function": functions.column(function[users_frame]),
-        "innermost_file": files.column(np.where(has_stack, file[frame], own_file)),
-        "innermost_line": nonzero(np.where(has_stack, line[frame], own_line)),
-    }
+        # Older programs have no stack, and give only its innermost frame.
+        written = [None if _TENSORFLOWS_OWN.search(name) else name for name in module.words("metadata.source_file")]
+        own_file = files.encode(written)[rows["metadata.source_file"]]
+        own_line = np.where(own_file != 0, rows["metadata.source_line"], 0)
+
+        frame = _by_id(numbers[1:], rows["metadata.stack_frame_id"])
+        donor = _line_donors(module, costs, has_line=(file[frame] != 0) | (own_file != 0))
+        frame, own_file, own_line = frame[donor], own_file[donor], own_line[donor]
+        has_stack, self._function = file[frame] != 0, function[shown[frame]]
+        self._file, self._innermost_file = (np.where(has_stack, file[each], own_file) for each in (shown[frame], frame))
+        self._line, self._innermost_line = (np.where(has_stack, line[each], own_line) for each in (shown[frame], frame))
+
+    def columns(self, rows: Vector | slice = slice(None)) -> dict[str, Values]:
+        return {
+            "source_file": self._files.column(self._file[rows]),
+            "source_line": nonzero(self._line[rows]),
+            "source_function": self._functions.column(self._function[rows]),
+        }
+
+    def innermost_columns(self) -> dict[str, Values]:
+        return {
+            "innermost_file": self._files.column(self._innermost_file),
+            "innermost_line": nonzero(self._innermost_line),
+        }
 
 
 def _codes(names: Rows, vocabulary: Vocabulary) -> Vector:
@@ -64,7 +77,7 @@ def _line_donors(module: Module, costs: Costs, has_line: Vector) -> Vector:
     """Return, for each instruction, the instruction whose source line it gets.
 
     A fusion has that of a product which does most of its operations. Else it keeps its own, or if it has none, takes
-    that of the member with the most operations.
+    that of the member with the most operations. A collective without one, as of an argument, takes that of a user.
     """
     donor, has_line, is_fusion = np.arange(len(module)), has_line.copy(), module.has_opcode("fusion")
     flops = costs.flops.each
@@ -76,4 +89,14 @@ def _line_donors(module: Module, costs: Costs, has_line: Vector) -> Vector:
         members, fusion = rows[may_donate], fusion[may_donate]
         order = np.lexsort((flops[members], dominates[may_donate]))  # the last assignment stays
         donor[fusion[order]], has_line[fusion] = donor[members[order]], True
+    lacking = module.with_opcode(*COLLECTIVES, *ENDS, "async-start")
+    if len(lacking := lacking[~has_line[lacking]]):
+        user, operands = module.outermost("fusion", "async-start"), module.operands
+        order = np.lexsort((-operands.owner, has_line[operands.owner]))  # the first user that has a line stays
+        is_outermost = user[operands.target[order]] == operands.target[order]
+        user[operands.target[order][is_outermost]] = operands.owner[order][is_outermost]
+        reached = lacking
+        for _ in range(_FARTHEST_USE):
+            reached = np.where(has_line[reached], reached, user[reached])
+        donor[lacking] = donor[reached]
     return donor

@@ -1,5 +1,7 @@
 """The tables of XLA's programs."""
 
+import pyarrow as pa
+
 from tfstats_arrow.schema.inputs import RUN, SOURCE_ID
 from tfstats_arrow.schema.table import BOOL, INT, INTS, NAME, TEXT, TEXTS, key, our_id, owner, table
 
@@ -60,6 +62,42 @@ HLO_INSTRUCTIONS = table(
         "For an argument of a sharded program, on how many devices each part of it lies, if that is known.",
     ),
     padding_bytes=(INT, "What a TPU adds to `result_bytes`, as it rounds the innermost dimensions up to its tiles."),
+    product_flops=(INT, "The part of `flops` in products, convolutions and attention. NULL if it may hide some."),
+    recomputed_flops=(INT, "The part of `product_flops` that repeats earlier work, as under `jax.checkpoint`."),
+    operand_bits=(INT, "For a product, the width of the numbers that it multiplies. A fusion has its largest one's."),
+)
+
+HLO_COLLECTIVES = table(
+    "hlo_collectives",
+    "One row for each collective of a program. An asynchronous pair counts once. It needs no run: a dump will do.",
+    instruction_id=our_id("The row of `hlo_instructions`. Of a pair, the start."),
+    program_id=owner(HLO_PROGRAMS),
+    run=RUN,
+    name=(TEXT, "The name under which it runs: its own, or that of the fusion or the start that holds it."),
+    opcode=(NAME, "What it does, such as `all-reduce`, without `-start`."),
+    payload_bytes=(
+        INT,
+        "The array on one device: an all-gather's result, and else the operands. Ragged ones move less.",
+    ),
+    executions=(INT, "How often it runs in one run of the program. NULL where that depends on the data."),
+    group_size=(INT, "The devices that take part together. For a permute, those of its longest ring or chain."),
+    num_groups=(INT, "How many such groups there are."),
+    groups=(
+        pa.list_(INTS),
+        "Each one's devices, counted from 0 in the order of their ids. Text has only their places in the mesh.",
+    ),
+    mesh_axes=(
+        TEXTS,
+        "The axes of the user's mesh along which a group's devices lie. NULL if the files lack the names.",
+    ),
+    is_inserted=(BOOL, "Whether the partitioner added it, and the user did not write it. NULL without any op names."),
+    source_file=(NAME, "As in `hlo_instructions`."),
+    source_line=(
+        INT,
+        "Its line. An inserted one has that of the op that makes the array, or else of one that uses it.",
+    ),
+    source_function=(NAME, "The function there."),
+    done_name=(TEXT, "The instruction that waits for its end. NULL unless it is asynchronous."),
 )
 
 HLO_EDGES = table(

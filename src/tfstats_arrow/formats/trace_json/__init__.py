@@ -11,9 +11,9 @@ from tfstats_arrow.formats.trace_json.space import SpaceBuilder
 
 _PARTIAL = Problem(
     "partial_profile",
-    "this JSON was drawn from a profile, and lacks its memory, its FLOPs, its steps that have no number, XLA's programs"
-    " (so a collective on a CPU can pass for computing) and the ties between threads (so work can count in a later"
-    " step); put the .xplane.pb beside it to have those",
+    "this JSON was drawn from a profile, and lacks its memory, its peaks, its steps that have no number, XLA's programs"
+    " (so only a TPU's ops have lines and FLOPs, and a collective on a CPU can pass for computing) and the ties between"
+    " threads (so work can count in a later step); put the .xplane.pb beside it to have those",
     severity="note",
 )
 
@@ -41,7 +41,7 @@ class TraceJsonReader(Reader):
 
 FORMAT = Format(
     name="trace_json",
-    revision=1,
+    revision=2,
     kinds=(Kind("trace_json", encoding="json", is_surely=lambda head: files.is_trace_json(head.data)),),
     tables=(),
     reader=TraceJsonReader,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,8 @@ from tfstats_arrow.formats.executions.node_kinds import DROPPED_EVENT
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,19}", re.ASCII)
 _FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[-+]\d+)", re.ASCII)
 _ALWAYS_TEXT = {"step_name", "name", "tf_op", "hlo_op", "hlo_module"}
+# A TPU's profile gives these once for each type of event, and the JSON repeats them on every event.
+_OF_TYPES = ("hlo_category", "flops", "model_flops", "bytes_accessed", "source", "source_stack")
 _STEP_STATS = ("step_num", "step_name", "group_id")
 _BAD_EVENT = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 _EVENT_CAPS = (1_000_000, 5_000_000)  # of earlier and of today's writers
@@ -23,20 +26,21 @@ _EVENT_CAPS = (1_000_000, 5_000_000)  # of earlier and of today's writers
 class _Process:
     plane: Any
     lines: dict[int, Any] = field(default_factory=dict)  # by tid
-    type_ids: dict[tuple[str, str], int] = field(default_factory=dict)  # by name and display name
+    type_ids: dict[tuple[Any, ...], int] = field(default_factory=dict)  # by name, display name and stats
 
     def line(self, tid: int) -> Any:
         if tid not in self.lines:
             self.lines[tid] = self.plane.lines.add(id=tid)
         return self.lines[tid]
 
-    def type_id(self, name: str, display_name: str = "") -> int:
-        if (name, display_name) not in self.type_ids:
-            number = len(self.type_ids) + 1
+    def type_id(self, name: str, display_name: str = "", stats: Sequence[Any] = ()) -> int:
+        key = name, display_name, *(stat.SerializeToString() for stat in stats)
+        if key not in self.type_ids:
+            self.type_ids[key] = number = len(self.type_ids) + 1
             metadata = self.plane.event_metadata[number]
             metadata.name, metadata.display_name = name, display_name
-            self.type_ids[name, display_name] = number
-        return self.type_ids[name, display_name]
+            metadata.stats.extend(stats)
+        return self.type_ids[key]
 
 
 class SpaceBuilder:
@@ -118,8 +122,9 @@ class SpaceBuilder:
         process, args = self._process(int(event["pid"])), event.get("args", {})
         start_ps, dur_ps = round(float(event["ts"]) * 1e6), round(float(event["dur"]) * 1e6)
         line = process.line(int(event["tid"]))
+        shared = [self._stat(key, args.pop(key)) for key in _OF_TYPES if key in args] if "hlo_category" in args else ()
         added = line.events.add(
-            metadata_id=process.type_id(*_names(event["name"], args)),
+            metadata_id=process.type_id(*_names(event["name"], args), shared),
             offset_ps=start_ps,
             duration_ps=0 if dur_ps == 1 else dur_ps,  # an instant is written as one picosecond
             stats=[self._stat(key, value) for key, value in args.items() if key != "long_name"],

@@ -69,6 +69,18 @@ def mark_eager_ops(events: Events, nodes: Nodes, parent: Vector, cause: Vector) 
     nodes.name[rows] = nodes.names.encode(ops)[place[is_untraced]]
 
 
+def place_on_virtual_devices(events: Events, nodes: Nodes) -> None:
+    """Move each of XLA's ops on a CPU to the device that it served, where that CPU acts as several."""
+    ordinal = events.stats.integers("device_ordinal")
+    if not ordinal.known.any() or (events.shows == Shows.STREAM).any():
+        return
+    rows = np.flatnonzero((ordinal.values > 0) & (nodes.instruction != 0) & (nodes.kind == NodeKind.OP))
+    if len(rows):
+        numbers, place = np.unique(ordinal.values[rows], return_inverse=True)
+        nodes.device = nodes.device.astype(np.int32)
+        nodes.device[rows] = nodes.devices.encode(f"CPU:{number}" for number in numbers.tolist())[place]
+
+
 def flatten_profile(space: Rows, events: Events, origin: Origin, context: Context, naming: Naming) -> None:
     """Add the rows of one profile. `space` is its XSpace, decoded without the events."""
     out = context.out
@@ -105,6 +117,7 @@ def _place_events(
     nodes = Nodes(events, programs, has_children=covered > 0)
     cause = find_causes(events, is_instruction=nodes.instruction != 0)
     mark_eager_ops(events, nodes, parent, cause)
+    place_on_virtual_devices(events, nodes)
     is_op = nodes.kind == NodeKind.OP
     # The runtime's events inside an op, such as ParallelFor, are that op at work, unless they run its XLA program.
     np.copyto(covered, nest(events, is_op | events.named(*_RUNS_XLA))[1], where=is_op)

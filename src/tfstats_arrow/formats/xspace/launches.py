@@ -10,7 +10,7 @@ from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.known_names import RUNS_GPU_PROGRAM
 from tfstats_arrow.formats.xspace.lines import Shows
-from tfstats_arrow.formats.xspace.names import kernel_spelling
+from tfstats_arrow.formats.xspace.names import collective_kernel, kernel_spelling
 
 
 def tie_launches(events: Events, nodes: Nodes, cause: Vector, holding_op: Vector, step: Vector) -> Vector:
@@ -62,6 +62,9 @@ def tie_to_first_kernels(
     continues = np.append(False, np.logical_and.reduce([key[1:] == key[:-1] for key in of_kernel + of_call]))
     has_node = (launch[rows] < 0) & (nodes.names_its_node[rows] | (nodes.instruction[rows] != 0))
     continues &= has_node & np.roll(has_node, 1) & ~_is_compiled(nodes, rows)
+    # A collective is one kernel, so two in a row are two executions, as in a loop.
+    exchanges = np.array([bool(collective_kernel(kernel).op) for kernel in nodes.kernels.words()])[nodes.kernel[rows]]
+    continues &= ~(exchanges & np.roll(exchanges, 1))
 
     execution = np.cumsum(~continues) - 1
     by_start = np.lexsort((events.start.values[rows], execution))

@@ -28,7 +28,7 @@ IN_THE_FRAMEWORK = (
     ),
 )
 
-# The kind of finding, its text and its remedy. `loader` and `compile` have analyses of their own.
+# The kind of finding, its text and its remedy. `loader`, `compile` and `collective` have analyses of their own.
 CAUSES = {
     "python": (
         "host",
@@ -141,12 +141,6 @@ CAUSES = {
         "transfers",
         "{row.waiter} waits for transfers that overlap no computation for {row.cost}. The longest is{within}.",
         _remedy("Keep the data on the device, or start each copy earlier, so that it overlaps computation."),
-    ),
-    "collective": (
-        "collectives",
-        "{row.waiter} waits for collectives that overlap no computation for {row.cost}."
-        " The longest is{within}{mostly}.",
-        _remedy("Give each device more work for each exchange, or shard the arrays so that less has to move."),
     ),
     "idle": (
         "idle",

@@ -1,10 +1,12 @@
-"""This analysis shows FLOPs, the roofline and cost graphs."""
+"""This analysis shows FLOPs, the MFU, the roofline and cost graphs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need
 from tfstats_arrow.answers.analyses.efficiency import chart
 from tfstats_arrow.answers.blocks.figure import NoDataError
+from tfstats_arrow.answers.blocks.key_runs import each_key_run
 from tfstats_arrow.answers.blocks.model import Block, Lack, Notes, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import sentence
@@ -27,8 +29,32 @@ _TITLE = "Rates of the ops that have a count"
 # Counts from shapes take a pass over every tensor, so a summary asks only for those that come with a program.
 _IS_QUICK_OR_WANTED = """
     SELECT 1 FROM compiled_ops WHERE program IS NOT NULL
+    UNION ALL SELECT 1 FROM plane_stats WHERE key = 'model_flops'
     UNION ALL SELECT 1 FROM sources
-    WHERE coalesce(labels['peak_flops_per_second'], labels['peak_bytes_per_second']) IS NOT NULL"""
+    WHERE coalesce(labels['peak_flops_per_second'], labels['peak_bytes_per_second'], labels['tokens_per_step'],
+                   labels['examples_per_step']) IS NOT NULL"""
+_MFU = """
+    SELECT device, if(is_whole, '', 'at least ') || printf('%.1f%%', 100 * mfu) AS mfu,
+           if(is_whole, '', 'at least ') || format('{{:,.1f}}', model_flops / wall_ns) AS gflops_per_second,
+           nullif(recomputed_flops, 0) / (model_flops + recomputed_flops) AS recomputed_share,
+           if(is_whole, NULL, uncounted_share) AS uncounted_share,
+           round(tokens_per_second)::BIGINT AS tokens_per_second, round(examples_per_second, 1) AS examples_per_second
+    FROM mfu WHERE {where} AND coalesce(nullif(model_flops, 0), tokens_per_second, examples_per_second) IS NOT NULL"""
+_LOSSES = """
+    SELECT loss, sum(peak_share) / (SELECT count(mfu) FROM mfu WHERE {where}) AS peak_share
+    FROM mfu_losses WHERE {where} GROUP BY loss HAVING max(abs(peak_share)) >= 0.001 ORDER BY 2 DESC, loss"""
+_ABOVE_PEAK = "FROM mfu_losses WHERE {} AND peak_share < -0.001"
+_TOO_LOW = "The products ran faster than the peak allows, so the peak is stated too low, and the MFU is too high."
+
+
+def _mfu_blocks(db: Engine, where: str, of_run: str) -> Iterator[Block]:
+    """Yield each device's MFU, without the columns that no device has, and where the rest of the peak went."""
+    whole = table(db, f"Model FLOPs utilisation{of_run}", _MFU, limit=4, where=where)
+    empty = [name for place, name in enumerate(whole.columns) if all(row[place] is None for row in whole.rows)]
+    yield replace(whole, unshown=empty, figures=("mfu", "gflops_per_second"))
+    if "mfu" not in empty:
+        yield table(db, f"Where the rest of the peak went{of_run}", _LOSSES, where=where)
+        yield Notes("Share of peak", [_TOO_LOW] if db.has(_ABOVE_PEAK.format(where)) else [])
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -36,6 +62,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if not db.has("FROM nodes"):
         yield table(db, "Costliest nodes of the cost graph", _COSTLIEST)
     elif not full and db.has(_IS_QUICK_OR_WANTED):
+        for where, of_run in each_key_run(db):
+            yield from _mfu_blocks(db, where, of_run)
         rates = table(db, _TITLE, _RATES, limit=4, where="true")
         yield rates
         shares = [row[rates.columns.index("peak_share")] for row in rates.rows]
@@ -46,6 +74,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    yield from _mfu_blocks(db, equals("run", run), "")
     try:
         yield chart.roofline(db, run, None)
     except NoDataError as error:
@@ -59,7 +88,8 @@ ANALYSIS = Analysis(
     "Efficiency",
     sql_beside(__file__),
     listed=("cost_times", "cost_summary", "flops", "graph_flops", "efficiency"),
-    reused=("roofline",),
+    reused=("roofline", "_peaks", "_work"),
+    streamed=("_work",),
     needs=(
         Need(
             "What the cost model says",

@@ -38,7 +38,8 @@ def roofline(
     shown = [node for node in rated if node["total_ns"] >= _SHORTEST * rated[0]["total_ns"]]
     total_ns = sum(node["total_ns"] or 0 for node in nodes)
     points = [_point(node, total_ns) for node in shown]
-    flops_peak, bytes_peak = shown[0]["peak_flops_per_second"], shown[0]["peak_bytes_per_second"]
+    flops_peak = max(node["peak_flops_per_second"] or 0 for node in shown)  # that of the fastest type that ran
+    bytes_peak = shown[0]["peak_bytes_per_second"]
 
     intensities = [point["x"] for point in points]
     if flops_peak and bytes_peak:

@@ -22,6 +22,8 @@ WITH RECURSIVE arguments AS MATERIALIZED (
     SELECT program_id, run, instruction_id, coalesce(nullif(op_name, 'XLA_Args'), name) AS name, dtype, shape, result_bytes,
            is_donated, num_copies, op_name IS NOT DISTINCT FROM 'XLA_Args' AS is_tensorflows
     FROM hlo_instructions WHERE opcode = 'parameter' AND role = 'entry' AND shape IS NOT NULL
+        -- An argument that stays in the host's memory takes none of the device's.
+        AND instruction_id NOT IN (SELECT instruction_id FROM hlo_buffers WHERE memory_space <> 0 AND instruction_id IS NOT NULL)
 ),
 roots AS (SELECT instruction_id, opcode FROM hlo_instructions WHERE is_root AND role = 'entry'),
 returned AS MATERIALIZED (

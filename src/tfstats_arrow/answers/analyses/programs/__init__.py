@@ -60,6 +60,9 @@ _INSTRUCTIONS = f"""
            i.flops, i.accessed_bytes
     FROM hlo_instructions i JOIN ({_FINAL}) p USING (program_id) WHERE role NOT IN ('fused', 'applied')
     ORDER BY i.flops DESC, i.accessed_bytes DESC, instruction_id"""
+_HAS_LINES = """
+    SELECT 1 FROM hlo_instructions WHERE {where} AND source_line IS NOT NULL
+    UNION ALL SELECT 1 FROM plane_stats JOIN sources USING (source_id) WHERE {where} AND key = 'source'"""
 _ONLY_DUMPED = "FROM hlo_programs WHERE NOT EXISTS (FROM nodes)"
 
 
@@ -69,12 +72,10 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     If compiled ops were timed, lines are ranked by their time in each run, and only if `full` is False. Otherwise
     the tables give the estimated costs of each program, and of the largest one's lines.
     """
-    if not db.has("FROM hlo_programs"):
-        return
     if db.has("FROM compiled_ops"):
         for condition, of_run in [] if full else each_key_run(db):
             yield from _timed_lines(db, condition, of_run, limit=5, full=False)
-    elif full or not db.has("FROM nodes"):
+    elif db.has("FROM hlo_programs") and (full or not db.has("FROM nodes")):
         yield table(db, "XLA programs (the costs of one run)", _PROGRAMS)
         ((program_id, name),) = db.rows(_LARGEST)
         if db.has(f"FROM hlo_instructions WHERE program_id = {program_id} AND source_line IS NOT NULL"):
@@ -91,7 +92,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
 
 
 def _timed_lines(db: Engine, condition: str, of_run: str, *, limit: int, full: bool) -> Iterator[Block]:
-    if db.has(f"FROM hlo_instructions WHERE {condition} AND source_line IS NOT NULL"):
+    if db.has(_HAS_LINES.format(where=condition)):
         adds_up = "own_ns time_share backward_ns"
         lines = top(
             db, f"Top source lines{of_run}", _TIMED_LINES, adds_up=adds_up, limit=limit, full=full, where=condition
@@ -128,7 +129,7 @@ ANALYSIS = Analysis(
             "program",
             "FROM hlo_programs",
             advice.PROGRAMS,
-            applies="FROM compiled_ops",
+            applies="FROM compiled_ops WHERE NOT EXISTS (FROM plane_stats WHERE key = 'hlo_category')",
             in_summary=True,
         ),
     ),

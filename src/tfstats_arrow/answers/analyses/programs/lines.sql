@@ -1,4 +1,4 @@
--- uses: aggregates, ops, planned_memory, programs
+-- uses: aggregates, ops, planned_memory, programs, stated
 
 -- What each line of the user's source costs in one run of each program, most operations first. It needs no run: a
 -- dump will do. A fusion counts for one line.
@@ -44,14 +44,23 @@ CREATE VIEW time_by_line AS
 WITH largest AS (
     SELECT run, device, arg_max(program_id, (peak_bytes, -program_id)) AS program_id FROM shared_largest_programs GROUP BY ALL
 ),
+-- Without the program, a TPU's events still tell this much.
+placed AS (
+    SELECT o.run, device, dur_ns, late_ns, coalesce(op_name, o.name) AS op_name, source_function,
+           if(instruction_id IS NULL, s.source_file, i.source_file) AS source_file,
+           if(instruction_id IS NULL, s.source_line, i.source_line) AS source_line,
+           if(instruction_id IS NULL AND s.product_flops IS NOT NULL, coalesce(s.flops, 0), c.flops) AS flops,
+           if(instruction_id IS NULL AND category IS NOT NULL, coalesce(s.accessed_bytes, 0), c.accessed_bytes) AS accessed_bytes
+    FROM ops o JOIN (SELECT node_id, coalesce(late_ns, 0) AS late_ns FROM compiled_ops) USING (node_id)
+    LEFT JOIN shared_compiled_costs c USING (node_id) LEFT JOIN hlo_instructions i USING (instruction_id)
+    LEFT JOIN (FROM (SELECT node_id, event_type_id FROM nodes) JOIN shared_stated USING (event_type_id)) s USING (node_id)
+),
 parts AS (
-    SELECT o.run, device, source_file, source_line, min(source_function) AS source_function, count(*) AS calls,
+    SELECT run, device, source_file, source_line, min(source_function) AS source_function, count(*) AS calls,
            sum(dur_ns) AS total_ns, sum(dur_ns - late_ns) AS own_ns,
            sum(dur_ns - late_ns) FILTER (contains(op_name, 'transpose(')) AS backward_ns,
-           shared_whole_total(c.flops) AS flops, shared_whole_total(c.accessed_bytes) AS accessed_bytes, NULL::BIGINT AS held_bytes
-    FROM ops o JOIN (SELECT node_id, coalesce(late_ns, 0) AS late_ns FROM compiled_ops) USING (node_id)
-    LEFT JOIN shared_compiled_costs c USING (node_id) LEFT JOIN hlo_instructions USING (instruction_id)
-    GROUP BY o.run, device, source_file, source_line
+           shared_whole_total(flops) AS flops, shared_whole_total(accessed_bytes) AS accessed_bytes, NULL::BIGINT AS held_bytes
+    FROM placed GROUP BY run, device, source_file, source_line
     UNION ALL
     SELECT l.run, device, source_file, source_line, source_function, 0, 0, 0, 0, 0, 0, held_bytes
     FROM largest l JOIN program_holders USING (program_id)

@@ -101,6 +101,8 @@ def _drift(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 def _stragglers(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for run, worker, steps, work, peers in db.rows(_STRAGGLERS):
+        if stakes.bottlenecks("collective") and db.has("FROM device_lags WHERE run = ? AND is_straggler", [run]):
+            continue  # the finding from the waits in its collectives says more
         if share := stakes.share(run, lost := (work - peers) * steps):
             text = f"{worker} lags: it works {duration(work)} a step, against {duration(peers)} for its peers."
             query = f"FROM worker_times WHERE {equals('run', run)}"

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from tfstats_arrow.decode.files.remote import Place
-from tfstats_arrow.decode.files.window import UnreadableError, open_window
 from tfstats_arrow.decode.pool import parse
 from tfstats_arrow.decode.text import as_text
 from tfstats_arrow.errors import MalformedError, Problem
@@ -42,13 +41,8 @@ def to_proto(data: memoryview, file: Place | None = None) -> tuple[bytes, Proble
 
 
 def _text_of(file: Place) -> str | None:
-    if not file.is_file():
-        return None
-    try:
-        with open_window(file) as window:
-            return as_text(window.rest(), "replace")
-    except UnreadableError as error:
-        raise MalformedError(str(error)) from None
+    content = dumps.content_of(file)
+    return None if content is None else as_text(content, "replace")
 
 
 def _shardings(proto: Any) -> list[bytes]:

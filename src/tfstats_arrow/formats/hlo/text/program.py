@@ -85,6 +85,7 @@ class _Parser:
         attributes = dict(_ATTRIBUTE.findall(rest[1]))
         self._names_entry = "entry_computation_layout" in attributes  # XLA printed it, and so marked its entry too
         self.module.device_assignment.computation_count = int(attributes.get("num_partitions", 1))
+        self.module.device_assignment.replica_count = int(attributes.get("replica_count", 1))
         for field in ("input_output_alias", "buffer_donor"):
             for number in re.findall(r"\((\d+),", attributes.get(field, "")):
                 getattr(self.module, field).entries.add(parameter_number=int(number))
@@ -129,6 +130,8 @@ class _Parser:
         operands = [self._operand(each) for each in items(bracketed[1:-1])] if has_operands else []
         instruction = self._add(name, opcode, shape(result), operands)
         attributes = {key: value.rstrip() for key, value in _ATTRIBUTE.findall(rest)}
+        if "device_ids" in attributes:  # the comma before it is inside a mesh
+            attributes["replica_groups"] += f", device_ids={attributes['device_ids']}"
         if opcode == "parameter":
             instruction.parameter_number = int(bracketed[1:-1])
         if waits_for := attributes.get("control-predecessors"):
