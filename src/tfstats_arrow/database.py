@@ -80,8 +80,8 @@ class Database:
             raise AttributeError(f"there is no table or view named {name!r}", name=name, obj=self)
         with self._lock:
             if name not in self._tables or name == "problems":  # deferred reading can add problems
-                parts = list(self._batches(TABLES[name])) or [TABLES[name].schema.empty_table()]
-                rows = TABLES[name].as_queried(pa.concat_tables(parts).unify_dictionaries())
+                rows = TABLES[name].as_queried(self._batches)
+                rows = rows.unify_dictionaries() if len(rows) else rows.schema.empty_table()
                 self._tables[name] = with_exact_integers(rows)
             return self._tables[name]
 

@@ -19,6 +19,7 @@ from tfstats_arrow.answers.analyses.sharding import chart as _sharding
 from tfstats_arrow.answers.analyses.steps import chart as _steps
 from tfstats_arrow.answers.analyses.time import charts as _ops
 from tfstats_arrow.answers.analyses.training import chart as _scalars
+from tfstats_arrow.answers.analyses.training import sweep as _sweep
 from tfstats_arrow.answers.analyses.trend import chart as _trend
 from tfstats_arrow.answers.analyses.waits import chart as _waits
 from tfstats_arrow.answers.analyses.weights import charts as _tensors
@@ -43,6 +44,7 @@ __all__ = [
     "timeline",
     "top_ops",
     "trend",
+    "trials",
     "utilisation",
 ]
 
@@ -142,6 +144,11 @@ def tensors(db: Database, names: str | None = None, *, stat: str = "l2_norm", ru
 def scalars(db: Database, tag: str | None = None, *, run: str | None = None) -> "LayerChart":
     """A logged scalar over the steps of each run. `tag` is its name, or a glob of names; by default the main loss."""
     return _chart(_scalars.scalars(_engine(db), tag, run))
+
+
+def trials(db: Database, tag: str | None = None, *, limit: int = 20) -> "LayerChart":
+    """The best and the final value of a sweep's best trials. `tag` names the measure; by default that of `trials`."""
+    return _chart(_sweep.chart(_engine(db), tag, limit))
 
 
 def _engine(db: Database) -> Engine:

@@ -179,7 +179,7 @@ def decode(file: str, form: str, kind: str | None, strict: bool) -> None:
 def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
     """Find damage and NaNs, and say what the files can answer.
 
-    It verifies every checksum. Exits with status 1 if there is damage, or a NaN in a loss or a checkpoint.
+    It verifies every checksum. Exits with status 1 on damage, a NaN in a loss or a checkpoint, or a loss that blew up.
     """
     from tfstats_arrow.cli import printing
 

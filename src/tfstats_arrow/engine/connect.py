@@ -31,6 +31,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 _SCAN_NUMBERS = count()
+_FEWEST_IN_CHUNK = 2000
 
 
 def spill_folder() -> str:
@@ -86,10 +87,15 @@ class LazyStream(LazyScan):
 def _whole_scan(table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> LazyScan:
     """Return a scan of a table whose rows are all in memory, with its computed column already added."""
 
-    def as_queried() -> Iterator[pa.Table]:
-        yield table.as_queried(pa.concat_tables([pa.Table.from_batches([], table.schema), *batches(table)]))
+    def as_queried() -> pa.Table:
+        rows = table.as_queried(batches)
+        # DuckDB takes as long over each chunk as over a thousand rows, and many small logs have one chunk each.
+        is_scattered = table.computed and len(rows) < _FEWEST_IN_CHUNK * rows.column(0).num_chunks
+        return rows.combine_chunks() if is_scattered else rows
 
-    return LazyScan(pa.schema([(name, kind) for name, (kind, _) in table.queried_columns.items()]), as_queried)
+    kept = cache(as_queried) if table.computed else as_queried
+    schema = pa.schema([(name, kind) for name, (kind, _) in table.queried_columns.items()])
+    return LazyScan(schema, lambda: iter([kept()]))
 
 
 def connect(limits: dict[str, str]) -> duckdb.DuckDBPyConnection:
@@ -136,8 +142,10 @@ class Tables:
         if self._in_memory and not self._datasets:
             self._connection.from_arrow(_whole_scan(table, self._in_memory)).create_view(table.name)
         else:
-            stored = " UNION ALL ".join(self._selects(table))
-            rows = table.computed.in_sql(stored) if table.computed else stored
+            rows = " UNION ALL ".join(self._selects(table))
+            if computed := table.computed:
+                self.create(computed.needs)
+                rows = computed.in_sql(rows, f"{self._schema}.{computed.needs.name}")
             self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
         self._created.add(table)
 

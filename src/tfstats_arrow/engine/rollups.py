@@ -13,7 +13,7 @@ from tfstats_arrow.store.stores import DatasetStore
 
 
 def key_of(definitions: Mapping[str, Definition], view: str) -> str:
-    computed_columns = [table.computed.in_sql(name) for name, table in TABLES.items() if table.computed]
+    computed_columns = [table.computed.in_sql(name, "") for name, table in TABLES.items() if table.computed]
     return rollups.key_of(view, "".join([each.sql for each in in_order(definitions, [view])] + computed_columns))
 
 

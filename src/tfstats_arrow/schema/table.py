@@ -1,6 +1,6 @@
 """One declaration of a table gives its Arrow schema, its SQL comments, its reference page and its ownership."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -61,8 +61,9 @@ class Computed(NamedTuple):
 
     name: str
     column: Column
-    in_sql: Callable[[str], str]  # from a query for the stored rows, one that adds the column
-    in_memory: Callable[[pa.Table], pa.Array]  # the same values, several times faster, from all the rows
+    needs: "Table"  # a small one, which both functions get as their second argument
+    in_sql: Callable[[str, str], str]  # from a query for the stored rows, one that adds the column
+    in_memory: Callable[[pa.Table, pa.Table], pa.Array]  # the same values, several times faster, from all the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +82,13 @@ class Table:
         """Return the columns that a query sees: the stored ones, and the computed one if there is one."""
         return self.columns | {self.computed.name: self.computed.column} if self.computed else self.columns
 
-    def as_queried(self, rows: pa.Table) -> pa.Table:
-        """Return the rows with the computed column added, if there is one. `rows` must be all that the table has."""
-        return rows.append_column(self.computed.name, self.computed.in_memory(rows)) if self.computed else rows
+    def as_queried(self, batches: Callable[["Table"], Iterable[pa.Table]]) -> pa.Table:
+        """Return all its rows, from a function that gives any table's, with the computed column if there is one."""
+        rows = pa.concat_tables([pa.Table.from_batches([], self.schema), *batches(self)])
+        if not self.computed:
+            return rows
+        column = self.computed.in_memory(rows, self.computed.needs.as_queried(batches))
+        return rows.append_column(self.computed.name, column)
 
     @cached_property
     def schema(self) -> pa.Schema:

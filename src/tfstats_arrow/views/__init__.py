@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Engine, Library
-from tfstats_arrow.views import advice, profiles, trend, wall_clock
+from tfstats_arrow.views import advice, logs, profiles, trend, wall_clock
 
 
 def from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
@@ -26,10 +26,11 @@ _SLOW_TO_PLAN = ("wall_clock", "bottlenecks", "collectives", "host_clocks", "dev
 SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
-    computed={"shared_run_trend": trend.trend},
+    computed={"shared_run_trend": trend.trend, "shared_logs": logs.judged},
     prepared={"_shares": wall_clock.shares},
     streamed={
         **{view: partial(from_pages, view) for view in _SLOW_TO_PLAN},
+        **{view: partial(logs.rows_of, view) for view in ("log_speeds", "restarts")},
         "run_changes": trend.changes,
     },
     rollups=("_run_steps", "_run_peaks", "_run_walls", "shared_run_accounts", "_run_samples"),
@@ -41,5 +42,6 @@ LIBRARY = Library(
         *("_lanes", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks"),
         *("_exchanges", "_meetings", "host_clocks", "collectives", "device_lags"),
+        *("shared_ranked_tags", "shared_run_hparams", "shared_trial_runs"),
     ),
 )

@@ -17,7 +17,9 @@ WITH planned AS MATERIALIZED (
 timed AS MATERIALIZED (
     SELECT node_id, step_id, run, device, min(start_ns) AS start_ns, max(end_ns) AS end_ns, bool_or(activity = 'collective') AS exchanges
     FROM shared_activities
-    WHERE activity IN ('collective', 'transfer') OR node_id IN (SELECT node_id FROM op_instructions JOIN planned ON runs_as = op_instructions.instruction_id)
+    WHERE activity IN ('collective', 'transfer') OR node_id IN (
+        SELECT node_id FROM op_instructions JOIN planned ON runs_as = op_instructions.instruction_id
+        UNION ALL SELECT node_id FROM compiled_ops WHERE starts_with(instruction, 'async-collective-start'))
     GROUP BY node_id, step_id, run, device
 ),
 named AS MATERIALIZED (
@@ -44,12 +46,12 @@ spelled AS (
     FROM texts
 ),
 starts AS (
-    SELECT n.* EXCLUDE (runs_as), p.instruction_id, coalesce(p.opcode, regexp_replace(op, '-start$', '')) AS opcode,
+    SELECT n.* EXCLUDE (runs_as), p.instruction_id, coalesce(p.opcode, if(exchanges, regexp_replace(op, '-start$', ''), 'collective')) AS opcode,
            coalesce(p.payload_bytes, s.payload_bytes) AS payload_bytes, coalesce(p.group_size, s.group_size) AS group_size,
            coalesce(p.num_groups, s.num_groups) AS num_groups, mesh_axes, is_inserted,
            coalesce(done_name, nullif(replace(instruction, '-start', '-done'), instruction)) AS done_name
     FROM named n LEFT JOIN planned p USING (runs_as) LEFT JOIN spelled s USING (raw_name)
-    WHERE p.instruction_id IS NOT NULL OR (exchanges AND coalesce(op, '') NOT LIKE '%-done')
+    WHERE p.instruction_id IS NOT NULL OR starts_with(instruction, 'async-collective-start') OR (exchanges AND coalesce(op, '') NOT LIKE '%-done')
 )
 SELECT s.* EXCLUDE (exchanges, op, raw_name, program, instruction, done_name) REPLACE (greatest(s.end_ns, d.end_ns) AS end_ns)
 FROM starts s ASOF LEFT JOIN (SELECT source_id, device, coalesce(program, '') AS program, instruction, start_ns, end_ns FROM named) d
@@ -70,30 +72,36 @@ members AS (
 ),
 -- Without the program, all the devices that ran an op are taken to meet, unless it is known that they do not.
 grouped AS (
-    SELECT node_id, instruction_id, run, device, host, step, tag, name, payload_bytes, start_ns, end_ns, leader,
+    SELECT node_id, instruction_id, source_id, run, device, host, step, tag, name, payload_bytes, start_ns, end_ns, leader,
+           group_size IS NULL AS is_guessed,
            -- Each host has its own ids of steps and of programs, so those cannot be part of the key.
            row_number() OVER (PARTITION BY run, step_id, name, payload_bytes, device ORDER BY start_ns, node_id) AS nth,
            count(*) OVER (PARTITION BY run, step_id, name, payload_bytes, device) AS calls,
            coalesce(expected, group_size, (SELECT count(*) FROM numbered n WHERE n.run = e.run)) AS expected,
            dense_rank() OVER (PARTITION BY run, host, step, tag ORDER BY step_id) AS recording
     FROM _exchanges e JOIN (SELECT run, device, number FROM numbered) USING (run, device) LEFT JOIN members USING (instruction_id, number)
-    WHERE leader IS NOT NULL OR coalesce(num_groups, 1) = 1
+    -- In a longer ring, a device waits only for its neighbours.
+    WHERE (leader IS NOT NULL OR coalesce(num_groups, 1) = 1) AND (opcode IS DISTINCT FROM 'collective-permute' OR group_size = 2)
 )
-SELECT node_id, instruction_id, run, device, host, start_ns, end_ns, min(node_id) OVER together AS meeting
+SELECT node_id, instruction_id, source_id, run, device, host, start_ns, end_ns, is_guessed, min(node_id) OVER together AS meeting
 FROM grouped WINDOW together AS (PARTITION BY run, step, tag, recording, name, payload_bytes, leader, nth, calls)
 QUALIFY count(*) OVER together = expected AND expected > 1;
 
--- How far the clock of each host is from that of the first, told by collectives, which end everywhere at about the same
+-- How far the clock of each host is from that of the first in each profile, told by collectives, which end everywhere at about the same
 -- time. A host that shares none with the first has no row. `collectives` uses this, and no stored time is changed.
+-- @source_id: The row of `sources`.
 -- @run: The run.
 -- @host: The host.
 -- @offset_ns: What its clock is ahead by: the median over those collectives.
 -- @num_collectives: How many there are.
 CREATE VIEW host_clocks AS
-WITH ends AS (SELECT run, meeting, host, max(end_ns) AS end_ns FROM _meetings GROUP BY ALL),
-firsts AS (SELECT meeting, end_ns AS first_ns FROM ends QUALIFY host = min(host) OVER (PARTITION BY run))
-SELECT run, host, median(end_ns - first_ns)::BIGINT AS offset_ns, count(*) AS num_collectives
-FROM ends JOIN firsts USING (meeting) GROUP BY run, host ORDER BY run, host;
+WITH ends AS (SELECT source_id, run, meeting, host, max(end_ns) AS end_ns FROM _meetings GROUP BY ALL),
+firsts AS (
+    SELECT meeting, max(end_ns) AS first_ns FROM (FROM ends QUALIFY host = min(host) OVER (PARTITION BY run)) GROUP BY meeting
+)
+SELECT source_id, run, host, median(if(host = min_host, 0, end_ns - first_ns))::BIGINT AS offset_ns, count(*) AS num_collectives
+FROM (SELECT *, min(host) OVER (PARTITION BY run) AS min_host FROM ends) JOIN firsts USING (meeting)
+GROUP BY source_id, run, host ORDER BY run, host, source_id;
 
 -- Each execution of a collective on a device. An asynchronous pair counts once, from its start to the end of its wait.
 -- @node_id: The row of `ops`. Of a pair, the start.
@@ -116,13 +124,14 @@ FROM ends JOIN firsts USING (meeting) GROUP BY run, host ORDER BY run, host;
 -- @dur_ns: Its time.
 -- @wait_ns: The part of that before the last device of its group began. NULL unless all of them are in the files.
 -- @exposed_ns: The part of `dur_ns` in which the device computed nothing. The rest is hidden. NULL outside the steps.
+-- @exposed_wait_ns: The part of `wait_ns` that is exposed.
 -- @bus_bytes_per_second: Its bus bandwidth as NCCL counts it, over `dur_ns` less `wait_ns`. Where the wait is unknown, a lower bound.
 -- @last_device: The device of its group that began last. NULL as `wait_ns` is.
 CREATE VIEW collectives AS
 WITH aligned AS (
-    SELECT node_id, instruction_id, meeting, device, count(DISTINCT host) OVER (PARTITION BY meeting) > 1 AS spans_hosts,
+    SELECT node_id, instruction_id, meeting, device, is_guessed, count(DISTINCT host) OVER (PARTITION BY meeting) > 1 AS spans_hosts,
            start_ns - if(spans_hosts, offset_ns, 0) AS began_ns, end_ns - if(spans_hosts, offset_ns, 0) AS ended_ns
-    FROM _meetings LEFT JOIN host_clocks USING (run, host)
+    FROM _meetings LEFT JOIN (SELECT source_id, offset_ns FROM host_clocks) USING (source_id)
 ),
 arrivals AS (
     SELECT node_id, instruction_id, max(began_ns) OVER together - began_ns AS early_ns,
@@ -131,6 +140,9 @@ arrivals AS (
     -- If one had ended well before another began, they did not meet. The margin allows for what is left of the clocks' skew.
     QUALIFY count(began_ns) OVER together = count(*) OVER together
         AND max(began_ns) OVER together - min(ended_ns) OVER together <= if(spans_hosts, 1_000_000, 100_000)
+        -- Devices whose groups are not known have met only if they also end together.
+        AND (NOT is_guessed OR max(ended_ns) OVER together - min(ended_ns) OVER together
+                               <= 0.25 * (max(ended_ns) OVER together - max(began_ns) OVER together) + if(spans_hosts, 100_000, 5_000))
 ),
 -- The time that a device has computed up to each stretch, so that any span's is a difference.
 worked AS MATERIALIZED (
@@ -138,17 +150,24 @@ worked AS MATERIALIZED (
            sum(busy_ns) OVER (PARTITION BY timeline ORDER BY start_ns ROWS UNBOUNDED PRECEDING) - busy_ns AS before_ns
     FROM shared_stretches SEMI JOIN _exchanges USING (run, device)
 ),
+met AS (
+    SELECT e.*, least(start_ns + coalesce(early_ns, 0), end_ns) AS met_ns, last_device
+    FROM _exchanges e LEFT JOIN arrivals r ON r.node_id = e.node_id AND r.instruction_id IS NOT DISTINCT FROM e.instruction_id
+),
 measured AS (
-    SELECT e.*, end_ns - start_ns AS dur_ns, if(early_ns IS NULL, NULL, least(early_ns, end_ns - start_ns)) AS wait_ns, last_device,
-           b.before_ns + least(end_ns - b.from_ns, b.busy_ns) - coalesce(a.before_ns + least(start_ns - a.from_ns, a.busy_ns), 0) AS hidden_ns
-    FROM _exchanges e LEFT JOIN (SELECT DISTINCT step_id, device, timeline FROM worked) t USING (step_id, device)
-    LEFT JOIN arrivals r ON r.node_id = e.node_id AND r.instruction_id IS NOT DISTINCT FROM e.instruction_id
+    SELECT e.*, end_ns - start_ns AS dur_ns, if(last_device IS NULL, NULL, met_ns - start_ns) AS wait_ns,
+           coalesce(a.before_ns + least(start_ns - a.from_ns, a.busy_ns), 0) AS at_start_ns,
+           b.before_ns + least(end_ns - b.from_ns, b.busy_ns) - at_start_ns AS hidden_ns,
+           coalesce(w.before_ns + least(met_ns - w.from_ns, w.busy_ns), 0) - at_start_ns AS hidden_wait_ns
+    FROM met e LEFT JOIN (SELECT DISTINCT step_id, device, timeline FROM worked) t USING (step_id, device)
     ASOF LEFT JOIN worked a ON a.timeline = t.timeline AND a.from_ns <= start_ns
     ASOF LEFT JOIN worked b ON b.timeline = t.timeline AND b.from_ns <= end_ns
+    ASOF LEFT JOIN worked w ON w.timeline = t.timeline AND w.from_ns <= met_ns
 )
 SELECT node_id, step_id, m.run, step, device, instruction_id, m.name, m.opcode, m.payload_bytes, m.group_size, m.num_groups, m.mesh_axes,
        m.is_inserted, coalesce(c.source_file, s.source_file) AS source_file, coalesce(c.source_line, s.source_line) AS source_line,
        source_function, start_ns, dur_ns, wait_ns, (dur_ns - hidden_ns)::BIGINT AS exposed_ns,
+       if(hidden_ns IS NULL, NULL, wait_ns - hidden_wait_ns)::BIGINT AS exposed_wait_ns,
        m.payload_bytes * 1e9 / nullif(dur_ns - coalesce(wait_ns, 0), 0) * CASE
            WHEN m.opcode = 'all-reduce' THEN 2 * (m.group_size - 1) / m.group_size
            WHEN m.opcode IN ('all-gather', 'reduce-scatter', 'all-to-all') THEN (m.group_size - 1) / m.group_size
@@ -156,6 +175,16 @@ SELECT node_id, step_id, m.run, step, device, instruction_id, m.name, m.opcode, 
        last_device
 FROM measured m LEFT JOIN hlo_collectives c USING (instruction_id) LEFT JOIN shared_stated s USING (event_type_id)
 ORDER BY step_id, device, start_ns, instruction_id;
+
+-- The collectives of the steady steps, on the devices that the model runs on. Those that run at once share the time in which
+-- their device waits for them, so each counts with its `part`.
+CREATE VIEW shared_steady_collectives AS
+WITH walls AS (
+    SELECT step_id, device, sum(dur_ns) AS wall_ns, coalesce(sum(dur_ns) FILTER (cause IN ('collective', 'transfer')), 0) AS idle_ns
+    FROM step_breakdown WHERE is_steady AND is_main GROUP BY ALL
+)
+SELECT *, coalesce(least(idle_ns / nullif(sum(exposed_ns) OVER (PARTITION BY step_id, device), 0), 1), 0) AS part
+FROM collectives JOIN walls USING (step_id, device);
 
 -- How much each device holds the others up in the steady steps, the latest first. A late device is the one that hardly
 -- waits in its collectives, even where its delay reaches most others through a third.
@@ -170,12 +199,12 @@ ORDER BY step_id, device, start_ns, instruction_id;
 -- @is_straggler: Whether it is late in four steps of five, and that share is at least 10%.
 CREATE VIEW device_lags AS
 WITH waits AS (
-    SELECT run, step_id, step, device, sum(least(wait_ns, exposed_ns)) AS own_ns FROM collectives WHERE wait_ns IS NOT NULL GROUP BY ALL
+    SELECT run, step_id, step, device, wall_ns, sum(part * exposed_wait_ns) AS own_ns
+    FROM shared_steady_collectives WHERE exposed_wait_ns IS NOT NULL GROUP BY ALL
 ),
 compared AS (
     SELECT *, quantile_disc(own_ns, 0.75) OVER (PARTITION BY run, step) AS usual_ns
-    FROM waits JOIN (SELECT step_id, device, sum(dur_ns) AS wall_ns FROM step_breakdown WHERE is_steady GROUP BY ALL) USING (step_id, device)
-    JOIN (SELECT step_id, min(host) AS host FROM devices GROUP BY step_id) USING (step_id)
+    FROM waits JOIN (SELECT step_id, min(host) AS host FROM devices GROUP BY step_id) USING (step_id)
 )
 SELECT run, device, min(host) AS host, count(*) AS num_steps, count(*) FILTER (2 * own_ns < usual_ns) AS late_steps,
        sum(own_ns)::BIGINT AS wait_ns, sum(usual_ns - own_ns)::BIGINT AS lag_ns, lag_ns / sum(wall_ns) AS run_share,

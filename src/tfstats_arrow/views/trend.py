@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP, TEXTS
+from tfstats_arrow.views.logs import is_validation
 from tfstats_arrow.views.trend_culprits import Departure, explain
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES, fit
 from tfstats_arrow.views.trend_series import in_order, series_of
@@ -41,8 +42,10 @@ SCHEMA = pa.schema(
         "candidates": TEXTS,
         "explanation": TEXT,
         "undone_run": TEXT,
+        "final_loss": FLOAT,
     }
 )
+_OF_LOGS = "That is by the logs' wall times; a profile would tell why."
 _RUNS = "FROM shared_run_times LEFT JOIN _run_walls USING (run)"
 _MEASURED = f"{_RUNS} LEFT JOIN _run_samples USING (run)"
 _CHANGES = """
@@ -55,16 +58,31 @@ _CHANGES = """
 def trend(db: Engine) -> pa.Table:
     """Return the table of `Database.trend`: a row for each run, in order of time."""
     may_be_history = db.has(f"SELECT 1 FROM sources HAVING count(DISTINCT run) >= {FEWEST_VALUES}")
-    runs = in_order(db.records(_MEASURED if may_be_history else _RUNS))
+    runs = in_order(_with_logs(db, db.records(_MEASURED if may_be_history and db.has("FROM steps") else _RUNS)))
     for run in runs:
         run["verdict"] = "unknown"
     departures = []
     for series in series_of(runs) if may_be_history else []:
         if len(series) >= FEWEST_VALUES:
             departures += judge(series)
-    if departures:
-        explain(db, departures)
+    if profiled := [each for each in departures if not each.run.get("is_logged")]:
+        explain(db, profiled)
+    for departure in departures:
+        if departure.run.get("is_logged"):
+            departure.run["explanation"] = _OF_LOGS
     return pa.Table.from_pylist(runs, SCHEMA)
+
+
+def _with_logs(db: Engine, runs: list[Record]) -> list[Record]:
+    """Give each run without steps the speed that its log tells. Runs with mostly the same tags count as one model."""
+    unprofiled = {run["run"]: run for run in runs if not run["num_steps"] and not is_validation(run["run"])}
+    if unprofiled and len(runs) > 1 and db.has("FROM scalars"):
+        engine = db if len(unprofiled) == len(runs) else db.scoped(unprofiled)
+        for log in engine.computed("shared_logs").select(["run", "hashes", "final_loss", "log_speeds"]).to_pylist():
+            for speed in log.pop("log_speeds") if log["run"] in unprofiled else []:
+                own = {key: speed[key] for key in ("start_ns", "num_steps", "median_step_ns", "error_ns")}
+                unprofiled[log["run"]].update(log | own, wall_ns=speed["mean_step_ns"], is_logged=True)
+    return runs
 
 
 def changes(db: Engine) -> Iterator[pa.Table]:

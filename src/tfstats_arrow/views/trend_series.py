@@ -36,7 +36,7 @@ def series_of(ordered: Sequence[Record]) -> Iterator[list[Record]]:
     models: list[list[Record]] = []
     samples: list[frozenset[int]] = []  # of the latest run of each
     for run in ordered:
-        if run["hashes"] and min(run["median_step_ns"] or 0, run["wall_ns"] or 0) > 0:
+        if run.get("hashes") and min(run["median_step_ns"] or 0, run["wall_ns"] or 0) > 0:
             sample = frozenset(run["hashes"])
             shares = [_overlap(sample, other) for other in samples]
             if shares and max(shares) > _LEAST_SHARED:

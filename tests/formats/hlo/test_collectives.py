@@ -99,6 +99,8 @@ def test_a_tpus_collective_counts_once_though_its_fusions_repeat_it():
         ('metadata={op_name="jit(f)/shard_map/psum_invariant"}', False),
         ('metadata={op_name="jit(f)/(a/psum:b/psum)"}', False),
         ('metadata={op_name="sum" op_type="CollectiveReduceV2"}', False),
+        ('metadata={op_name="jit(f)/unreduced_psum"}', False),
+        ('metadata={op_name="jit(all_gather_params)/jit(all_gather)/sin"}', True),
         ('metadata={op_name="jit(f)/psum_block/dot_general"}', True),
         ('metadata={op_name="jit(f)/psum"}, frontend_attributes={is_spmd_generated="true"}', True),
         ("", None),
@@ -187,7 +189,8 @@ def test_a_kernel_counts_only_with_a_cost_estimate():
     )
     assert call("mosaic_gpu_v2", operands, "bf16[128,128]", estimate) == (777, 0, 16)
     assert call("mosaic_gpu_v2", operands, "bf16[128,128]")[0] is None
-    assert call("te_fused_attn_forward", operands, "bf16[128,128]")[0] is None
+    for target in ("te_fused_attn_forward", "__gpu$xla.gpu.triton", "moe_topk_gemm"):
+        assert call(target, operands, "bf16[128,128]")[0] is None
     assert call("__cub$DeviceRadixSort", operands, "bf16[128,128]")[0] == 0
 
 

@@ -70,7 +70,11 @@ def _findings_table(db: Engine) -> pa.Table:
 
 LIBRARY = views.LIBRARY._replace(
     definitions=DEFINITIONS,
-    computed={**views.LIBRARY.computed, "findings": _findings_table},
+    computed={
+        **views.LIBRARY.computed,
+        "findings": _findings_table,
+        "shared_trials": lambda db: db.arrow("FROM trials"),
+    },
     streamed={
         **views.LIBRARY.streamed,
         **{view: partial(views.from_pages, view) for each in ANALYSES for view in each.streamed},

@@ -73,8 +73,8 @@ class Finding:
 
     @property
     def rank(self) -> tuple[Any, ...]:
-        """Return the key to sort by: NaNs first, in the order given; then slowdowns between runs; time; and memory."""
-        if self.kind == "nan":
+        """Return the key to sort by: NaNs and divergence first, as given; slowdowns between runs; time; memory."""
+        if self.kind in ("nan", "divergence"):
             return ()
         stake = self.stake_bytes or self.stake_share
         if self.reason == "sync":  # work seldom overlaps fully, so the work itself leads if it costs about as much

@@ -41,11 +41,13 @@ def _flaws(db: Engine) -> list[Flaw]:
 
 
 def on_screen(db: Engine, found: pa.Table) -> list[Notes]:
-    sentences: dict[str, list[str]] = {"damage": [], "note": []}
+    sentences: dict[str, list[str]] = {"damage": [], "training": [], "note": []}
     for flaw in (Flaw(**row) for row in found.to_pylist()):
         place = flaw.path if flaw.offset_bytes is None else f"{flaw.path}, at byte {flaw.offset_bytes}"
-        sentences[flaw.severity].append(f"{place}: {flaw.message}" if flaw.path else flaw.message)
+        part = "training" if flaw.severity == "damage" and flaw.kind in ("nan", "divergence") else flaw.severity
+        sentences[part].append(f"{place}: {flaw.message}" if flaw.path else flaw.message)
     parts = {
+        "What went wrong in the training": sentences["training"],
         "Damage": sentences["damage"] or ["None was found."],
         "What these files can tell": list(_answers(db)),
         "What they cannot tell, and other notes": sentences["note"],

@@ -20,7 +20,7 @@ from tfstats_arrow.formats.format import Embedded
 
 SUMMARIES = "summaries"  # whole records, with their framing, of which some hold summaries
 _TRACE_PLUGINS = {"graph_run_metadata", "graph_run_metadata_graph", "graph_tagged_run_metadata"}
-_WALL_TIME, _STEP, _GRAPH, _SUMMARY, _TAGGED, _META_GRAPH = 1, 2, 4, 5, 8, 9  # fields of Event
+_WALL_TIME, _STEP, _GRAPH, _SUMMARY, _SESSION_LOG, _TAGGED, _META_GRAPH = 1, 2, 4, 5, 7, 8, 9  # fields of Event
 _TAG, _RUN_METADATA = 1, 2  # fields of TaggedRunMetadata
 _TO_OPEN = 1 << _GRAPH | 1 << _TAGGED | 1 << _META_GRAPH | FIELDS_UNKNOWN
 _IN_TRACE_PLUGINS = "_run_metadata"
@@ -100,7 +100,7 @@ class EventRecords:
 
     def _unopened(self, batch: Records, first: int, end: int) -> Iterator[Embedded]:
         self.valid_events += end - first
-        if first < end and (batch.fields[first:end] & 1 << _SUMMARY).any():
+        if first < end and (batch.fields[first:end] & (1 << _SUMMARY | 1 << _SESSION_LOG)).any():
             yield _summaries(batch, first, end)
 
     def _opened(self, batch: Records, index: int) -> Iterator[Embedded | Problem]:

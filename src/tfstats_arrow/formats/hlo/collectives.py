@@ -18,7 +18,8 @@ from tfstats_arrow.formats.hlo.opcodes import COLLECTIVES, ENDS
 
 # The names of JAX's collectives, as they end an `op_name`, and TensorFlow's op types. Combined ones are `(a:b)`.
 _WRITTEN = re.compile(
-    r"(^|[/(:])(p(sum|max|min|permute|broadcast)|all_gather|reduce_scatter|(ragged_)?all_to_all)\w*($|[:)\[])"
+    r"(^|[/(:])(unreduced_)?(p(sum|max|min|permute|broadcast)|all_gather|reduce_scatter|(ragged_)?all_to_all)"
+    r"(2|_invariant|_scatter|_reduced)?(\[.*\])?(\)?$|:)"
     r"|^(Collective|CrossReplicaSum|AllToAll|(Xla|DTensor)(All|ReduceScatter))"
 )
 _MARK = "is_spmd_generated"

@@ -33,8 +33,8 @@ from tfstats_arrow.formats.hlo.traffic import own_bytes
 _MARKERS = re.compile(r"Sharding|SPMD\w+Shape|AllocateBuffer|MoveTo(Host|Device)|ConcatBitcast|xla\.sdy\..*")
 # The custom calls that have no count, but are known to be no part of a model's products.
 _NO_PRODUCTS = re.compile(
-    r".*(top_?k|sort|callback|threefry|lapack|solver|triangularSolve|\$norm|Reorder|AsyncCollective|\.gpu\.).*"
-    r"|Assume\w+|X64\w+|PadToStatic|SliceToDynamic",
+    r".*(top_?k|sort|callback|threefry|lapack|solver|triangularSolve|\$norm|Reorder|AsyncCollective).*"
+    r"|(__)?xla\.gpu\.\w+|Assume\w+|X64\w+|PadToStatic|SliceToDynamic",
     re.IGNORECASE,
 )
 FAMILIES = (None, "elementwise", "matmul", "convolution")
@@ -162,7 +162,8 @@ class Costs:
         self.executions = self._executions(times)
         family = _product_families(module, flops)
         products = np.where(family != 0, flops, 0 * flops)  # what is unknown may be a product
-        products[custom_calls(module, _NO_PRODUCTS)] = 0
+        harmless = custom_calls(module, _NO_PRODUCTS)
+        products[harmless[family[harmless] == 0]] = 0
         self.product_flops = self._add_up(products, times)[0]
         self.recomputed_flops = self._add_up(recomputed_flops(module, products), times)[0]
         self.family, self.operand_bits = self._with_fusions(family, products)

@@ -66,5 +66,5 @@ class SummaryReader(Reader):
 
 
 FORMAT = Format(
-    name="summaries", revision=1, kinds=(), tables=tables_in(tables), reader=SummaryReader, payloads=("summaries",)
+    name="summaries", revision=2, kinds=(), tables=tables_in(tables), reader=SummaryReader, payloads=("summaries",)
 )

@@ -96,6 +96,21 @@ class LoggedTensors:
         return widened(found, dtype), fits | ((sizes == 0) & (counts <= 1))
 
 
+def plugin_by_shape(tensors: LoggedTensors, row: int, tag: str) -> str | None:
+    """Return the plugin of a value whose file never names one, or None. After `reopen()`, TensorFlow 1 does not."""
+    dtype, shape = int(tensors.values["tensor.dtype"][row]), tensors.shape(row)
+    if dtype == messages.DT_STRING:
+        first, end = tensors.entries("tensor.string_val").offsets[row : row + 2]
+        return "text" if not shape and first < end and _is_text(tensors.bytes_at("tensor.string_val", first)) else None
+    if not _is_real(dtype):
+        return None
+    return "scalars" if not shape else "histograms" if shape[1:] == [3] and "histogram" in tag else None
+
+
+def _is_text(data: bytes) -> bool:
+    return "".join(data.decode(errors="surrogateescape").split()).isprintable()
+
+
 def histogram(tensors: LoggedTensors, row: int) -> Iterator[Row]:
     values = tensors.values
     if values["histo"][row]:

@@ -17,7 +17,7 @@ from tfstats_arrow.errors import MalformedError, Problem
 from tfstats_arrow.formats.rows.arrays import Maybe, Vocabulary, same_name, taken
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.formats.summaries import contents
-from tfstats_arrow.formats.summaries.tables import HISTOGRAMS, HPARAMS, SCALARS, TEXTS
+from tfstats_arrow.formats.summaries.tables import HISTOGRAMS, HPARAMS, RESTART_MARKS, SCALARS, TEXTS
 from tfstats_arrow.schema.table import Table
 
 BATCH_BYTES = 4 << 20
@@ -32,6 +32,11 @@ def _plan() -> Plan:
     event = POOL.FindMessageTypeByName("tfstats.SummaryEvent")
     plan = plan_for(event, skipped=("ResourceHandleProto", "VariantTensorDataProto"))
     return tuple(replace(each, type=Type.FRESH) if each.path.endswith(".tensor_content") else each for each in plan)
+
+
+def _as_ns(seconds: Vector) -> Maybe:
+    is_time = (seconds > 0) & (seconds < _MAX_SECONDS)
+    return Maybe(np.rint(np.where(is_time, seconds, 0) * 1e6).astype(np.int64) * 1000, is_time)
 
 
 class Log:
@@ -70,6 +75,7 @@ class Log:
         self._bytes = 0
         events = self._decoder.drain()
         values = events.entries("summary.value")
+        self._add_marks(events, values.parent)
         if not len(values):
             return
         tags = Vocabulary(values.text("tag").dictionary.to_pylist())
@@ -91,6 +97,19 @@ class Log:
             if count and name and name not in _READ_PLUGINS:
                 self._unread[name] += count
 
+    def _add_marks(self, events: Rows, logging: Vector) -> None:
+        """Add the starts of sessions. Each is timed by the next value, as a script can give its values any times."""
+        rows = np.flatnonzero(events["session_log.status"] == messages.SessionLog.START)
+        if len(rows):
+            following = np.append(logging, -1)[np.searchsorted(logging, rows)]
+            self._out.add(
+                RESTART_MARKS,
+                source_id=np.full(len(rows), self.origin.source_id),
+                run=same_name(self.origin.run, len(rows)),
+                step=events["step"][rows],
+                wall_time_ns=_as_ns(events["wall_time"][np.where(following < 0, rows, following)]),
+            )
+
     def _plugins_of(self, values: Rows, tags: list[str], tag: Vector) -> tuple[Vocabulary, Vector]:
         """Return the names of TensorBoard's plugins, and each value's as a code. Code 0 means an empty value."""
         named = "metadata.plugin_data.plugin_name"
@@ -109,6 +128,11 @@ class Log:
             first = first_naming[tag[unnamed]]
             is_named_here = (known == plugins.code(_NO_PLUGIN)) & (first < unnamed)
             plugin[unnamed] = np.where(is_named_here, plugin.take(first, mode="clip"), known)
+            lacking = unnamed[plugin[unnamed] == plugins.code(_NO_PLUGIN)]
+            _, firsts, place = np.unique(tag[lacking], return_index=True, return_inverse=True)
+            tensors = contents.LoggedTensors(values)
+            guesses = (contents.plugin_by_shape(tensors, row, tags[tag[row]]) for row in lacking[firsts].tolist())
+            plugin[lacking] = plugins.encode(guess or _NO_PLUGIN for guess in guesses)[place]
         words = plugins.words()
         for code in np.flatnonzero(first_naming < len(values)):
             self.plugins.setdefault(tags[code], words[plugin[first_naming[code]]])
@@ -152,15 +176,13 @@ class _LoggedValues:
     def _shared(self, table: Table, rows: Vector) -> dict[str, Values]:
         assert table.key
         event = self._values.parent[rows]
-        seconds = self._events["wall_time"][event]
-        is_time = (seconds > 0) & (seconds < _MAX_SECONDS)
         columns: dict[str, Values] = {
             table.key: self._out.new_ids(table.key, len(rows)),
             "source_id": np.full(len(rows), self._origin.source_id),
             "run": same_name(self._origin.run, len(rows)),
             "tag": self._tags.column(self._tag[rows]),
             "step": taken(self._events["step"], event),
-            "wall_time_ns": Maybe(np.rint(np.where(is_time, seconds, 0) * 1e6).astype(np.int64) * 1000, is_time),
+            "wall_time_ns": _as_ns(self._events["wall_time"][event]),
         }
         return {name: column for name, column in columns.items() if name in table.columns}
 

@@ -1,12 +1,10 @@
-"""Finds the values that a run has replaced by going back to an earlier step.
+"""Finds the values that a restart has replaced: those whose steps it logged again, and those that its mark discards.
 
-A tag's values are put in order: file by file, by the time of the tag's first value in each, and then as written.
-A value goes back if its step is below that of the one before it. So does the first of a file that repeats the last
-step of the file before, unless the tag never had another step. It supersedes all earlier values from its step on.
+A tag's values are put in order: file by file, by the time of the tag's first value in each, and then as written. They
+fall into stretches, which end where the file does or the step falls. docs/training.md has the rule for each stretch.
 
-The rule is written twice, and a test holds both against a plain loop. Neither can replace the other. The SQL would make
-`db.scalars` six to twelve times as slow in memory. Calling NumPy from a dataset's SQL would either slow every query of
-the table, or keep a filter on run and tag from reaching the files.
+The rule is SQL, so that a filter on run and tag still reaches a dataset's files. For rows in memory it is given only
+three rows of each stretch, which is many times as fast.
 """
 
 from functools import partial
@@ -16,63 +14,109 @@ import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.formats.rows.arrays import to_arrow
-from tfstats_arrow.schema.table import BOOL, Computed
+from tfstats_arrow.schema.table import BOOL, Computed, Table
 
 _DOC = (
-    "Whether the run later went back to this step or an earlier one, and logged the tag from there. "
+    "Whether a restart logged this step again, or its mark discarded it. "
     "It is worked out when asked for, so a dataset's Parquet files do not have it."
 )
 _NEVER = np.iinfo(np.int64).max
+_HELPERS = "began_ns, place, opens, goes_back, starts_over, resumes, stretch, era, last_step, ended_ns, marks"
 
 
-def superseded(key: str) -> Computed:
+def superseded(key: str, marks: Table, *, has_values: bool) -> Computed:
     """Declare the column `is_superseded` for the table whose key is `key`."""
-    return Computed("is_superseded", (BOOL, _DOC), partial(_in_sql, key), partial(_in_memory, key))
+    value = "value" if has_values else "NULL::DOUBLE"
+    return Computed("is_superseded", (BOOL, _DOC), marks, partial(_in_sql, key, value), partial(_in_memory, key, value))
 
 
-def _in_sql(key: str, stored: str) -> str:
-    """Return the query `stored` with the column added.
+def _in_sql(key: str, value: str, stored: str, marks: str) -> str:
+    return f"""
+        SELECT * EXCLUDE (voids), len([span FOR span IN voids IF step BETWEEN span[1] AND span[2]]) > 0 AS is_superseded
+        FROM ({_with_voids(key, value, stored, marks)})"""
 
-    Every window is partitioned by run and tag, so a filter on those still reaches the files.
-    """
+
+def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
+    """Return the query `stored` with the column `voids`: the ranges of steps that are void in each row's stretch."""
     in_order = f"PARTITION BY run, tag ORDER BY began_ns NULLS LAST, source_id, {key}"
     return f"""
-        SELECT * EXCLUDE (began_ns, has_steps, back_to),
-               coalesce(step >= min(back_to) OVER ({in_order} ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING), false)
-                   AS is_superseded
-        FROM (
-            SELECT *, CASE WHEN step < lag(step) OVER logged
-                             OR step = lag(step) OVER logged AND source_id <> lag(source_id) OVER logged AND has_steps
-                           THEN step END AS back_to
-            FROM (
-                SELECT *, min(wall_time_ns) OVER (PARTITION BY run, tag, source_id) AS began_ns,
-                       min(step) OVER (PARTITION BY run, tag) < max(step) OVER (PARTITION BY run, tag) AS has_steps
-                FROM ({stored})
-            )
-            WINDOW logged AS ({in_order})
-        )"""
+        WITH placed AS (
+            SELECT *, row_number() OVER logged AS place,
+                   source_id IS DISTINCT FROM lag(source_id) OVER logged OR step < lag(step) OVER logged AS opens,
+                   -- A stray value is followed by none of the old steps, and a second writer overlaps the first in time.
+                   opens AND max(step) OVER earlier > min(step) OVER earlier
+                       AND (source_id = lag(source_id) OVER logged OR (began_ns < max(wall_time_ns) OVER earlier) IS NOT true)
+                       AND (step = max(step) OVER earlier OR (lead(source_id) OVER logged = source_id
+                                AND lead(step) OVER logged BETWEEN step AND max(step) OVER earlier)) AS goes_back,
+                   step <= min(step) OVER earlier AS starts_over,
+                   -- At its first step again, a new job begins anew if its value does. Otherwise only the counter did.
+                   source_id <> lag(source_id) OVER logged AND (NOT isfinite(lag({value}) OVER logged)
+                       OR abs({value} - first_value({value}) OVER logged) < abs({value} - lag({value}) OVER logged)) AS resumes
+            FROM (SELECT *, min(wall_time_ns) OVER (PARTITION BY run, tag, source_id) AS began_ns FROM ({stored}))
+            WINDOW logged AS ({in_order}), earlier AS (logged ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        ),
+        numbered AS (
+            SELECT *, count(nullif(opens, false)) OVER logged AS stretch,
+                   count(CASE WHEN goes_back AND starts_over AND resumes IS NOT true THEN 1 END) OVER logged AS era
+            FROM placed WINDOW logged AS ({in_order} ROWS UNBOUNDED PRECEDING)
+        ),
+        ended AS (
+            SELECT *, max(step) OVER own AS last_step, max(wall_time_ns) OVER own AS ended_ns
+            FROM numbered WINDOW own AS (PARTITION BY run, tag, stretch)
+        )
+        SELECT * EXCLUDE ({_HELPERS}, redone), list_concat(
+            [[span[2], span[3]] FOR span IN redone IF span[1] > place],
+            [[mark[1], {_NEVER}] FOR mark IN marks IF ended_ns < mark[2] OR (ended_ns = mark[2] AND source_id <> mark[3])],
+            []::BIGINT[][]) AS voids
+        FROM (SELECT *, list([place, step, last_step]) FILTER (goes_back AND (resumes OR NOT starts_over))
+                            OVER (PARTITION BY run, tag, era) AS redone FROM ended)
+        LEFT JOIN (SELECT run, list([step, wall_time_ns, source_id]) AS marks FROM {marks} GROUP BY run) USING (run)"""
 
 
-def _in_memory(key: str, rows: pa.Table) -> pa.Array:
+def _in_memory(key: str, value: str, rows: pa.Table, marks: pa.Table) -> pa.Array:
     """Return the column for all of a table's rows, in their order."""
     is_superseded = np.zeros(len(rows), bool)
-    if len(rows) and not _only_go_forward(key, rows):
-        order, series = _logged_order(key, rows)
-        steps, sources = rows["step"].to_numpy()[order], rows["source_id"].to_numpy()[order]
-        starts = _starts(series)
+    if len(rows) and (len(marks) or not _only_go_forward(key, rows)):
+        order, series = _by_series(key, rows)
+        steps, sources = (rows[name].to_numpy()[order] for name in ("step", "source_id"))
+        opens = (series[1:] != series[:-1]) | (sources[1:] != sources[:-1]) | (steps[1:] < steps[:-1])
+        starts = np.flatnonzero(np.append(True, opens))
         ends = np.append(starts[1:], len(rows))
-        has_steps = np.repeat(np.minimum.reduceat(steps, starts) < np.maximum.reduceat(steps, starts), ends - starts)
-        goes_back = np.zeros(len(rows), bool)
-        goes_back[1:] = (steps[1:] < steps[:-1]) | (
-            (steps[1:] == steps[:-1]) & (sources[1:] != sources[:-1]) & has_steps[1:]
-        )
-        goes_back[starts] = False
-        for restarted in np.flatnonzero(np.logical_or.reduceat(goes_back, starts)):
-            start, end = starts[restarted], ends[restarted]
-            last = start + np.flatnonzero(goes_back[start:end])[-1]
-            back_to = np.where(goes_back[start + 1 : last + 1], steps[start + 1 : last + 1], _NEVER)
-            is_superseded[order[start:last]] = steps[start:last] >= np.minimum.accumulate(back_to[::-1])[::-1]
+        if len(marks) or (series[starts[1:]] == series[starts[:-1]]).any():
+            for stretch, spans in _voids(value, rows, order, starts, ends, marks):
+                start, end = starts[stretch], ends[stretch]
+                for low, high in spans:
+                    first, last = (
+                        np.searchsorted(steps[start:end], low),
+                        np.searchsorted(steps[start:end], high, "right"),
+                    )
+                    is_superseded[order[start + first : start + last]] = True
     return to_arrow(is_superseded, BOOL)
+
+
+def _voids(
+    value: str, rows: pa.Table, order: Vector, starts: Vector, ends: Vector, marks: pa.Table
+) -> list[tuple[int, list[list[int]]]]:
+    """Return each stretch that has void steps, with their ranges. Its first two rows and its last stand for it."""
+    import duckdb  # only now, as most runs never restart
+
+    kept = np.unique(np.concatenate([starts, np.minimum(starts + 1, ends - 1), ends - 1]))
+    stretch, times = np.searchsorted(starts, kept, "right") - 1, rows["wall_time_ns"]
+    began = np.minimum.reduceat(times.fill_null(_NEVER).to_numpy()[order], starts)[stretch]
+    ended = np.maximum.reduceat(times.fill_null(-1).to_numpy()[order], starts)[stretch]
+    few = rows.select([name for name in ("run", "tag", "source_id", "step", value) if name in rows.column_names])
+    few = few.take(order[kept])
+    for name, column in {
+        "wall_time_ns": pa.array(np.where(kept == starts[stretch], began, ended), mask=ended < 0),
+        "number": to_arrow(kept),
+        "own": to_arrow(stretch),
+    }.items():
+        few = few.append_column(name, column)
+    with duckdb.connect() as connection:
+        connection.register("few", few.unify_dictionaries().combine_chunks())
+        connection.register("given", marks.unify_dictionaries().combine_chunks())
+        query = _with_voids("number", value, "FROM few", "given")
+        return connection.sql(f"SELECT DISTINCT own, voids FROM ({query}) WHERE len(voids) > 0").fetchall()
 
 
 def _only_go_forward(key: str, rows: pa.Table) -> bool:
@@ -93,8 +137,8 @@ def _only_go_forward(key: str, rows: pa.Table) -> bool:
     return True
 
 
-def _logged_order(key: str, rows: pa.Table) -> tuple[Vector, Vector]:
-    """Return the row indices sorted by run, tag and order of logging; and for each, a number for its run and tag."""
+def _by_series(key: str, rows: pa.Table) -> tuple[Vector, Vector]:
+    """Return the row indices sorted by run, tag, source and key; and for each, a number for its run and tag."""
     names = rows.select(["run", "tag"]).unify_dictionaries()
     runs, tags = (column.combine_chunks() for column in names.columns)
     tag_count = len(tags.dictionary) + 1
@@ -105,19 +149,4 @@ def _logged_order(key: str, rows: pa.Table) -> tuple[Vector, Vector]:
     ids, sources = rows[key].to_numpy(), rows["source_id"].to_numpy()
     is_as_read = (ids[1:] > ids[:-1]).all() and (sources[1:] >= sources[:-1]).all()
     order = np.argsort(series, kind="stable") if is_as_read else np.lexsort((ids, sources, series))
-
-    series = series[order]
-    starts = _starts(series, sources[order])  # of each tag's values in each file
-    if len(starts) == len(_starts(series)):
-        return order, series
-    began = np.minimum.reduceat(rows["wall_time_ns"].fill_null(_NEVER).to_numpy()[order], starts)
-    files = np.lexsort((began, series[starts]))
-    if (files[1:] < files[:-1]).any():
-        parts = np.split(order, starts[1:])
-        order = np.concatenate([parts[file] for file in files])
-    return order, series
-
-
-def _starts(*keys: Vector) -> Vector:
-    """Return the indices at which a run of equal keys begins."""
-    return np.flatnonzero(np.append(True, np.logical_or.reduce([key[1:] != key[:-1] for key in keys])))
+    return order, series[order]

@@ -8,6 +8,15 @@ from tfstats_arrow.schema.table import FLOAT, FLOATS, INT, INTS, NAME, TEXT, Col
 
 _WALL_TIME = (INT, "When it was logged, since 1970.")
 
+RESTART_MARKS = table(
+    "restart_marks",
+    "One row for each time that a writer said it starts from a step, as with `purge_step`.",
+    source_id=SOURCE_ID,
+    run=RUN,
+    step=(INT, "The step from which on earlier values are void."),
+    wall_time_ns=(INT, "When the writer logged its next value or, failing that, the mark."),
+)
+
 
 def _series(name: str, doc: str, key_name: str, **own: Column) -> Table:
     shared: Columns = {
@@ -18,7 +27,9 @@ def _series(name: str, doc: str, key_name: str, **own: Column) -> Table:
         "step": (INT, "Its step. Each tag has its own count: Keras's `epoch_loss` counts epochs."),
         "wall_time_ns": _WALL_TIME,
     }
-    return replace(table(name, doc, **shared, **own), computed=superseded(key_name))
+    return replace(
+        table(name, doc, **shared, **own), computed=superseded(key_name, RESTART_MARKS, has_values="value" in own)
+    )
 
 
 SCALARS = _series(

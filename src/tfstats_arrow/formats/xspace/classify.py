@@ -130,6 +130,7 @@ class Nodes:
             return rows
         kernels = self.kernels.words()
         group, examples = self._by_program(rows, self.kernel)
+        self._place_in_programs(rows, group, examples)
         found = []
         for row, program in examples:
             kernel = kernels[self.kernel[row]]

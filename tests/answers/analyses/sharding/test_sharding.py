@@ -77,6 +77,38 @@ def test_a_delay_is_blamed_on_its_source_though_it_spreads_through_others():
     assert value(db, "SELECT text FROM findings").startswith("GPU:2 comes late to the collectives")
 
 
+def test_collectives_that_run_at_once_share_their_time():
+    lines = [[("work", 0, 400), ("work", 999, 1)], [("pairs", 400, 300)], [("across", 400, 300)]]
+    assert value(read(*gpus([lines] * 4)), "SELECT sum(run_share) FROM time_by_collective") == pytest.approx(0.3)
+
+
+def test_a_wait_behind_computing_costs_nothing():
+    db = read(*gpus([[[("work", 0, 600)], [("pairs", start, 1000 - start)]] for start in (300, 600, 300, 300)]))
+    query = "SELECT wait_ns, exposed_wait_ns, exposed_ns FROM collectives WHERE device = 'GPU:0'"
+    assert in_us(db, query) == [(300, 0, 400)]
+    assert rows(db, "SELECT reason FROM findings") == [("collective",)]
+
+
+def test_devices_of_unknown_groups_have_met_only_if_they_end_together():
+    def waits(*spans):
+        kernels = ([ev("ncclDevKernel_AllReduce", start, end - start)] for start, end in spans)
+        planes = (plane(f"/device:GPU:{n}", {"Stream #1": line}) for n, line in enumerate(kernels))
+        return in_us(read(*planes), "SELECT wait_ns FROM collectives ORDER BY device")
+
+    assert waits((0, 190), (90, 190)) == [(90,), (0,)]
+    assert waits((0, 100), (90, 190)) == [(None,), (None,)]
+
+
+def test_a_tpus_fused_pair_counts_without_its_program():
+    names = ["async-collective-start.1", "fusion", "async-collective-done.1"]
+    texts = [f"%{name} = f32[] fusion()" for name in names]
+    events = [ev(text, *span) for text, span in zip(texts, [(0, 1), (1, 20), (21, 79)], strict=True)]
+    types = {texts[2]: {"hlo_category": "async-collective-done"}}
+    db = read(plane("/device:TPU:0", {"XLA Ops": events}, types))
+    assert in_us(db, "SELECT dur_ns, exposed_ns FROM collectives") == [(100, 79)]
+    assert rows(db, "SELECT reason, round(stake_share, 2) FROM findings") == [("collective", 0.79)]
+
+
 def test_a_tpus_events_tell_their_sizes_and_pairs():
     shape = "bf16[8,128]{1,0:T(8,128)(2,1)}"
     start = (

@@ -6,6 +6,7 @@ from typing import get_args
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses.diff.changes import Change, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.log_changes import log_changes
 from tfstats_arrow.answers.analyses.diff.program_changes import program_changes
 from tfstats_arrow.answers.analyses.diff.sides import traced_runs
 from tfstats_arrow.answers.analyses.diff.tensor_changes import LATEST_VERSIONS, tensor_changes
@@ -34,15 +35,24 @@ def compare(base: Engine, new: Engine, thresholds: Thresholds, by: By = "line") 
     changes = list(trace_changes(base, new, thresholds, by))
     if not (base.has("FROM nodes") and new.has("FROM nodes")):
         changes += program_changes(base, new, thresholds)
+    of_logs = list(
+        log_changes(base, new, thresholds, with_speed=not (base.has("FROM nodes") and new.has("FROM nodes")))
+    )
+    if any(change.subject == "step" and change.delta is not None for change in of_logs):  # it stands in for a profile
+        changes = [change for change in changes if change.subject != "step"]
+    elif changes:
+        of_logs = [change for change in of_logs if change.subject != "step"]
+    nans = list(_loss_changes(base, new))
+    changes += [change for change in of_logs if not any(change.name == nan.name for nan in nans)]
     counts = [side.value(f"SELECT count(*) FROM {LATEST_VERSIONS}") for side in (base, new)]
     if changes and min(counts) and max(counts) > 1:  # a log folder, whose traces are what was asked about
         detail = "a side has several checkpoints; name one on each side to compare them"
         changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))
     else:
         changes += tensor_changes(base, new)
-    if not changes:
-        raise Error("there is nothing to compare: both sides need timings, both programs or both a checkpoint")
-    changes += [*_loss_changes(base, new), *_hparam_changes(base, new)]
+    if not changes and not nans:
+        raise Error("there is nothing to compare: both sides need timings, logged curves, programs or a checkpoint")
+    changes += [*nans, *_hparam_changes(base, new)]
     verdicts = get_args(Verdict)
     changes.sort(key=lambda change: (verdicts.index(change.verdict), -change.weight, change.subject, change.name))
     return pa.Table.from_pylist([vars(change) for change in changes], SCHEMA)

@@ -15,19 +15,19 @@ program_runs AS (
     SELECT step_id, device, program_id, median(calls / executions) AS runs
     FROM seen JOIN hlo_instructions USING (instruction_id) WHERE executions > 0 GROUP BY ALL
 ),
+-- There is a row for each width of number, with its `share` of the kernels' time.
 unseen AS (
-    SELECT step_id, device, program_id, arg_max(operand_bits, product_flops) AS operand_bits,
-           shared_whole_total(product_flops::DOUBLE * executions * runs) AS product_flops,
-           sum(recomputed_flops::DOUBLE * executions * runs) AS recomputed_flops
+    SELECT step_id, device, program_id, operand_bits, shared_whole_total(product_flops::DOUBLE * executions * runs) AS all_flops,
+           sum(recomputed_flops::DOUBLE * executions * runs) AS again_flops,
+           coalesce(all_flops / nullif(sum(all_flops) OVER own, 0), 1 / count(*) OVER own) AS share, count(all_flops) OVER own = count(*) OVER own AS is_known
     FROM program_runs JOIN hlo_instructions USING (program_id) ANTI JOIN seen USING (step_id, device, instruction_id)
     WHERE product_flops IS DISTINCT FROM 0 AND fusion_id IS NULL AND role <> 'applied' AND NOT shared_runs_others(opcode)
-    GROUP BY step_id, device, program_id
+    GROUP BY step_id, device, program_id, operand_bits WINDOW own AS (PARTITION BY step_id, device, program_id)
 )
-SELECT node_id, busy_ns / sum(busy_ns) OVER (PARTITION BY step_id, device, program_id) AS part,
-       if(u.step_id IS NULL, 0, part * u.product_flops) AS products,
-       if(u.step_id IS NULL, 0, part * u.recomputed_flops) AS recomputed, operand_bits AS bits
-FROM (FROM compiled WHERE instruction_id IS NULL) SEMI JOIN program_runs USING (step_id, device, program_id)
-LEFT JOIN unseen u USING (step_id, device, program_id);
+SELECT node_id, share, if(u.step_id IS NULL, 0, if(is_known, part * all_flops, NULL)) AS products,
+       if(u.step_id IS NULL, 0, if(is_known, part * again_flops, NULL)) AS recomputed, operand_bits AS bits
+FROM (SELECT *, busy_ns / sum(busy_ns) OVER (PARTITION BY step_id, device, program_id) AS part FROM compiled WHERE instruction_id IS NULL)
+SEMI JOIN program_runs USING (step_id, device, program_id) LEFT JOIN unseen u USING (step_id, device, program_id);
 
 -- The wall clock of the steady steps on each device that the model runs on, with a row for each cause and each node.
 -- It does not depend on the peaks, so the macros below stay quick to create.
@@ -53,9 +53,11 @@ kernels AS MATERIALIZED (
 ),
 counted AS (
     SELECT step_id, device, name, peak_factor, flops, accessed_bytes, operand_bits AS own_bits,
-           busy_ns / sum(busy_ns) OVER (PARTITION BY step_id, device) AS busy_share, coalesce(product_flops, u.products) AS products,
+           busy_ns * coalesce(u.share, 1) AS own_ns, own_ns / sum(own_ns) OVER (PARTITION BY step_id, device) AS busy_share,
+           coalesce(product_flops, u.products) AS products,
            if(product_flops IS NULL, u.recomputed, recomputed_flops) AS recomputed, shared_peak_bits(products, coalesce(own_bits, u.bits)) AS peak_bits
-    FROM kernels LEFT JOIN _unnamed_products('kernels') u USING (node_id) LEFT JOIN shared_peak_factors USING (node_id)
+    FROM kernels LEFT JOIN _unnamed_products('kernels') u ON u.node_id = kernels.node_id AND product_flops IS NULL
+    LEFT JOIN shared_peak_factors f ON f.node_id = kernels.node_id
 ),
 -- Ops can run at once, so they share the time in which their device computed.
 parts AS (

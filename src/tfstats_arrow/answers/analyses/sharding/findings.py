@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Stakes
-from tfstats_arrow.answers.analyses.bottleneck import LEAST_SHARE, shares_one_cpu
+from tfstats_arrow.answers.analyses.bottleneck import LEAST_SHARE, Bottleneck, shares_one_cpu
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals, one_of
 from tfstats_arrow.answers.blocks.units import at_most, code_place, counted, duration, size
@@ -55,7 +55,15 @@ def findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     for run, rows in stakes.accounts.items():
         for row in rows:
             if row.reason == "collective" and max(row.run_share, row.steady_share or 0) >= _LEAST_WAITING:
-                yield from _of_run(db, run)
+                yield from list(_of_run(db, run)) or _unmatched(db, row)
+
+
+def _unmatched(db: Engine, row: Bottleneck) -> Iterator[Finding]:
+    """Yield a finding for time in collectives whose executions could not be told, as where their starts are missing."""
+    told = db.value("SELECT sum(run_share) FROM time_by_collective WHERE run = ?", [row.run]) or 0
+    if row.run_share >= max(LEAST_SHARE, 2 * told):
+        text = f"{row.waiter} waits for collectives that overlap no computation for {row.cost}."
+        yield row.finding("collectives", text, _FOR_THE_REST)
 
 
 def _of_run(db: Engine, run: str) -> Iterator[Finding]:
@@ -64,9 +72,10 @@ def _of_run(db: Engine, run: str) -> Iterator[Finding]:
     if late:
         yield _straggler(db, run, lags, late)
     # Waits have a finding of their own if a device is late. Devices that share a CPU mostly wait for its cores.
-    share = "transfer_share" if late or shares_one_cpu(db, run) else "run_share"
+    of_rest = "transfer_share" if late or shares_one_cpu(db, run) else "run_share"
     where = equals("run", run)
     for condition, worded in ((_SMALL, _many_small), (_RESHARDS, _resharding), ("true", _the_rest)):
+        share = of_rest if worded is _the_rest else "transfer_share"
         query = _SUMMED.format(share=share, where=f"{where} AND {condition}".removesuffix(" AND true"))
         top = next(iter(db.records(query)), None)
         if top and top["all_share"] >= LEAST_SHARE and (words := worded(db, top)):

@@ -20,22 +20,16 @@
 -- @transfer_share: The same without `wait_ns`.
 -- @bus_bytes_per_second: The median of their bus bandwidths.
 CREATE VIEW time_by_collective AS
-WITH walls AS MATERIALIZED (
-    SELECT run, step_id, device, sum(dur_ns) AS ns, sum(dur_ns) FILTER (cause <> 'compute') AS idle_ns
-    FROM step_breakdown WHERE is_steady AND is_main GROUP BY ALL
-),
-wholes AS (SELECT run, count(*) AS device_steps, count(DISTINCT device) AS devices, sum(ns) AS whole_ns FROM walls GROUP BY run),
--- Collectives that run at once share the time in which the device is idle.
-shared AS (
-    SELECT *, coalesce(least(idle_ns / nullif(sum(exposed_ns) OVER (PARTITION BY step_id, device), 0), 1), 0) AS part
-    FROM collectives JOIN (SELECT step_id, device, idle_ns FROM walls) USING (step_id, device)
+WITH wholes AS (
+    SELECT run, count(DISTINCT (step_id, device)) AS device_steps, count(DISTINCT device) AS devices, sum(dur_ns) AS whole_ns
+    FROM step_breakdown WHERE is_steady AND is_main GROUP BY run
 ),
 summed AS (
     SELECT run, opcode, payload_bytes, group_size, mesh_axes, is_inserted, source_file, source_line, source_function,
            min(instruction_id) AS instruction_id, count(*) AS calls, sum(dur_ns) AS all_ns, coalesce(sum(part * exposed_ns), 0) AS bare_ns,
-           sum(part * least(wait_ns, exposed_ns)) FILTER (wait_ns IS NOT NULL) AS waiting_ns,
+           sum(part * exposed_wait_ns) AS waiting_ns,
            median(bus_bytes_per_second) AS bandwidth
-    FROM shared GROUP BY ALL
+    FROM shared_steady_collectives GROUP BY ALL
 )
 SELECT run, opcode, payload_bytes, group_size, mesh_axes, is_inserted, source_file, source_line, source_function, instruction_id,
        calls / device_steps AS calls_per_step, (all_ns / devices)::BIGINT AS total_ns, (waiting_ns / devices)::BIGINT AS wait_ns,

@@ -4,24 +4,33 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Stakes
-from tfstats_arrow.answers.analyses.training import chart, nans
+from tfstats_arrow.answers.analyses.training import chart, nans, progress, sweep
+from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
 from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable, table
 from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.decode.files.listing import natural_order
+from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
+from tfstats_arrow.views.logs import records_of
 
 _MOST_CHARTS = 4
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
-    JOIN (SELECT run, max(wall_time_ns) AS ended_ns FROM scalars GROUP BY run) USING (run)
-    ORDER BY rank, ended_ns DESC, run LIMIT {limit}"""
+    ORDER BY rank, max(ended_ns) OVER (PARTITION BY run) DESC, run LIMIT {limit}"""
+_SPEEDS = """
+    SELECT run, num_steps AS steps, median_step_ns, total_ns, nullif(restart_ns, 0) AS restarts_ns,
+           nullif(stall_ns, 0) AS stalls_ns, nullif(slowdown_ns, 0) AS slowdown_ns, useful_share
+    FROM log_speeds ORDER BY useful_share, run"""
+_MAIN_CURVE = """
+    SELECT run, tag, initial_value, final_value, last_step FROM scalar_series JOIN shared_ranked_tags r USING (run, tag)
+    WHERE has_steps AND final_value IS NOT NULL ORDER BY rank, r.num_values DESC, run LIMIT 1"""
 _SERIES = """
     SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
            nullif(num_superseded, 0) AS superseded
@@ -39,11 +48,15 @@ _REPEATS = """
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     limit = 24 if full else 8
+    if trials := sweep.ranked(db):
+        yield from sweep.blocks(trials, limit)
+        yield from [sweep.chart(db, None, 20)] if full else []
     if db.has("FROM scalars"):
         yield _main_scalars(db, limit)
+        yield table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         if full:
             yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
-    if hparams := hparams_by_run(db):
+    if not trials and (hparams := hparams_by_run(db)):
         yield _hparams(hparams, limit)
     # A report reads checkpoints that are too large for the findings.
     if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
@@ -87,7 +100,20 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     if may_read_values(db, full=False):
         stories += nans.of_checkpoints(db)
     remedy = "Go back to the last sound checkpoint, and look at the inputs and the learning rate from there on."
-    return (Finding(each.run, "nan", each.text, each.query, 1, remedy=remedy) for each in stories if each.is_harm)
+    yield from (Finding(each.run, "nan", each.text, each.query, 1, remedy=remedy) for each in stories if each.is_harm)
+    yield from progress.findings(db)
+
+
+def verdict(db: Engine) -> str | None:
+    """Return the verdict on logs that have no findings, or None if they have no curve."""
+    if trials := sweep.ranked(db):
+        return sweep.winner(trials)
+    if not db.has("FROM scalars") or not (curves := db.rows(_MAIN_CURVE)):
+        return None
+    run, tag, first, last, step = curves[0]
+    speeds = [speed["median_step_ns"] for speed in records_of("log_speeds", db) if speed["run"] == run]
+    pace = "".join(f", at {duration(ns)} a step" for ns in speeds)
+    return f"Nothing stands out in the log. {short(tag, 60)} went from {first:.4g} to {last:.4g} by step {step}{pace}."
 
 
 def _flaws(db: Engine) -> Iterator[Flaw]:
@@ -98,12 +124,17 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
         yield Flaw(
             severity, kind, story.path, None, f"In the run {story.run}: {story.text}" if is_ambiguous else story.text
         )
+    for event in records_of("events", db):
+        path = db.value("SELECT path FROM sources WHERE source_id = ?", [event["source_id"]])
+        severity, kind = ("damage", "divergence") if event["kind"] == "blow_up" else ("note", event["kind"])
+        yield Flaw(severity, kind, path, None, progress.told(event))
 
 
 ANALYSIS = Analysis(
     "training",
     "Training",
-    listed=("scalar_series",),
+    sql_beside(__file__),
+    listed=("scalar_series", "restarts", "log_speeds"),
     needs=(Need("How the training went", "logged value", "SELECT step FROM scalars", advice.SCALARS, applies=None),),
     examples=(Example("scalars", "tfs.plot.scalars(db)", "the loss, or another scalar, in each run"),),
     blocks=_blocks,

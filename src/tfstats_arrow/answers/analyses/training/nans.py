@@ -19,7 +19,7 @@ _SCALARS = """
     WITH ordered AS (
         SELECT run, tag, source_id, wall_time_ns, value, {{'step': step, 'value': value}} AS point,
                row_number() OVER in_order AS place, lag(point) OVER in_order AS previous
-        FROM scalars WHERE {where} AND NOT is_superseded
+        FROM scalars WHERE {runs} AND {tags} AND NOT is_superseded
         WINDOW in_order AS (PARTITION BY run, tag ORDER BY step, wall_time_ns, scalar_id)),
     told AS (
         SELECT run, tag, shared_is_loss(tag) AS is_loss, count(*) AS num_values, arg_max(point, place) AS last,
@@ -28,7 +28,10 @@ _SCALARS = """
                          'wall_time_ns': wall_time_ns}}, place) FILTER (NOT isfinite(value)) AS first
         FROM ordered GROUP BY run, tag HAVING num_bad > 0)
     SELECT run, tag, is_loss, num_values, num_bad, nan_step, last, first.begin, first.before, path,
-           first.place + num_bad > num_values AS lasts
+           first.place + num_bad > num_values AS lasts, tag ILIKE '%grad%norm%' AND run IN (
+               SELECT run FROM scalar_series JOIN shared_ranked_tags USING (run, tag)
+               WHERE {runs} AND class = 1 AND place = 1 AND final_value = 0
+           ) AS stops_learning
     FROM told JOIN (SELECT source_id, path FROM sources) s ON s.source_id = first.source_id
     ORDER BY run, first.wall_time_ns, first.begin.step, tag"""
 
@@ -59,7 +62,7 @@ def of_scalars(db: Engine) -> Iterator[Story]:
     if not suspects:
         return
     runs, tags = zip(*suspects, strict=True)
-    found = db.records(_SCALARS.format(where=f"{one_of('run', runs)} AND {one_of('tag', tags)}"))
+    found = db.records(_SCALARS.format(runs=one_of("run", runs), tags=one_of("tag", tags)))
     harmed_runs = {row["run"] for row in found if _shows_harm(row)}
     for run, rows in groupby(found, lambda row: row["run"]):
         scalars = list(rows)
@@ -77,11 +80,12 @@ def _shows_harm(scalar: Record) -> bool:
     """Return True if a loss is NaN or becomes infinite for good, or another scalar has a NaN and never recovers.
 
     Other scalars are often not finite for a while: a precision before the first hit, or a scaled gradient's norm.
+    That norm is harmful from the start if the loss is 0, which is how Hugging Face's Trainer logs a NaN.
     """
     broke_for_good = scalar["lasts"] and scalar["before"] is not None
     if scalar["is_loss"]:
         return scalar["nan_step"] is not None or broke_for_good
-    return bool(broke_for_good and scalar["nan_step"] is not None)
+    return bool((broke_for_good or (scalar["lasts"] and scalar["stops_learning"])) and scalar["nan_step"] is not None)
 
 
 def _scalar_story(scalars: Sequence[Record]) -> Story:
@@ -102,6 +106,8 @@ def _scalar_story(scalars: Sequence[Record]) -> Story:
     if first["nan_step"] not in (None, begin["step"]):
         text += f", and NaN at step {first['nan_step']}"
     text += f"; at step {before['step']} it was {_spelt(before['value'])}." if before else "; it has no earlier value."
+    if first["stops_learning"]:
+        text += " The loss is 0, so nothing is learned."
     if not first["lasts"]:
         text += f" Of its {first['num_values']:,} values, {first['num_values'] - first['num_bad']:,} are finite"
         text += f", and the last is {_spelt(last['value'])}."

@@ -23,7 +23,7 @@ _ABOUT_ALL = 1.3  # of a change. That is between medians of runs, and a part's b
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     runs = _with_hparams(db, db.records(_TREND))
-    if any(run["series"] for run in runs):
+    if any(run["series"] for run in runs) and not _is_sweep(db, runs):
         if full:
             yield chart.trend(db)
         yield _departures(runs, 20 if full else 6)
@@ -57,7 +57,8 @@ def _departures(runs: Sequence[Record], limit: int) -> ShownTable:
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
     """Yield each slowdown between runs that still holds, and among few runs the slow one. An outlier is no finding."""
-    for run, text in _changes_in_words(_with_hparams(db, db.records(_TREND))):
+    runs = _with_hparams(db, db.records(_TREND))
+    for run, text in [] if _is_sweep(db, runs) else _changes_in_words(runs):
         if run["change_ns"] > 0 and not run["undone_run"]:
             query = f"FROM run_changes WHERE {equals('run', run['run'])}"
             stake = run["change_share"] / (1 + run["change_share"]), run["change_ns"] * run["num_steps"]
@@ -69,6 +70,12 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
         query = f"SELECT run, median_step_ns FROM runs WHERE {one_of('run', [slow['run'], like['run']])}"
         stake = 1 - like_ns / ns, (ns - like_ns) * slow["num_steps"]
         yield Finding(slow["run"], "slow_run", f"{text} They run mostly the same ops.", query, *stake, remedy=_COMPARE)
+
+
+def _is_sweep(db: Engine, runs: Sequence[Record]) -> bool:
+    """Return True for logs of which most have settings of their own, so that they are meant to differ in speed."""
+    settings = [tuple(run["hparams"].items()) for run in runs if run["num_steps"]]
+    return 2 * len(set(settings)) > len(settings) > 1 and not db.has("FROM steps")
 
 
 def _with_hparams(db: Engine, runs: list[Record]) -> list[Record]:
@@ -85,6 +92,7 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
             "run": run["run"],
             "started": chart.started(run),
             "mean_step_ns": run["wall_ns"],
+            "loss_value": run["final_loss"],
             "verdict": run["verdict"],
             "change": f"{run['change_share']:+.1%}" if run["change_ns"] else None,
             "explained by": run["name"],
@@ -99,6 +107,7 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
 def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:
     """Yield each lasting change, and any latest run that strays, with its text."""
     settings = {run["run"]: run["hparams"] | run["labels"] for run in runs}
+    losses = {run["run"]: run["final_loss"] for run in runs}
     for run in runs:
         if run["verdict"] == "outlier" or not (run["change_ns"] and run["previous_run"]):
             continue
@@ -115,6 +124,8 @@ def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:
         else:
             text = f"From {run['run']} on, a step takes {how}. {_culprit(run)}"
         changed = _changed_settings(settings[run["previous_run"]], settings[run["run"]])
+        if None not in (before := losses[run["previous_run"]], run["final_loss"]):
+            text += f" Its loss ends at {run['final_loss']:.3g}, against {before:.3g}."
         yield run, f"{text} The run to compare it with is {run['previous_run']}{changed}."
 
 
@@ -162,7 +173,7 @@ def _tally(runs: Sequence[Record]) -> Iterator[str]:
     if len(judged) < len(runs):
         yield (
             f"{counted(len(runs) - len(judged), 'run')} cannot be judged: that takes {FEWEST_VALUES} runs with step"
-            " times and mostly the same nodes. `tfstats diff` compares two."
+            " times and mostly the same nodes, or tags. `tfstats diff` compares two."
         )
 
 

@@ -1,0 +1,158 @@
+"""This module shows the best trials of a sweep, and says what each hyperparameter did."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfstats_arrow.answers.blocks import figure as fig
+from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
+from tfstats_arrow.answers.blocks.hparams import listed, varying
+from tfstats_arrow.answers.blocks.model import Block, Notes, ShownTable
+from tfstats_arrow.answers.blocks.queries import checked_limit, literal
+from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.engine.engine import Engine, Record
+
+_MOST_LEVELS, _MOST_SETTINGS = 6, 6
+_LEAST_EXPLAINED = 0.05  # of the variance of the trials' ranks
+_TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
+
+
+def ranked(db: Engine) -> list[Record]:
+    """Return the trials that have a result, the best first, or none unless there are two."""
+    if not db.has("SELECT 1 FROM scalars HAVING min(run) <> max(run)"):
+        return []
+    trials = [trial for trial in db.computed("shared_trials").to_pylist() if trial["rank"]]
+    return [trial | {"hparams": dict(trial["hparams"])} for trial in trials] if len(trials) > 1 else []
+
+
+def settings_of(trials: Sequence[Record]) -> list[str]:
+    """Return the hyperparameters that vary, without those that only name a trial, such as its folder."""
+    hparams = [trial["hparams"] for trial in trials]
+    names = varying(hparams)
+    return [name for name in names if not name.endswith(("_dir", "_path", "run_name"))] or names
+
+
+def winner(trials: Sequence[Record]) -> str:
+    best, names = trials[0], settings_of(trials)[:_MOST_SETTINGS]
+    settings = f" ({listed(best['hparams'], names)})" if best["hparams"].keys() & names else ""
+    return (
+        f"The best of {len(trials):,} trials is {best['run']}{settings}, with {short(best['tag'], 60)}"
+        f" {best['best_value']:.4g} at step {best['best_step']}."
+    )
+
+
+def blocks(trials: Sequence[Record], limit: int) -> Iterator[Block]:
+    names = settings_of(trials)
+    columns = ["rank", "run", "best_value", "best_step", "final_value", "median_step_ns"]
+    rows = [
+        [*(trial[column] for column in columns), listed(trial["hparams"], names[:_MOST_SETTINGS]) or None]
+        for trial in trials[:100]
+    ]
+    title = f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}"
+    yield ShownTable(title, [*columns, "hparams"], rows, "FROM trials", limit=limit, totals={"rows": len(trials)})
+    yield Notes("What each hyperparameter did", list(effects(trials, names)), limit=limit)
+
+
+def _measure(trial: Record) -> str:
+    return f"{'highest' if trial['is_higher_better'] else 'lowest'} {short(trial['tag'], 60)}"
+
+
+def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence on each hyperparameter, the most telling first. It goes by ranks, so that no outlier decides."""
+    levels = {name: _levels([trial["hparams"].get(name) for trial in trials]) for name in names}
+    bundles: list[list[str]] = []
+    for name in names:
+        twins = (bundle for bundle in bundles if _go_together(levels[name][0], levels[bundle[0]][0]))
+        if bundle := next(twins, None):
+            bundle.append(name)
+        else:
+            bundles.append([name])
+    ranks, values = (np.array([trial[key] for trial in trials], float) for key in ("rank", "best_value"))
+    left, unclear = ranks - ranks.mean(), []
+    while bundles:  # what the strongest explains is taken out, so that a weaker one can show
+        bundle = max(bundles, key=lambda bundle: _explained(levels[bundle[0]][0], left)[0])
+        bundles.remove(bundle)
+        codes, labels = levels[bundle[0]]
+        share, rest = _explained(codes, left)
+        is_clear = share >= _LEAST_EXPLAINED and _is_beyond_chance(share, len(labels), len(trials))
+        medians = [float(np.median(values[codes == code])) for code in range(len(labels))]
+        order = np.argsort(np.bincount(codes, left) / np.bincount(codes))
+        best, worst = order[0], order[-1]
+        outcome = (
+            f"a median of {medians[best]:.4g} with {labels[best]}, against {medians[worst]:.4g} with {labels[worst]}"
+        )
+        if len(bundle) > 1:
+            named = ", ".join(at_most(4, bundle))
+            yield f"{named} were changed together, and cannot be told apart. By {bundle[0]}: {outcome}."
+        elif is_clear or len(names) == 1:
+            yield f"{bundle[0]}: {outcome}."
+        else:
+            unclear.append(bundle[0])
+        left = rest if is_clear else left
+    if unclear:
+        yield f"No effect beyond chance shows for {', '.join(at_most(_MOST_SETTINGS, unclear))}."
+
+
+def _levels(texts: Sequence[str | None]) -> tuple[Vector, list[str]]:
+    """Return each trial's level of a hyperparameter, and the levels' labels. Many different numbers make three ranges."""
+    labels, codes = np.unique([short(text or "(not logged)", 40) for text in texts], return_inverse=True)
+    try:
+        numbers = np.array(labels, float)[codes]
+    except ValueError:
+        return codes, list(labels)
+    if len(labels) <= min(_MOST_LEVELS, max(len(texts) // 2, 3)) or not np.isfinite(numbers).all():
+        return codes, list(labels)
+    _, codes = np.unique(np.searchsorted(np.quantile(numbers, [1 / 3, 2 / 3]), numbers), return_inverse=True)
+    ranges = (numbers[codes == code] for code in range(codes.max() + 1))
+    return codes, [" to ".join(dict.fromkeys(f"{end:.3g}" for end in (own.min(), own.max()))) for own in ranges]
+
+
+def _explained(codes: Vector, values: Vector) -> tuple[float, Vector]:
+    """Return the share of some centred values' variance that lies between the levels, and what is left of them."""
+    rest = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
+    return (1 - float(rest @ rest) / float(values @ values) if values @ values > 1e-9 else 0), rest
+
+
+def _is_beyond_chance(share: float, levels: int, count: int) -> bool:
+    """Return True if Kruskal and Wallis's statistic passes its 95% point, by Wilson and Hilferty's approximation."""
+    freedom = levels - 1
+    return share * (count - 1) >= freedom * (1 - 2 / (9 * freedom) + 1.645 * math.sqrt(2 / (9 * freedom))) ** 3
+
+
+def _go_together(one: Vector, other: Vector) -> bool:
+    """Return True if the level of each hyperparameter nearly always tells that of the other."""
+    pairs = np.zeros((one.max() + 1, other.max() + 1))
+    np.add.at(pairs, (one, other), 1)
+    return bool(min(pairs.max(axis=0).sum(), pairs.max(axis=1).sum()) >= _TOGETHER * len(one))
+
+
+def chart(db: Engine, tag: str | None, limit: int) -> Figure:
+    """Return a chart of the best trials, with the best and the final value of each."""
+    query = "FROM trials" if tag is None else f"FROM trials_by({literal(tag)})"
+    trials = [trial | {"hparams": dict(trial["hparams"])} for trial in db.records(query) if trial["rank"]]
+    if not trials:
+        raise NoDataError(f"no run logged {'a loss, a reward or another known measure' if tag is None else repr(tag)}")
+    names, shown = settings_of(trials)[:3], trials[: checked_limit(limit)]
+    texts = (", ".join(filter(None, [trial["run"], listed(trial["hparams"], names)])) for trial in shown)
+    labels = fig.distinct(texts, 70)
+    rows = [
+        {
+            **{"label": label, "which": which, "value": trial[f"{which}_value"], "best at step": trial["best_step"]},
+            "step time": trial["median_step_ns"] and duration(trial["median_step_ns"]),
+        }
+        for label, trial in zip(labels, shown, strict=True)
+        for which in ("final", "best")
+    ]
+    points = fig.layer(
+        {"type": "circle", "size": 70, "opacity": 1},
+        y=fig.bands(labels),
+        x=fig.number("value", short(shown[0]["tag"], 60), scale={"zero": False}),
+        color=fig.colours("which", {"best": fig.BLUE, "final": fig.ORANGE}),
+        tooltip=fig.tooltip("label", "which", "value", "best at step", "step time"),
+    )
+    notes = [f"The best {len(shown):,} of {counted(len(trials), 'trial')}."]
+    return Figure(
+        f"Trials, by {_measure(shown[0])}", notes, rows, {"height": 22 * len(labels), "layer": [points]}, query
+    )

@@ -1,0 +1,91 @@
+"""This module hands over the tags that each run is judged by, as arrays in the order in which one writer logged them."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.engine.engine import Engine, Record
+
+_VALUES = """
+    SELECT number, source_id, step, coalesce(wall_time_ns, 0) AS time_ns, value, is_superseded
+    FROM scalars JOIN wanted USING (run, tag) ORDER BY number, source_id, scalar_id"""
+_ROLES = ("clock", "time", "rate", "loss")
+
+
+class Job(NamedTuple):
+    """The values of a tag from one start of a program, whose steps never fall. An unknown time is 0."""
+
+    source: Vector
+    step: Vector
+    time_ns: Vector
+    value: Vector
+    is_superseded: Vector
+
+    def at(self, rows: Vector | slice) -> "Job":
+        return Job(*(column[rows] for column in self))
+
+
+class Logged(NamedTuple):
+    tags: Record  # a row of `shared_telling_tags`
+    curves: dict[str, list[Job]]  # by tag
+
+    def jobs(self, role: str) -> list[Job]:
+        return self.curves.get(self.tags[role], [])
+
+
+def logged_runs(db: Engine) -> Iterator[Logged]:
+    runs = db.records("FROM shared_telling_tags ORDER BY run") if db.has("FROM scalars") else []
+    wanted = list(dict.fromkeys((run["run"], run[role]) for run in runs for role in _ROLES if run[role] is not None))
+    if not wanted:
+        return
+    names, tags = zip(*wanted, strict=True)
+    listed = pa.table({"run": pa.array(names), "tag": pa.array(tags), "number": np.arange(len(wanted))})
+    number, *columns = (column.to_numpy() for column in db.arrow(_VALUES, wanted=listed).columns)
+    bounds = np.searchsorted(number, np.arange(len(wanted) + 1)).tolist()
+    spans, values = dict(zip(wanted, pairwise(bounds), strict=True)), Job(*columns)
+    for run in runs:
+        own = {run[role] for role in _ROLES} - {None}
+        yield Logged(run, {tag: _jobs(values.at(slice(*spans[run["run"], tag]))) for tag in own})
+
+
+def _jobs(values: Job) -> list[Job]:
+    """Split a tag's values into jobs, in order of time. Stray values and any second writer are left out."""
+    falls = values.step[1:] < values.step[:-1]
+    if values.source[0] == values.source[-1] and not falls.any():
+        return [values]
+    is_stray = np.zeros(len(values.step), bool)
+    is_stray[1:-1] = falls[:-1] & (values.step[2:] > values.step[:-2]) & (values.source[2:] == values.source[:-2])
+    values = values.at(~is_stray)
+    opens = np.flatnonzero((values.step[1:] < values.step[:-1]) | (values.source[1:] != values.source[:-1])) + 1
+    pieces = (values.at(slice(*bounds)) for bounds in pairwise([0, *opens.tolist(), len(values.step)]))
+    jobs: list[Job] = []
+    for job in sorted(pieces, key=lambda job: job.time_ns[0]):
+        if not jobs or (
+            job.time_ns[0] >= jobs[-1].time_ns[-1] and (len(job.step) > 1 or job.step[0] >= jobs[-1].step[-1])
+        ):
+            jobs.append(job)
+    return jobs
+
+
+def kept_values(jobs: list[Job]) -> tuple[Vector, Vector]:
+    """Return the steps and the values that are finite, and that no restart superseded."""
+    job = jobs[0] if len(jobs) == 1 else Job(*map(np.concatenate, zip(*jobs, strict=True)))
+    is_kept = np.isfinite(job.value) & ~job.is_superseded
+    return job.step[is_kept], job.value[is_kept]
+
+
+def median(values: Vector) -> float:
+    """Return the median. For a short array, `np.median` takes ten times as long."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def block_medians(values: Vector, size: int) -> Vector:
+    """Return the median of each whole block of this many values."""
+    blocks = np.sort(values[: len(values) // size * size].reshape(-1, size))
+    medians: Vector = (blocks[:, size // 2] + blocks[:, (size - 1) // 2]) / 2
+    return medians

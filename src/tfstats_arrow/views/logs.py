@@ -1,0 +1,47 @@
+"""This module judges each run's log in one pass, and gives the rows of the views that come from that."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.schema.table import FLOAT, INT, TEXT
+from tfstats_arrow.views.curves import kept_values, logged_runs, median
+from tfstats_arrow.views.log_speed import restarts_of, speed_of
+from tfstats_arrow.views.loss_events import event_of
+
+_EVENT = pa.struct(
+    {"run": TEXT, "tag": TEXT, "kind": TEXT}
+    | dict.fromkeys(("source_id", "step", "end_step", "before_step", "num_spikes"), INT)
+    | dict.fromkeys(("before_value", "worst_value"), FLOAT)
+)
+
+
+def is_validation(run: str) -> bool:
+    """Return True for the folder of a training's validation, whose times only repeat those of the training."""
+    return bool(re.search(r"(^|/)(val|valid|validation|eval|test)(~\d+)?$", run))
+
+
+def judged(db: Engine) -> pa.Table:
+    """Return a row for each run that logs a curve, with lists of its `log_speeds`, `restarts` and `events`."""
+    rows = []
+    for logged in logged_runs(db):
+        restarts = list(restarts_of(logged))
+        speed, event = speed_of(logged, restarts), event_of(logged)
+        losses = kept_values(jobs)[1] if (jobs := logged.jobs("loss")) else []
+        final = median(losses[-max(len(losses) // 20, 1) :]) if len(losses) else None  # type: ignore[arg-type]
+        lists = {"log_speeds": [speed] if speed else [], "restarts": restarts, "events": [event] if event else []}
+        rows.append({"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final, **lists})
+    views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in ("log_speeds", "restarts")}
+    own = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "events": pa.list_(_EVENT)}
+    return pa.Table.from_pylist(rows, pa.schema(own | views))
+
+
+def rows_of(name: str, db: Engine) -> Iterator[pa.Table]:
+    """Yield the rows of `log_speeds`, `restarts` or `events`."""
+    yield pa.Table.from_struct_array(db.computed("shared_logs")[name].combine_chunks().flatten())
+
+
+def records_of(name: str, db: Engine) -> list[Record]:
+    return [record for rows in rows_of(name, db) for record in rows.to_pylist()] if db.has("FROM scalars") else []

@@ -1,0 +1,102 @@
+"""This module finds where a loss that stays finite went wrong: a spike, a lasting rise, or a blow-up."""
+
+import math
+
+import numpy as np
+
+from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.engine.engine import Record
+from tfstats_arrow.views.curves import Logged, block_medians, kept_values, median
+
+_BLOWN_UP, _BLOWN_UP_IF_ANY = (
+    100,
+    1e6,
+)  # times its start. The losses of reinforcement learning grow as the agent learns.
+_FEWEST_VALUES, _BLOCK, _MOST_SPIKES = 30, 5, 4
+_LEAST_SPIKE, _LEAST_SETBACK = 1.25, 0.1  # times the level before it, and as a share of the loss's start
+_RISE, _GIVEN_BACK = 2, 0.5  # times its best, and as a share of all that it had fallen
+
+
+def event_of(logged: Logged) -> Record | None:
+    """Return the worst that happened to a run's main loss, with its `kind`, or None."""
+    if not (jobs := logged.jobs("loss")):
+        return None
+    steps, values = kept_values(jobs)
+    if len(values) < 3:
+        return None
+    start = float(np.abs(values[: max(len(values) // 20, 1)]).max())
+    factor = _BLOWN_UP_IF_ANY if logged.tags["has_reward"] else _BLOWN_UP
+    if start and median(values[-min(max(len(values) // 10, 1), 3) :]) > factor * start:
+        found: Record | None = _rise("blow_up", steps, values, level=start)
+    elif len(values) < _FEWEST_VALUES or logged.tags["has_reward"] or values.min() <= 0:
+        return None
+    else:
+        # A validation loss that turns up again is overfitting, and `trials` has its best step.
+        found = (None if logged.tags["is_held_out"] else _divergence(steps, values)) or _spike(steps, values, start)
+    return found and found | {
+        "run": logged.tags["run"],
+        "tag": logged.tags["loss"],
+        "source_id": int(jobs[-1].source[0]),
+    }
+
+
+def _rise(kind: str, steps: Vector, values: Vector, level: float) -> Record:
+    """Return the event of a loss that left this level for good."""
+    last = int(np.flatnonzero(values <= level)[-1])
+    first = min(last + 1, len(values) - 1)
+    return {
+        **{"kind": kind, "step": int(steps[first]), "end_step": int(steps[-1])},
+        **{"before_step": int(steps[last]), "before_value": values[last], "worst_value": values[-1]},
+    }
+
+
+def _divergence(steps: Vector, values: Vector) -> Record | None:
+    """Return the event of a loss that fell clearly, and has given most of that back."""
+    size = max(len(values) // 30, _BLOCK)
+    levels, end = np.log(block_medians(values, size)), math.log(median(values[-size:]))
+    lowest = int(levels.argmin())
+    best, start = levels[lowest], levels[0]
+    if end - best < math.log(_RISE) or math.exp(end) - math.exp(best) < _GIVEN_BACK * (
+        math.exp(start) - math.exp(best)
+    ):
+        return None
+    # A loss that wanders, as an adversary's does, reaches its best by chance and not by a steady fall.
+    wander = np.abs(levels[: lowest + 1] - np.minimum.accumulate(levels[: lowest + 1])).max()
+    noise = median(np.abs(np.diff(np.log(values))))
+    if lowest < 4 or min(start, end) - best < max(math.log(_RISE), 4 * wander, 4 * noise):
+        return None
+    return _rise("divergence", steps, values, level=math.exp(best) * _LEAST_SPIKE)
+
+
+def _spike(steps: Vector, values: Vector, start: float) -> Record | None:
+    """Return the event of the highest value that stands far above those before it, if the loss then came back."""
+    logs = np.log(values)
+    blocks = block_medians(logs, _BLOCK)
+    # The level before a value is that of the three blocks before the one before its own, which a ramp may have reached.
+    three = blocks[:-2], blocks[1:-1], blocks[2:]
+    levels = np.repeat(sum(three) - np.minimum.reduce(three) - np.maximum.reduce(three), _BLOCK)
+    skipped = 4 * _BLOCK
+    excess = logs[skipped:] - levels[: len(logs) - skipped]
+    if excess.max() < math.log(_LEAST_SPIKE):
+        return None
+    # Of noise with an exponential tail, a tenth passes its top decile, and one in 10 ** k passes k times that.
+    jumps, deciles = np.abs(logs[_BLOCK:] - logs[:-_BLOCK]), math.log10(len(values)) + 3
+    is_high = excess > max(math.log(_LEAST_SPIKE), deciles * _top_decile(jumps) / math.sqrt(2))
+    is_high &= values[skipped:] * (1 - np.exp(-excess)) >= _LEAST_SETBACK * start
+    high = np.flatnonzero(is_high)
+    if not len(high) or (count := 1 + int(np.sum(np.diff(high) > skipped))) > _MOST_SPIKES:
+        return None
+    peak = int(high[excess[high].argmax()]) + skipped
+    level, around = levels[peak - skipped], jumps[max(peak - 200, 0) : peak + 200]
+    is_back = logs <= level + min(excess[peak - skipped] / 4, math.log(_LEAST_SPIKE))
+    earlier, later = np.flatnonzero(is_back[:peak]), peak + np.flatnonzero(is_back[peak:])
+    if not len(earlier) or not len(later) or logs[peak] - level < deciles * _top_decile(around) / math.sqrt(2):
+        return None
+    return {
+        **{"kind": "spike", "step": int(steps[peak]), "end_step": int(steps[later[0]]), "num_spikes": count},
+        **{"before_step": int(steps[earlier[-1]]), "before_value": values[earlier[-1]], "worst_value": values[peak]},
+    }
+
+
+def _top_decile(values: Vector) -> float:
+    return float(np.sort(values)[len(values) * 9 // 10])
