@@ -32,7 +32,10 @@ def write_events(path: Path, steps: list[bytes], wall_time: float = 1.7e9, **mor
             metadata = messages.RunMetadata(step_stats=messages.StepStats.FromString(step), **more)
             tagged = {"tag": f"step_{number}", "run_metadata": metadata.SerializeToString()}
             payload = messages.Event(wall_time=wall_time, step=number, tagged_run_metadata=tagged).SerializeToString()
-            length = struct.pack("<Q", len(payload))
-            file.write(length + struct.pack("<I", masked_crc(length)))
-            file.write(payload + struct.pack("<I", masked_crc(payload)))
+            file.write(framed(payload))
     return path
+
+
+def framed(payload: bytes) -> bytes:
+    """A record of an event file."""
+    return b"".join(part + struct.pack("<I", masked_crc(part)) for part in (struct.pack("<Q", len(payload)), payload))

@@ -6,12 +6,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
 import tfstats_arrow as tfs
 from benchmarks.harness import race, report
-from tfstats_arrow.decode.framing import framed
+from benchmarks.inputs import framed
 from tfstats_arrow.views.curves import Job, Logged
 from tfstats_arrow.views.log_speed import speed_of
 from tfstats_arrow.views.loss_events import event_of
@@ -125,7 +126,7 @@ def time_summary(runs: int, rounds: int) -> None:
             return lambda: subprocess.run(line, check=True, capture_output=True)
 
         contenders = {"summary": command("summary"), "reading": command("sql", "SELECT count(*) FROM scalars")}
-        report(f"{runs:,} small logs, through the command", race(contenders, rounds), {"reading": 0.5})
+        report(f"{runs:,} small logs, through the command", race(contenders, rounds, perf_counter), {"reading": 0.5})
 
 
 def main() -> None:

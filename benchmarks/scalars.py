@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 import tfstats_arrow as tfs
 from benchmarks.harness import PEAK_MB, race, report
+from benchmarks.inputs import framed
 from tfstats_arrow import messages
 from tfstats_arrow.decode.framing import masked_crc
 
@@ -62,11 +63,7 @@ def write_scalars(path: Path, count: int, *, as_tensors: bool) -> Path:
                 value.tensor.tensor_content = struct.pack("<f", number / 8)
             else:
                 value.simple_value = number / 8
-            payload = event.SerializeToString()
-            length = struct.pack("<Q", len(payload))
-            file.write(
-                length + struct.pack("<I", masked_crc(length)) + payload + struct.pack("<I", masked_crc(payload))
-            )
+            file.write(framed(event.SerializeToString()))
     return path
 
 

@@ -73,7 +73,7 @@ _CUPTI = "CUPTI must be on the library path."
 _KEEP_PROGRAMS = "The profile's .xplane.pb file holds XLA's programs, unless enable_hlo_proto was turned off."
 
 TIMINGS = Advice(
-    "there are no timings",
+    "no op was timed",
     "Record a profile, with tf.profiler.experimental, Keras's profile_batch or jax.profiler, or call Session.run with"
     " trace_level=FULL_TRACE.",
     session=_FULL_TRACE,

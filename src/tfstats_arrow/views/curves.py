@@ -1,4 +1,4 @@
-"""This module hands over the tags that each run is judged by, as arrays in the order in which one writer logged them."""
+"""This module hands over the tags that each run is judged by, as arrays in the order in which they were logged."""
 
 from collections.abc import Iterator
 from itertools import pairwise

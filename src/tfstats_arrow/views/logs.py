@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.schema.table import FLOAT, INT, TEXT
-from tfstats_arrow.views.curves import kept_values, logged_runs, median
+from tfstats_arrow.views.curves import Logged, kept_values, logged_runs, median
 from tfstats_arrow.views.log_speed import restarts_of, speed_of
 from tfstats_arrow.views.loss_events import event_of
 
@@ -29,13 +29,20 @@ def judged(db: Engine) -> pa.Table:
     for logged in logged_runs(db):
         restarts = list(restarts_of(logged))
         speed, event = speed_of(logged, restarts), event_of(logged)
-        losses = kept_values(jobs)[1] if (jobs := logged.jobs("loss")) else []
-        final = median(losses[-max(len(losses) // 20, 1) :]) if len(losses) else None  # type: ignore[arg-type]
+        final = _final_loss(logged)
         lists = {"log_speeds": [speed] if speed else [], "restarts": restarts, "events": [event] if event else []}
         rows.append({"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final, **lists})
     views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in ("log_speeds", "restarts")}
     own = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "events": pa.list_(_EVENT)}
     return pa.Table.from_pylist(rows, pa.schema(own | views))
+
+
+def _final_loss(logged: Logged) -> float | None:
+    """Return the median of the last twentieth of a run's main loss."""
+    if not (jobs := logged.jobs("loss")):
+        return None
+    _, losses = kept_values(jobs)
+    return median(losses[-max(len(losses) // 20, 1) :]) if len(losses) else None
 
 
 def rows_of(name: str, db: Engine) -> Iterator[pa.Table]:

@@ -8,10 +8,8 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Record
 from tfstats_arrow.views.curves import Logged, block_medians, kept_values, median
 
-_BLOWN_UP, _BLOWN_UP_IF_ANY = (
-    100,
-    1e6,
-)  # times its start. The losses of reinforcement learning grow as the agent learns.
+_BLOWN_UP = 100  # times a loss's start
+_BLOWN_UP_WITH_REWARD = 1e6  # the losses of reinforcement learning grow as the agent learns
 _FEWEST_VALUES, _BLOCK, _MOST_SPIKES = 30, 5, 4
 _LEAST_SPIKE, _LEAST_SETBACK = 1.25, 0.1  # times the level before it, and as a share of the loss's start
 _RISE, _GIVEN_BACK = 2, 0.5  # times its best, and as a share of all that it had fallen
@@ -25,9 +23,12 @@ def event_of(logged: Logged) -> Record | None:
     if len(values) < 3:
         return None
     start = float(np.abs(values[: max(len(values) // 20, 1)]).max())
-    factor = _BLOWN_UP_IF_ANY if logged.tags["has_reward"] else _BLOWN_UP
+    factor = _BLOWN_UP_WITH_REWARD if logged.tags["has_reward"] else _BLOWN_UP
     if start and median(values[-min(max(len(values) // 10, 1), 3) :]) > factor * start:
-        found: Record | None = _rise("blow_up", steps, values, level=start)
+        # It had begun to rise before it passed its start again.
+        passed = int(np.flatnonzero(values <= start)[-1]) + 1
+        usual = median(values[max(passed - _FEWEST_VALUES, 0) : passed])
+        found: Record | None = _rise("blow_up", steps, values, level=min(start, _RISE * usual) if usual > 0 else start)
     elif len(values) < _FEWEST_VALUES or logged.tags["has_reward"] or values.min() <= 0:
         return None
     else:

@@ -139,7 +139,7 @@ def test_the_parameters_of_a_model_are_its_weights(tmp_path):
 def test_what_the_files_cannot_tell_is_a_line_at_the_end(tmp_path):
     found = sections(report(tmp_path, DATA / "checkpoints/training/ckpt-100"))
     assert list(found) == ["Findings", "Search", "Model", "Problems", "What these files cannot tell"]
-    assert re.fullmatch(r'\s*<p class="note">There are no timings[^<]*</p>\s*', found["What these files cannot tell"])
+    assert re.fullmatch(r'\s*<p class="note">No op was timed[^<]*</p>\s*', found["What these files cannot tell"])
     assert [chart["title"]["text"] for chart in charts(found["Model"])] == ["Tensor values"]
 
 

@@ -196,5 +196,5 @@ def test_changed_bytes_give_tables_or_an_error(changes):
 
 
 def test_a_summary_does_not_miss_timings_that_a_profile_has(tfstats):
-    assert "no timings" in tfstats("summary", *(PROFILES / "function").glob("*tfevents*")).out
-    assert "no timings" not in tfstats("summary", PROFILES / "function").out
+    assert "op was timed" in tfstats("summary", *(PROFILES / "function").glob("*tfevents*")).out
+    assert "op was timed" not in tfstats("summary", PROFILES / "function").out

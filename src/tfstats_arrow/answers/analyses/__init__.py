@@ -73,7 +73,7 @@ LIBRARY = views.LIBRARY._replace(
     computed={
         **views.LIBRARY.computed,
         "findings": _findings_table,
-        "shared_trials": lambda db: db.arrow("FROM trials"),
+        "shared_trials": training.sweep.all_trials,
     },
     streamed={
         **views.LIBRARY.streamed,

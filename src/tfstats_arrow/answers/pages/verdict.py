@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tfstats_arrow.answers.analyses import training
 from tfstats_arrow.answers.analyses.bottleneck import Bottleneck, shares_one_cpu
+from tfstats_arrow.answers.analyses.training import sweep
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.units import size
 from tfstats_arrow.engine.engine import Engine
@@ -19,9 +20,8 @@ def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequ
     """Return the verdict on some runs, or None if they have no findings, timings, planned memory or curves."""
     # Memory that is held is no fault in itself, so it leads only where nothing is known of the time.
     if findings and (findings[0].kind != "memory" or not accounts):
-        return _of_finding(
-            findings[0], names_run=len({*accounts, *(each.run for each in findings)}) > 1 or _is_sweep(db)
-        )
+        names_run = len({*accounts, *(each.run for each in findings)}) > 1 or sweep.has_several_logs(db)
+        return _of_finding(findings[0], names_run=names_run)
     if len(accounts) > 1:
         healthy = sum(
             _share(rows, "op", "product") + _turns(db, rows) >= _LEAST_COMPUTING for rows in accounts.values()
@@ -41,10 +41,6 @@ def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequ
         )
         return f"{name} needs {size(peak)} at its peak, {rest}."
     return training.verdict(db)
-
-
-def _is_sweep(db: Engine) -> bool:
-    return db.has("SELECT 1 FROM scalars HAVING min(run) <> max(run)")
 
 
 def _of_finding(first: Finding, *, names_run: bool) -> str:

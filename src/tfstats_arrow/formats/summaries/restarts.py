@@ -43,15 +43,17 @@ def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
         WITH placed AS (
             SELECT *, row_number() OVER logged AS place,
                    source_id IS DISTINCT FROM lag(source_id) OVER logged OR step < lag(step) OVER logged AS opens,
-                   -- A stray value is followed by none of the old steps, and a second writer overlaps the first in time.
+                   -- None of the old steps follows a stray value, and a second writer overlaps the first in time.
                    opens AND max(step) OVER earlier > min(step) OVER earlier
-                       AND (source_id = lag(source_id) OVER logged OR (began_ns < max(wall_time_ns) OVER earlier) IS NOT true)
+                       AND (source_id = lag(source_id) OVER logged
+                            OR (began_ns < max(wall_time_ns) OVER earlier) IS NOT true)
                        AND (step = max(step) OVER earlier OR (lead(source_id) OVER logged = source_id
                                 AND lead(step) OVER logged BETWEEN step AND max(step) OVER earlier)) AS goes_back,
                    step <= min(step) OVER earlier AS starts_over,
                    -- At its first step again, a new job begins anew if its value does. Otherwise only the counter did.
                    source_id <> lag(source_id) OVER logged AND (NOT isfinite(lag({value}) OVER logged)
-                       OR abs({value} - first_value({value}) OVER logged) < abs({value} - lag({value}) OVER logged)) AS resumes
+                       OR abs({value} - first_value({value}) OVER logged)
+                           < abs({value} - lag({value}) OVER logged)) AS resumes
             FROM (SELECT *, min(wall_time_ns) OVER (PARTITION BY run, tag, source_id) AS began_ns FROM ({stored}))
             WINDOW logged AS ({in_order}), earlier AS (logged ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
         ),
@@ -66,7 +68,8 @@ def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
         )
         SELECT * EXCLUDE ({_HELPERS}, redone), list_concat(
             [[span[2], span[3]] FOR span IN redone IF span[1] > place],
-            [[mark[1], {_NEVER}] FOR mark IN marks IF ended_ns < mark[2] OR (ended_ns = mark[2] AND source_id <> mark[3])],
+            [[mark[1], {_NEVER}] FOR mark IN marks
+                IF ended_ns < mark[2] OR (ended_ns = mark[2] AND source_id <> mark[3])],
             []::BIGINT[][]) AS voids
         FROM (SELECT *, list([place, step, last_step]) FILTER (goes_back AND (resumes OR NOT starts_over))
                             OVER (PARTITION BY run, tag, era) AS redone FROM ended)

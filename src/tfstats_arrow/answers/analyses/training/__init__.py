@@ -20,6 +20,7 @@ from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 from tfstats_arrow.views.logs import records_of
 
 _MOST_CHARTS = 4
+_FEW_TRIALS = 4  # of more, the table of trials says all that fits a screen
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
@@ -52,7 +53,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield from sweep.blocks(trials, limit)
         yield from [sweep.chart(db, None, 20)] if full else []
     if db.has("FROM scalars"):
-        yield _main_scalars(db, limit)
+        if full or len(trials) <= _FEW_TRIALS:
+            yield _main_scalars(db, limit)
         yield table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         if full:
             yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))

@@ -16,6 +16,8 @@ _LEAST_LOST_NS = 10e9  # to restarts
 _ABANDONED = """
     SELECT run, arg_min(tag, (step, tag)) AS tag, min(step) AS step FROM scalars
     WHERE isnan(value) AND is_superseded AND shared_is_loss(tag) GROUP BY run ORDER BY run"""
+_AS_OFTEN = """
+    SELECT tag FROM shared_ranked_tags WHERE run = ? AND abs(num_values - ?) <= 1 ORDER BY rank LIMIT 1"""
 GO_BACK = "Go back to a checkpoint from before it, with a lower learning rate or with clipped gradients."
 _FOR_SPIKES = "Look at the batches and the gradient's norm there. Clipping the gradients keeps most spikes small."
 _FOR_SLOWDOWNS = "Look at what changed then, on the machine or in the data, and profile a few steps of the slow part."
@@ -31,7 +33,8 @@ def told(event: Record) -> str:
     tag, before, worst = short(event["tag"], 120), f"{event['before_value']:.4g}", f"{event['worst_value']:.4g}"
     if event["kind"] == "spike":
         others = f" It has {counted(event['num_spikes'] - 1, 'smaller spike')} too." if event["num_spikes"] > 1 else ""
-        return f"{tag} spikes to {worst} at step {event['step']}, from {before}, and is back at step {event['end_step']}.{others}"
+        back = f"and is back at step {event['end_step']}"
+        return f"{tag} spikes to {worst} at step {event['step']}, from {before}, {back}.{others}"
     verb = "blows up" if event["kind"] == "blow_up" else "diverges"
     return f"{tag} {verb} from step {event['step']} on, from {before} to {worst} at step {event['end_step']}."
 
@@ -47,7 +50,7 @@ def findings(db: Engine) -> Iterator[Finding]:
             yield Finding(event["run"], kind, told(event), query, share, remedy=remedy)
     speeds = {speed["run"]: speed for speed in records_of("log_speeds", db) if not is_validation(speed["run"])}
     for speed in speeds.values():
-        yield from _of_speed(speed)
+        yield from _of_speed(db, speed)
     for run, restarts in groupby(records_of("restarts", db), lambda restart: restart["run"]):
         if run in speeds and speeds[run]["restart_ns"] >= max(LEAST_SHARE * speeds[run]["total_ns"], _LEAST_LOST_NS):
             yield _of_restarts(speeds[run], list(restarts))
@@ -57,7 +60,7 @@ def findings(db: Engine) -> Iterator[Finding]:
         yield Finding(run, "restart", text, query, 1, reason="abandoned_nan", remedy=_FOR_ABANDONED)
 
 
-def _of_speed(speed: Record) -> Iterator[Finding]:
+def _of_speed(db: Engine, speed: Record) -> Iterator[Finding]:
     def finding(kind: str, text: str, name: str, remedy: str) -> Finding:
         text += f" That costs {speed[f'{name}_share']:.0%} of the time, and {speed['useful_share']:.0%} was useful."
         query = f"FROM log_speeds WHERE {equals('run', speed['run'])}"
@@ -69,11 +72,12 @@ def _of_speed(speed: Record) -> Iterator[Finding]:
         yield finding(
             "slowdown", f"From step {speed['slow_step']} {until}, a step takes {times}.", "slowdown", _FOR_SLOWDOWNS
         )
-    if speed["num_stalls"] >= 3 and speed["stall_share"] >= (
-        LEAST_SHARE if speed["period_steps"] else _LEAST_ODD_STALLS
-    ):
+    least_share = LEAST_SHARE if speed["period_steps"] else _LEAST_ODD_STALLS
+    if speed["num_stalls"] >= 3 and speed["stall_share"] >= least_share:
         often = f", every {counted(speed['period_steps'], 'step')}" if speed["period_steps"] else ""
         text = f"The run stalls {speed['num_stalls']:,} times{often}, for {duration(speed['stall_ns'])} in all."
+        for (tag,) in db.rows(_AS_OFTEN, [speed["run"], speed["num_stalls"]]) if speed["period_steps"] else []:
+            text += f" It logs {short(tag, 60)} as often."
         yield finding("stalls", text, "stall", _FOR_STALLS)
 
 

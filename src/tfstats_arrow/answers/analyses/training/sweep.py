@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
@@ -21,10 +22,20 @@ _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
 
 def ranked(db: Engine) -> list[Record]:
     """Return the trials that have a result, the best first, or none unless there are two."""
-    if not db.has("SELECT 1 FROM scalars HAVING min(run) <> max(run)"):
-        return []
-    trials = [trial for trial in db.computed("shared_trials").to_pylist() if trial["rank"]]
-    return [trial | {"hparams": dict(trial["hparams"])} for trial in trials] if len(trials) > 1 else []
+    trials = _with_results(db.computed("shared_trials").to_pylist()) if has_several_logs(db) else []
+    return trials if len(trials) > 1 else []
+
+
+def has_several_logs(db: Engine) -> bool:
+    return db.has("SELECT 1 FROM scalars HAVING min(run) <> max(run)")
+
+
+def all_trials(db: Engine) -> pa.Table:
+    return db.arrow("FROM trials")
+
+
+def _with_results(trials: Sequence[Record]) -> list[Record]:
+    return [trial | {"hparams": dict(trial["hparams"])} for trial in trials if trial["rank"]]
 
 
 def settings_of(trials: Sequence[Record]) -> list[str]:
@@ -45,7 +56,7 @@ def winner(trials: Sequence[Record]) -> str:
 
 def blocks(trials: Sequence[Record], limit: int) -> Iterator[Block]:
     names = settings_of(trials)
-    columns = ["rank", "run", "best_value", "best_step", "final_value", "median_step_ns"]
+    columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
     rows = [
         [*(trial[column] for column in columns), listed(trial["hparams"], names[:_MOST_SETTINGS]) or None]
         for trial in trials[:100]
@@ -96,7 +107,7 @@ def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
 
 
 def _levels(texts: Sequence[str | None]) -> tuple[Vector, list[str]]:
-    """Return each trial's level of a hyperparameter, and the levels' labels. Many different numbers make three ranges."""
+    """Return each trial's level of a hyperparameter, and the levels' labels. Many numbers make three ranges."""
     labels, codes = np.unique([short(text or "(not logged)", 40) for text in texts], return_inverse=True)
     try:
         numbers = np.array(labels, float)[codes]
@@ -131,7 +142,7 @@ def _go_together(one: Vector, other: Vector) -> bool:
 def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     """Return a chart of the best trials, with the best and the final value of each."""
     query = "FROM trials" if tag is None else f"FROM trials_by({literal(tag)})"
-    trials = [trial | {"hparams": dict(trial["hparams"])} for trial in db.records(query) if trial["rank"]]
+    trials = _with_results(db.records(query))
     if not trials:
         raise NoDataError(f"no run logged {'a loss, a reward or another known measure' if tag is None else repr(tag)}")
     names, shown = settings_of(trials)[:3], trials[: checked_limit(limit)]
