@@ -14,7 +14,7 @@ from tfstats_arrow.engine.user_queries import narrowed_query
 
 pytestmark = pytest.mark.slow
 
-ACROSS_RUNS = ("runs", "findings", "run_changes")  # these look at other runs too, so they are never narrowed
+ACROSS_RUNS = ("runs", "findings", "run_changes", "trials")  # these look at other runs too, and are never narrowed
 
 
 @pytest.fixture(scope="module")
