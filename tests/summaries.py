@@ -16,6 +16,12 @@ def logged(step, *values, seconds=0):
     return record(event.SerializeToString(), masked_crc)
 
 
+def start_mark(step, seconds=0):
+    """What `purge_step` writes."""
+    event = tfs.messages.Event(wall_time=SECONDS + seconds, step=step, session_log={"status": "START"})
+    return record(event.SerializeToString(), masked_crc)
+
+
 def simple(tag, number):
     return {"tag": tag, "simple_value": number}
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from tfstats_arrow.answers.analyses import sweep as _sweep
 from tfstats_arrow.answers.analyses.diff import chart as _changes
 from tfstats_arrow.answers.analyses.efficiency import chart as _efficiency
 from tfstats_arrow.answers.analyses.memory import chart as _memory
@@ -19,7 +20,6 @@ from tfstats_arrow.answers.analyses.sharding import chart as _sharding
 from tfstats_arrow.answers.analyses.steps import chart as _steps
 from tfstats_arrow.answers.analyses.time import charts as _ops
 from tfstats_arrow.answers.analyses.training import chart as _scalars
-from tfstats_arrow.answers.analyses.training import sweep as _sweep
 from tfstats_arrow.answers.analyses.trend import chart as _trend
 from tfstats_arrow.answers.analyses.waits import chart as _waits
 from tfstats_arrow.answers.analyses.weights import charts as _tensors

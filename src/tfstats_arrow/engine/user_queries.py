@@ -55,7 +55,7 @@ def narrowed_query(db: Engine, query: str, params: Params) -> str:
     views = [each for each in db.library.definitions.values() if each.kind == "VIEW" and not each.is_private]
     names = {each.name for each in views if "run" in each.columns}
     names |= {name for name, table in TABLES.items() if "run" in table.columns}
-    names -= {"runs", "findings", "run_changes"}  # these look at other runs too
+    names -= {"runs", "findings", "run_changes", "trials"}  # these look at other runs too
     text = query.encode()
     with db.lock:
         for offset, name, runs in mentions(db.catalog().quick_cursor(""), query, params, names):

@@ -1,19 +1,19 @@
 """Which logged values count as superseded after a run went back to an earlier step."""
 
-import math
 import shutil
-from itertools import pairwise
 
 import duckdb
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from summaries import curve
+from summaries import SECONDS, curve, logged, simple, start_mark
 from support import rows, trace_event, write
 
 import tfstats_arrow as tfs
-from tfstats_arrow.formats.summaries.tables import SCALARS
+from tfstats_arrow.formats.summaries.tables import RESTART_MARKS, SCALARS
+
+NAN = float("nan")
 
 
 def superseded(db):
@@ -36,11 +36,14 @@ def lives(folder, *steps):
     ("steps", "expected"),
     [
         ([[0, 1, 2, 3], [2, 3, 4]], [2, 3]),
-        ([[0, 1, 2, 3], [1]], [1, 2, 3]),
+        ([[0, 1, 2, 3, 4], [1, 2]], [1, 2]),  # the new job has not come as far yet
+        ([[0, 1, 2, 3], [1]], []),  # a stray value
+        ([[0, 1, 2, 0, 3, 4]], []),
+        ([[0, 1, 2, 0, 1, 2]], []),  # a counter that starts again
         ([[0, 5], [5, 10]], [5]),
         ([[0, 1], [2, 3]], []),
         ([[0, 1, 2, 1, 2]], [1, 2]),
-        ([[0, 1, 2], [2, 3], [1]], [1, 2, 102, 103]),
+        ([[0, 1, 2], [2, 3], [1, 2]], [1, 2, 102]),
         ([[0, 0, 0], [0, 0]], []),  # a tag that never had a step
         ([[0, 0, 1, 1], [2]], []),  # batches that are logged under their epoch
     ],
@@ -78,41 +81,63 @@ def test_across_nightly_exports_merges_and_drops(tmp_path):
     assert plain == rows(tfs.read(history), "SELECT * EXCLUDE (is_superseded) FROM scalars ORDER BY scalar_id")
 
 
-def superseded_by_definition(values):
-    """Return the ids of the superseded rows, by following the rule of the manual one value at a time."""
-    found = set()
-    for series in {(row["run"], row["tag"]) for row in values}:
-        own = [row for row in values if (row["run"], row["tag"]) == series]
-        began = {}
-        for row in own:
-            began[row["source_id"]] = min(began.get(row["source_id"], math.inf), row["wall_time_ns"] or math.inf)
-        own.sort(key=lambda row: (began[row["source_id"]], row["source_id"], row["scalar_id"]))
-        has_steps = len({row["step"] for row in own}) > 1
-        for place, (before, row) in enumerate(pairwise(own), 1):
-            repeats = has_steps and row["step"] == before["step"] and row["source_id"] != before["source_id"]
-            if row["step"] < before["step"] or repeats:
-                found |= {earlier["scalar_id"] for earlier in own[:place] if earlier["step"] >= row["step"]}
-    return found
+def timed(tag, steps, number, began):
+    """A value each second."""
+    return b"".join(logged(step, simple(tag, number(step)), seconds=began + place) for place, step in enumerate(steps))
 
 
+@pytest.mark.parametrize(("began", "expected"), [(2, []), (10, [2, 3, 4])])
+def test_writers_that_overlap_in_time_supersede_nothing(tmp_path, began, expected):
+    write(tmp_path / "events.out.tfevents.1", timed("loss", range(5), float, 0))
+    write(tmp_path / "events.out.tfevents.2", timed("loss", range(2, 6), lambda step: 100 + step, began))
+    assert superseded(tfs.read(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("first_value", "expected"), [(8.5, [7, 8, 9]), (6.5, [])])
+def test_a_job_from_the_first_step_replaces_the_old_one_only_if_its_loss_begins_anew(tmp_path, first_value, expected):
+    write(tmp_path / "events.out.tfevents.1", timed("loss", range(3), lambda step: 9 - step, 0))
+    write(tmp_path / "events.out.tfevents.2", timed("loss", range(3), lambda step: first_value - step, 10))
+    assert superseded(tfs.read(tmp_path)) == expected
+
+
+def test_a_mark_discards_the_later_steps_of_every_tag(tmp_path):
+    logs = tmp_path / "logs"
+    write(logs / "events.out.tfevents.1", timed("loss", range(5), float, 0), timed("acc", [1, 4], lambda s: s + 50, 5))
+    write(logs / "events.out.tfevents.2", start_mark(3, seconds=9), timed("loss", [3], lambda step: 100, 10))
+    for db in (tfs.read(logs), tfs.export(logs, tmp_path / "dataset")):
+        assert superseded(db) == [3, 4, 54]
+        assert rows(db, "SELECT step, wall_time_ns FROM restart_marks") == [(3, (SECONDS + 10) * 10**9)]
+
+
+def test_a_restart_loses_its_pause_and_the_steps_that_it_does_again(tmp_path):
+    """The old job dies at second 9, after step 9. Step 6 comes again at second 30, and step 10 at 34 in place of 10."""
+    write(tmp_path / "events.out.tfevents.1", timed("loss", range(10), float, 0))
+    write(tmp_path / "events.out.tfevents.2", timed("loss", range(6, 12), float, 30))
+    found = rows(tfs.read(tmp_path), "SELECT from_step, to_step, redone_ns, paused_ns, lost_ns FROM restarts")
+    assert found == [(9, 6, 4e9, 20e9, 24e9)]
+
+
+TIME = st.sampled_from([None, 1, 2, 3])
 ROW = st.tuples(
-    st.sampled_from("ab"), st.sampled_from(["x", None]), *[st.integers(0, 2)] * 2, st.sampled_from([None, 1, 2])
+    st.sampled_from("ab"), st.sampled_from(["x", None]), *[st.integers(0, 3)] * 2, TIME, st.sampled_from([1, 2, NAN])
 )
+MARK = st.tuples(st.integers(0, 3), st.sampled_from("ab"), st.integers(0, 3), TIME)
 
 
 @pytest.mark.slow
-@settings(max_examples=40, deadline=None)
-@given(st.lists(ROW, max_size=40), st.randoms())
-def test_sql_and_numpy_both_follow_the_definition(values, random):
-    names = ("run", "tag", "source_id", "step", "wall_time_ns")
+@settings(max_examples=100)
+@given(st.lists(ROW, max_size=40), st.lists(MARK, max_size=2), st.randoms())
+def test_rows_in_memory_get_what_the_sql_gives_on_all_of_them(values, starts, random):
+    names = ("run", "tag", "source_id", "step", "wall_time_ns", "value")
     listed = [{"scalar_id": number, **dict(zip(names, row, strict=True))} for number, row in enumerate(values)]
     random.shuffle(listed)
     stored = pa.Table.from_pylist(listed, SCALARS.schema)
-    in_sql = duckdb.sql(f"SELECT scalar_id, is_superseded FROM ({SCALARS.computed.in_sql('FROM stored')})").fetchall()
-    in_memory = SCALARS.as_queried(stored).to_pylist()
-    expected = {number: number in superseded_by_definition(listed) for number in range(len(listed))}
-    assert dict(in_sql) == expected
-    assert {row["scalar_id"]: row["is_superseded"] for row in in_memory} == expected
+    marks = [dict(zip(RESTART_MARKS.schema.names, mark, strict=True)) for mark in starts]
+    marks = pa.Table.from_pylist(marks, RESTART_MARKS.schema)
+    query = SCALARS.computed.in_sql("FROM stored", "marks")
+    in_sql = dict(duckdb.sql(f"SELECT scalar_id, is_superseded FROM ({query})").fetchall())
+    in_memory = SCALARS.computed.in_memory(stored, marks).to_pylist()
+    assert dict(zip(stored["scalar_id"].to_pylist(), in_memory, strict=True)) == in_sql
 
 
 @pytest.mark.parametrize(("later", "expected"), [([2, 3], []), ([1, 2], [1, 2])])

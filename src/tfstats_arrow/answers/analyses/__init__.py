@@ -20,6 +20,7 @@ from tfstats_arrow.answers.analyses import (
     sharding,
     soundness,
     steps,
+    sweep,
     time,
     training,
     trend,
@@ -33,6 +34,7 @@ from tfstats_arrow.engine.engine import Engine
 
 # In the order in which they are shown. `diff` is not among them, as it takes two databases.
 ANALYSES = (
+    sweep.ANALYSIS,
     runs.ANALYSIS,
     waits.ANALYSIS,
     causes.ANALYSIS,
@@ -73,7 +75,7 @@ LIBRARY = views.LIBRARY._replace(
     computed={
         **views.LIBRARY.computed,
         "findings": _findings_table,
-        "shared_trials": training.sweep.all_trials,
+        "shared_trials": sweep.all_trials,
     },
     streamed={
         **views.LIBRARY.streamed,

@@ -127,7 +127,7 @@ def _sections(focus: Focus, parts: _Parts) -> list[Section]:
     alarms = [block for block in every if isinstance(block, Alarm)]
     found = Findings("Findings", focus.findings(), _MAX_FINDINGS)
     is_quiet = not found.findings and not any(alarm.is_bad for alarm in alarms)
-    outcome = Verdict(verdict(focus.detail, [], focus.stakes.accounts) or "Nothing stands out.") if is_quiet else found
+    outcome = Verdict(verdict(focus, []) or "Nothing stands out.") if is_quiet else found
     sections = [Section("Findings", [*alarms, outcome, *focus.notes])]
     for title, blocks in parts.items():
         kept = [block for block in blocks if not isinstance(block, Alarm | Lack) and not is_empty(block)]

@@ -38,7 +38,7 @@ def summarise(db: Engine, *, full: bool) -> Summary:
     focus = Focus(db.scoped(for_page=True))
     findings = focus.findings()
     opening: list[Block] = [
-        *map(Verdict, filter(None, [verdict(focus.detail, findings, focus.stakes.accounts)])),
+        *map(Verdict, filter(None, [verdict(focus, findings)])),
         Findings("Findings, by what is at stake", findings, limit=len(findings) if full else 3),
         Notes("What is shown", focus.notes),
     ]

@@ -1,12 +1,12 @@
 """This module says in a sentence or two what is wrong with the runs, or that they are healthy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from tfstats_arrow.answers.analyses import training
+from tfstats_arrow.answers.analyses import sweep, training
 from tfstats_arrow.answers.analyses.bottleneck import Bottleneck, shares_one_cpu
-from tfstats_arrow.answers.analyses.training import sweep
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.units import size
+from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
 
@@ -16,12 +16,15 @@ _LARGEST_PROGRAM = """
     FROM hlo_programs WHERE peak_bytes > 0 ORDER BY peak_bytes DESC, name LIMIT 1"""
 
 
-def verdict(db: Engine, findings: Sequence[Finding], accounts: Mapping[str, Sequence[Bottleneck]]) -> str | None:
+def verdict(focus: Focus, findings: Sequence[Finding]) -> str | None:
     """Return the verdict on some runs, or None if they have no findings, timings, planned memory or curves."""
+    db, accounts = focus.detail, focus.stakes.accounts
     # Memory that is held is no fault in itself, so it leads only where nothing is known of the time.
     if findings and (findings[0].kind != "memory" or not accounts):
         names_run = len({*accounts, *(each.run for each in findings)}) > 1 or sweep.has_several_logs(db)
         return _of_finding(findings[0], names_run=names_run)
+    if winner := sweep.winner(focus.whole):
+        return winner
     if len(accounts) > 1:
         healthy = sum(
             _share(rows, "op", "product") + _turns(db, rows) >= _LEAST_COMPUTING for rows in accounts.values()

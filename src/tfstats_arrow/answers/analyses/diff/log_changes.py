@@ -8,6 +8,7 @@ import numpy as np
 
 from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Change, Thresholds, measured, unjudged
 from tfstats_arrow.answers.analyses.diff.judging import cycle_of, in_cycles, usual_change
+from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
@@ -107,4 +108,6 @@ def _loss(olds: Sequence[Logged], news: Sequence[Logged]) -> Iterator[Change]:
         is_apart = min(len(old), len(new)) < _FEWEST_FOR_MEANS or _means_differ(old, new)
         has_changed = is_apart and change.weight >= _LEAST_LOSS_CHANGE
         detail = f"at step {last}" if first == last else f"the median of steps {first} to {last}"
-        yield replace(change, verdict="changed" if has_changed else "same", detail=detail, weight=0)
+        change = replace(change, verdict="same", detail=detail, weight=0)
+        told = f"{short(tag, 60)} is {median(new):.4g} by step {last}, against {median(old):.4g}."
+        yield replace(change, verdict="changed", explanation=told) if has_changed else change

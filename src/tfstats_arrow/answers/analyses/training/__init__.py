@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Stakes
-from tfstats_arrow.answers.analyses.training import chart, nans, progress, sweep
+from tfstats_arrow.answers.analyses.training import chart, nans, progress
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
 from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable, table
 from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.decode.files.listing import natural_order
-from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
@@ -20,7 +19,6 @@ from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 from tfstats_arrow.views.logs import records_of
 
 _MOST_CHARTS = 4
-_FEW_TRIALS = 4  # of more, the table of trials says all that fits a screen
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
@@ -49,16 +47,12 @@ _REPEATS = """
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     limit = 24 if full else 8
-    if trials := sweep.ranked(db):
-        yield from sweep.blocks(trials, limit)
-        yield from [sweep.chart(db, None, 20)] if full else []
     if db.has("FROM scalars"):
-        if full or len(trials) <= _FEW_TRIALS:
-            yield _main_scalars(db, limit)
+        yield _main_scalars(db, limit)
         yield table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         if full:
             yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
-    if not trials and (hparams := hparams_by_run(db)):
+    if hparams := hparams_by_run(db):
         yield _hparams(hparams, limit)
     # A report reads checkpoints that are too large for the findings.
     if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
@@ -108,8 +102,6 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 def verdict(db: Engine) -> str | None:
     """Return the verdict on logs that have no findings, or None if they have no curve."""
-    if trials := sweep.ranked(db):
-        return sweep.winner(trials)
     if not db.has("FROM scalars") or not (curves := db.rows(_MAIN_CURVE)):
         return None
     run, tag, first, last, step = curves[0]
@@ -135,7 +127,6 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
 ANALYSIS = Analysis(
     "training",
     "Training",
-    sql_beside(__file__),
     listed=("scalar_series", "restarts", "log_speeds"),
     needs=(Need("How the training went", "logged value", "SELECT step FROM scalars", advice.SCALARS, applies=None),),
     examples=(Example("scalars", "tfs.plot.scalars(db)", "the loss, or another scalar, in each run"),),

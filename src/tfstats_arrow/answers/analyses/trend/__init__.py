@@ -64,6 +64,8 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             stake = run["change_share"] / (1 + run["change_share"]), run["change_ns"] * run["num_steps"]
             place = {key: run[key] for key in Line._fields}
             yield Finding(run["run"], "trend", text, query, *stake, remedy=_COMPARE, **place)
+    if _has_own_settings(runs) and sum(bool(run["num_steps"]) for run in runs) > 2:
+        return  # a sweep's table of trials has their step times
     for slow, like in slow_runs(db):
         ns, like_ns = slow["median_step_ns"], like["median_step_ns"]
         text = f"A step takes {duration(ns)} in {slow['run']}, against {duration(like_ns)} in {like['run']}."
@@ -73,9 +75,13 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 
 def _is_sweep(db: Engine, runs: Sequence[Record]) -> bool:
-    """Return True for logs of which most have settings of their own, so that they are meant to differ in speed."""
+    """Return True for logs without profiles that are meant to differ in speed."""
+    return _has_own_settings(runs) and not db.has("FROM steps")
+
+
+def _has_own_settings(runs: Sequence[Record]) -> bool:
     settings = [tuple(run["hparams"].items()) for run in runs if run["num_steps"]]
-    return 2 * len(set(settings)) > len(settings) > 1 and not db.has("FROM steps")
+    return 2 * len(set(settings)) > len(settings) > 1
 
 
 def _with_hparams(db: Engine, runs: list[Record]) -> list[Record]:

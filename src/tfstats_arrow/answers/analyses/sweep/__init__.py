@@ -1,4 +1,4 @@
-"""This module shows the best trials of a sweep, and says what each hyperparameter did."""
+"""This analysis shows the best trials of a sweep, and says what each hyperparameter did."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
@@ -13,16 +14,23 @@ from tfstats_arrow.answers.blocks.model import Block, Notes, ShownTable
 from tfstats_arrow.answers.blocks.queries import checked_limit, literal
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
+from tfstats_arrow.views.hparams import hparams_by_run
 
 _MOST_LEVELS, _MOST_SETTINGS = 6, 6
-_LEAST_EXPLAINED = 0.05  # of the variance of the trials' ranks
+_LEAST_EXPLAINED, _MOSTLY = 0.05, 0.5  # of the variance of the trials' ranks
 _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
 
 
 def ranked(db: Engine) -> list[Record]:
-    """Return the trials that have a result, the best first, or none unless there are two."""
-    trials = _with_results(db.computed("shared_trials").to_pylist()) if has_several_logs(db) else []
+    """Return the trials that have a result, the best first, or none unless there are two.
+
+    Profiled runs whose hyperparameters are all the same are a history, and no sweep.
+    """
+    if not has_several_logs(db) or (db.has("FROM nodes") and not varying(hparams_by_run(db).values())):
+        return []
+    trials = _with_results(db.computed("shared_trials").to_pylist())
     return trials if len(trials) > 1 else []
 
 
@@ -45,7 +53,10 @@ def settings_of(trials: Sequence[Record]) -> list[str]:
     return [name for name in names if not name.endswith(("_dir", "_path", "run_name"))] or names
 
 
-def winner(trials: Sequence[Record]) -> str:
+def winner(db: Engine) -> str | None:
+    """Return a sentence on the best trial, or None if the runs are no sweep."""
+    if not (trials := ranked(db)):
+        return None
     best, names = trials[0], settings_of(trials)[:_MOST_SETTINGS]
     settings = f" ({listed(best['hparams'], names)})" if best["hparams"].keys() & names else ""
     return (
@@ -54,8 +65,10 @@ def winner(trials: Sequence[Record]) -> str:
     )
 
 
-def blocks(trials: Sequence[Record], limit: int) -> Iterator[Block]:
-    names = settings_of(trials)
+def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    if not (trials := ranked(db)):
+        return
+    names, limit = settings_of(trials), 24 if full else 6
     columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
     rows = [
         [*(trial[column] for column in columns), listed(trial["hparams"], names[:_MOST_SETTINGS]) or None]
@@ -64,6 +77,8 @@ def blocks(trials: Sequence[Record], limit: int) -> Iterator[Block]:
     title = f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}"
     yield ShownTable(title, [*columns, "hparams"], rows, "FROM trials", limit=limit, totals={"rows": len(trials)})
     yield Notes("What each hyperparameter did", list(effects(trials, names)), limit=limit)
+    if full:
+        yield chart(db, None, 20)
 
 
 def _measure(trial: Record) -> str:
@@ -97,11 +112,13 @@ def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
         if len(bundle) > 1:
             named = ", ".join(at_most(4, bundle))
             yield f"{named} were changed together, and cannot be told apart. By {bundle[0]}: {outcome}."
-        elif is_clear or len(names) == 1:
+        elif is_clear:
             yield f"{bundle[0]}: {outcome}."
+        elif share >= _MOSTLY:
+            yield f"{bundle[0]}: {outcome}. With so few trials, that may be chance."
         else:
             unclear.append(bundle[0])
-        left = rest if is_clear else left
+        left = rest if is_clear or share >= _MOSTLY else left
     if unclear:
         yield f"No effect beyond chance shows for {', '.join(at_most(_MOST_SETTINGS, unclear))}."
 
@@ -167,3 +184,6 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     return Figure(
         f"Trials, by {_measure(shown[0])}", notes, rows, {"height": 22 * len(labels), "layer": [points]}, query
     )
+
+
+ANALYSIS = Analysis("sweep", "Sweep", sql_beside(__file__), spans_runs=True, blocks=_blocks)

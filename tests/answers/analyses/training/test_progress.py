@@ -1,0 +1,141 @@
+"""What a log of scalars tells, with planted causes: its speed, and a loss that goes wrong."""
+
+import math
+import random
+import struct
+
+import pytest
+from summaries import logged, simple, tensor, tf2_scalar
+from support import rows, write
+
+import tfstats_arrow as tfs
+
+
+def falling(step):
+    return 0.5 + 3 * math.exp(-step / 60)
+
+
+def log(folder, loss=falling, seconds=lambda step: 1, steps=range(300), began=0, seed=0, more=lambda step: {}):
+    """Write a log with 3% of noise in the loss and in the time of each step."""
+    noise, records, now = random.Random(seed), [], began
+    for step in steps:
+        now += seconds(step) * noise.uniform(0.97, 1.03)
+        values = {"loss": loss(step) * noise.uniform(0.97, 1.03)} | more(step)
+        records.append(logged(step, *(simple(*pair) for pair in values.items()), seconds=now))
+    write(folder / f"events.out.tfevents.{began}", *records)
+    return folder
+
+
+def findings(folder):
+    db = tfs.read(folder)
+    found = db.findings().to_pylist()
+    assert all(rows(db, each["query"]) for each in found)
+    return {each["reason"]: each["text"] for each in found}
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def test_a_healthy_log_has_a_speed_and_no_finding(tmp_path, tfstats):
+    log(tmp_path, seconds=lambda step: 9 if step < 3 else 2)
+    assert findings(tmp_path) == {}
+    assert rows(tfs.read(tmp_path), "SELECT median_step_ns FROM log_speeds") == [(pytest.approx(2e9, rel=0.01),)]
+    assert tfstats("summary", tmp_path).out.startswith("Nothing stands out in the log. loss went from 3.")
+
+
+def test_a_slowdown_is_placed_and_weighed(tmp_path):
+    """200 steps of 1 s and 100 of 2 s, so 100 of 400 s are lost."""
+    log(tmp_path, seconds=lambda step: 2 if step >= 200 else 1)
+    assert findings(tmp_path)["slowdown"].startswith("From step 200 on")
+    assert rows(tfs.read(tmp_path), "SELECT useful_share FROM log_speeds") == [(pytest.approx(0.75, abs=0.01),)]
+
+
+def test_stalls_are_counted_with_their_period_and_the_tag_that_comes_as_often(tmp_path):
+    log(
+        tmp_path,
+        seconds=lambda step: 31 if step % 50 == 25 else 1,
+        more=lambda step: {"eval/acc": 0.5} if step % 50 == 25 else {},
+    )
+    text = findings(tmp_path)["stalls"]
+    assert "stalls 6 times, every 50 steps" in text
+    assert "It logs eval/acc as often" in text
+    assert rows(tfs.read(tmp_path), "SELECT stall_ns FROM log_speeds") == [(pytest.approx(180e9, rel=0.03),)]
+
+
+@pytest.mark.parametrize(("tag", "value"), [("step_time", 0.25), ("step_time_ms", 250), ("global_step/sec", 4)])
+def test_values_that_were_written_at_once_go_by_the_logged_step_time(tmp_path, tag, value):
+    log(tmp_path, seconds=lambda step: 1e-5, more=lambda step: {tag: value})
+    assert rows(tfs.read(tmp_path), "SELECT tag, median_step_ns FROM log_speeds") == [(tag, 250_000_000)]
+
+
+@pytest.mark.parametrize(
+    ("loss", "reason", "told", "status"),
+    [
+        (lambda step: falling(step) * (9 if step == 170 else 1), "spike", "at step 170", 0),
+        (lambda step: falling(step) * 1.5 ** min(max(step - 150, 0), 40), "divergence", "blows up from step 152", 1),
+        (lambda step: falling(step) if step < 220 else 3, "divergence", "diverges from step 220", 0),
+    ],
+)
+def test_a_finite_loss_that_goes_wrong(tmp_path, tfstats, loss, reason, told, status):
+    found = findings(log(tmp_path, loss))
+    assert list(found) == [reason]
+    assert told in found[reason]
+    assert tfstats("check", tmp_path).status == status
+
+
+def test_a_growing_loss_beside_a_reward_is_no_fault(tmp_path):
+    assert findings(log(tmp_path, lambda step: 0.01 * 1.02**step, more=lambda step: {"ep_rew_mean": step})) == {}
+
+
+@pytest.mark.parametrize(("loss", "status"), [(0, 1), (1, 0)])
+def test_a_gradient_that_is_nan_from_the_start_fails_with_a_loss_of_0(tmp_path, tfstats, loss, status):
+    log(tmp_path, lambda step: loss, more=lambda step: {"train/grad_norm": math.nan})
+    assert tfstats("check", tmp_path).status == status
+
+
+@pytest.mark.parametrize("other", [{"steps": [0], "began": 400}, {"began": 1}], ids=["stray", "second writer"])
+def test_other_values_do_not_hide_a_nan(tmp_path, tfstats, other):
+    log(tmp_path, lambda step: math.nan if step >= 100 else 1)
+    status, out, _ = tfstats("check", log(tmp_path, **other))
+    assert status == 1
+    assert "NaN" in out.split("Damage")[0]
+
+
+def test_a_nan_that_a_restart_replaced_is_a_finding_that_passes_the_check(tmp_path, tfstats):
+    log(tmp_path, lambda step: math.nan if step >= 100 else falling(step), steps=range(105))
+    log(tmp_path, steps=range(95, 300), began=110)
+    assert "went NaN at step 100" in findings(tmp_path)["abandoned_nan"]
+    assert tfstats("check", tmp_path).status == 0
+
+
+def test_tensors_are_kept_when_a_reopened_writer_does_not_name_their_plugin(tmp_path):
+    note = tensor("note", None, tfs.messages.DT_STRING, string_val=[b"hello"])
+    other = tensor("weights", None, shape=[2], tensor_content=struct.pack("<2f", 1, 2))
+    write(tmp_path / "events.out.tfevents.1", logged(0, tf2_scalar("loss", 2)))
+    write(tmp_path / "events.out.tfevents.2", logged(1, tf2_scalar("loss", 1, plugin=None), note, other, seconds=1))
+    db = tfs.read(tmp_path)
+    assert rows(db, "SELECT tag, step, value FROM scalars ORDER BY step") == [("loss", 0, 2), ("loss", 1, 1)]
+    assert rows(db, "SELECT tag, text FROM texts") == [("note", "hello")]
+
+
+@pytest.mark.parametrize(
+    ("new", "status", "told"),
+    [
+        ({}, 0, "no change beyond the noise"),
+        ({"loss": lambda step: 2 * falling(step)}, 0, "loss is 1.0"),
+        ({"seconds": lambda step: 1.5}, 1, "50% slower"),
+        ({"seconds": lambda step: 31 if step % 50 == 25 else 1}, 1, "stalls every 50 steps"),
+        ({"loss": lambda step: 1.1**step}, 1, "it has blown up"),
+    ],
+)
+def test_a_diff_of_logs(tmp_path, tfstats, new, status, told):
+    result = tfstats("diff", log(tmp_path / "base"), log(tmp_path / "new", seed=1, **new))
+    assert (result.status, told in words(result.out)) == (status, True), result
+
+
+def test_a_trend_of_logs(tmp_path):
+    for night in range(12):
+        seconds = 1.5 if night >= 7 else 1
+        log(tmp_path / f"n{night:02}", seconds=lambda _, s=seconds: s, steps=range(40), began=night * 86400, seed=night)
+    assert [run["run"] for run in tfs.read(tmp_path).trend().to_pylist() if run["verdict"] != "same"] == ["n07"]
