@@ -31,12 +31,13 @@ def test_a_series_leaves_out_what_a_restart_superseded(tmp_path):
         assert [row["step"] for row in chart.data["values"] if row["breaks"]] == [3]
 
 
-def test_the_summary_has_each_runs_loss_before_anything_else(tmp_path):
+def test_the_summary_has_each_runs_loss_before_its_other_tags(tmp_path):
     for run in range(4):
         tags = ["lr", "loss_scale", "grad_norm", "top1_acc", "train/loss", "val/loss"]
         write(tmp_path / f"run_{run}" / EVENTS, *(curve(tag, range(9 - number)) for number, tag in enumerate(tags)))
     found = lines(tfs.read(tmp_path))
-    assert found[0] == "Main scalars (8 of 24; see `scalar_series`)"
+    assert found[0].endswith("It is tied with 3 others.")
+    found = found[found.index("Main scalars (8 of 24; see `scalar_series`)") :]
     assert [line.split()[:2] for line in found[3:11]] == [
         [f"run_{run}", tag] for run in range(4) for tag in ("train/loss", "top1_acc")
     ]

@@ -59,9 +59,11 @@ def winner(db: Engine) -> str | None:
         return None
     best, names = trials[0], settings_of(trials)[:_MOST_SETTINGS]
     settings = f" ({listed(best['hparams'], names)})" if best["hparams"].keys() & names else ""
+    ties = sum(trial["rank"] == 1 for trial in trials) - 1
+    tied = f" It is tied with {counted(ties, 'other')}." if ties else ""
     return (
         f"The best of {len(trials):,} trials is {best['run']}{settings}, with {short(best['tag'], 60)}"
-        f" {best['best_value']:.4g} at step {best['best_step']}."
+        f" {best['best_value']:.4g} at step {best['best_step']}.{tied}"
     )
 
 
