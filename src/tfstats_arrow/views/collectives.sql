@@ -187,23 +187,39 @@ SELECT *, coalesce(least(idle_ns / nullif(sum(exposed_ns) OVER (PARTITION BY ste
 FROM collectives JOIN walls USING (step_id, device);
 
 -- How much each device holds the others up in the steady steps, the latest first. A late device is the one that hardly
--- waits in its collectives, even where its delay reaches most others through a third.
+-- waits in its collectives, even where its delay reaches most others through a third. Where most waits are not
+-- known, as in a ring, all the exposed time in collectives stands in for them.
 -- @run: The run.
 -- @device: The device.
 -- @host: Its host.
--- @num_steps: The steps in which its waits are known.
--- @late_steps: Those in which it waits under half as long as the usual device, which is the one at the upper quartile.
+-- @num_steps: The steps that were compared.
+-- @late_steps: Those in which it waits under half as long as the usual device, which is the one at the upper quartile of those that it meets.
 -- @wait_ns: Its exposed waits for other devices.
 -- @lag_ns: How much less that is than the usual device's.
 -- @run_share: `lag_ns` as a share of those steps' time.
 -- @is_straggler: Whether it is late in four steps of five, and that share is at least 10%.
 CREATE VIEW device_lags AS
-WITH waits AS (
-    SELECT run, step_id, step, device, wall_ns, sum(part * exposed_wait_ns) AS own_ns
-    FROM shared_steady_collectives WHERE exposed_wait_ns IS NOT NULL GROUP BY ALL
+WITH RECURSIVE steady AS MATERIALIZED (
+    SELECT run, step_id, step, device, last_device, wall_ns, part, exposed_ns, exposed_wait_ns,
+           2 * sum(if(exposed_wait_ns IS NULL, 0, exposed_ns)) OVER whole >= sum(exposed_ns) OVER whole AS are_told
+    FROM shared_steady_collectives WINDOW whole AS (PARTITION BY run)
+),
+links AS MATERIALIZED (
+    SELECT DISTINCT run, unnest([device, last_device]) AS one, unnest([last_device, device]) AS other FROM steady WHERE last_device IS NOT NULL
+),
+-- Devices that never meet, not even through others, do not hold each other up.
+reached(run, device, peer) AS (
+    SELECT run, one, one FROM links
+    UNION
+    SELECT l.run, other, peer FROM reached r JOIN links l ON l.run = r.run AND one = device WHERE peer < other
+),
+waits AS (
+    SELECT run, step_id, step, device, wall_ns, if(are_told, circle, NULL) AS peers, sum(part * if(are_told, exposed_wait_ns, exposed_ns)) AS own_ns
+    FROM steady LEFT JOIN (SELECT run, device, min(peer) AS circle FROM reached GROUP BY ALL) USING (run, device)
+    GROUP BY ALL HAVING own_ns IS NOT NULL
 ),
 compared AS (
-    SELECT *, quantile_disc(own_ns, 0.75) OVER (PARTITION BY run, step) AS usual_ns
+    SELECT *, quantile_disc(own_ns, 0.75) OVER (PARTITION BY run, step, peers) AS usual_ns
     FROM waits JOIN (SELECT step_id, min(host) AS host FROM devices GROUP BY step_id) USING (step_id)
 )
 SELECT run, device, min(host) AS host, count(*) AS num_steps, count(*) FILTER (2 * own_ns < usual_ns) AS late_steps,

@@ -1,6 +1,6 @@
 """This module hands over the tags that each run is judged by, as arrays in the order in which they were logged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,14 +32,17 @@ class Job(NamedTuple):
 class Logged(NamedTuple):
     tags: Record  # a row of `shared_telling_tags`
     curves: dict[str, list[Job]]  # by tag
+    large_losses: Sequence[tuple[str, Job]] = ()  # each loss that is large somewhere, as each file has it
 
     def jobs(self, role: str) -> list[Job]:
         return self.curves.get(self.tags[role], [])
 
 
-def logged_runs(db: Engine) -> Iterator[Logged]:
-    runs = db.records("FROM shared_telling_tags ORDER BY run") if db.has("FROM scalars") else []
-    wanted = list(dict.fromkeys((run["run"], run[role]) for run in runs for role in _ROLES if run[role] is not None))
+def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = None) -> Iterator[Logged]:
+    """Yield each run that logs a curve. To compare runs, give the tags to choose among, and the one to time them by."""
+    runs = db.records("FROM shared_telling_tags(?, ?) ORDER BY run", [among, clock]) if db.has("FROM scalars") else []
+    tags_of = {run["run"]: {*(run[role] for role in _ROLES), *run["large_losses"]} - {None} for run in runs}
+    wanted = [(run, tag) for run, own in tags_of.items() for tag in own]
     if not wanted:
         return
     names, tags = zip(*wanted, strict=True)
@@ -48,8 +51,13 @@ def logged_runs(db: Engine) -> Iterator[Logged]:
     bounds = np.searchsorted(number, np.arange(len(wanted) + 1)).tolist()
     spans, values = dict(zip(wanted, pairwise(bounds), strict=True)), Job(*columns)
     for run in runs:
-        own = {run[role] for role in _ROLES} - {None}
-        yield Logged(run, {tag: _jobs(values.at(slice(*spans[run["run"], tag]))) for tag in own})
+        own = {tag: values.at(slice(*spans[run["run"], tag])) for tag in tags_of[run["run"]]}
+        large = [
+            (tag, own[tag].at(own[tag].source == file))
+            for tag in run["large_losses"]
+            for file in np.unique(own[tag].source)
+        ]
+        yield Logged(run, {tag: _jobs(curve) for tag, curve in own.items()}, large)
 
 
 def _jobs(values: Job) -> list[Job]:
@@ -72,7 +80,8 @@ def _jobs(values: Job) -> list[Job]:
 
 
 def kept_values(jobs: list[Job]) -> tuple[Vector, Vector]:
-    """Return the steps and the values that are finite, and that no restart superseded."""
+    """Return the steps and the values that are finite, and that no restart superseded or has yet to reach."""
+    jobs = [*(job.at(~np.logical_or.accumulate(job.is_superseded)) for job in jobs[:-1]), jobs[-1]]
     job = jobs[0] if len(jobs) == 1 else Job(*map(np.concatenate, zip(*jobs, strict=True)))
     is_kept = np.isfinite(job.value) & ~job.is_superseded
     return job.step[is_kept], job.value[is_kept]

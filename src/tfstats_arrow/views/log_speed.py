@@ -17,6 +17,7 @@ _BURST_NS = 5_000_000  # values that come this close together were written at on
 _SHORTEST_RUN_NS = 1e9
 _SLOWER = 1.2  # times, for a slowdown
 _MOST_BLOCKS, _FEWEST_BLOCKS, _SMALLEST_BLOCK = 40, 7, 3
+_QUICK_START, _QUICK_START_WITH_REWARD = 0.04, 0.1  # of a run's values
 _STALL, _STALL_DEVIATIONS = 1.5, 8  # a stall is this many times the usual, and this many median deviations above it
 _PAUSE = 5  # times the usual time between values, for a new file that goes straight on to be a restart
 
@@ -89,11 +90,12 @@ def speed_of(logged: Logged, restarts: list[Record]) -> Record | None:
     if not (intervals := intervals_of(logged)):
         return None
     _, step, steps, step_ns = intervals
-    slowdown, levels = _slowdown(intervals)
+    slowdown, levels = _slowdown(intervals, _QUICK_START_WITH_REWARD if logged.tags["has_reward"] else _QUICK_START)
     ratios = step_ns / levels
     deviation = median(np.abs(ratios - 1))
     stalls = np.flatnonzero(ratios > max(_STALL, 1 + _STALL_DEVIATIONS * deviation)) if len(step) >= 10 else step[:0]
-    stall_ns = float(steps[stalls] @ (step_ns - levels)[stalls])
+    waits = (steps * (step_ns - levels))[stalls]
+    stall_ns, longest = float(waits.sum()), stalls[waits.argmax()] if len(stalls) else 0
     timed, usual = intervals.total_ns, median(step_ns)
     paused, lost = (sum(restart.get(key, 0) for restart in restarts) for key in ("paused_ns", "lost_ns"))
     total, slowdown_ns = timed + paused, slowdown.get("slowdown_ns", 0)
@@ -108,6 +110,7 @@ def speed_of(logged: Logged, restarts: list[Record]) -> Record | None:
         "stall_ns": stall_ns,
         "slowdown_ns": slowdown_ns,
         "num_stalls": len(stalls),
+        "stall_step": step[longest] if longest > 1 else None,
         "period_steps": _period(step[stalls]),
     } | slowdown
     return {
@@ -129,7 +132,7 @@ def _period(steps: Vector) -> float | None:
     return usual if np.mean(np.abs(gaps - usual) <= 0.2 * usual) >= 0.75 else None
 
 
-def _slowdown(intervals: Intervals) -> tuple[Record, Vector]:
+def _slowdown(intervals: Intervals, quick_start: float) -> tuple[Record, Vector]:
     """Return the columns on a run's first slowdown, and the usual step time around each interval."""
     _, step, steps, step_ns = intervals
     size = max(len(step) // _MOST_BLOCKS, _SMALLEST_BLOCK)
@@ -143,11 +146,13 @@ def _slowdown(intervals: Intervals) -> tuple[Record, Vector]:
         near, old, new = slice((edge - 1) * size, (edge + 1) * size), fitted[edge - 1], fitted[edge]
         misfit = np.abs(np.log(step_ns[near] / old)) - np.abs(np.log(step_ns[near] / new))
         levels[near] = np.where(np.arange(2 * size) < np.append(0, np.cumsum(misfit)).argmin(), old, new)
-    fastest = np.minimum.accumulate(levels)  # a slow start is only warming up
+    # A quick start that soon ends, as while a buffer fills and nothing trains, is no speed that the run could keep.
+    # A slow start is only warming up.
+    settled = int(quick_start * len(step))
+    fastest = np.append(levels[:settled], np.minimum.accumulate(levels[settled:]))
     is_slow = levels >= _SLOWER * fastest
     first = int(is_slow.argmax())
-    # A quick start that soon ends, as while a buffer fills and nothing trains, is no speed that the run could keep.
-    if not is_slow.any() or first < len(step) // 10:
+    if not is_slow.any():
         return {}, levels
     recovered = first + np.flatnonzero(~is_slow[first:])
     end = recovered[0] if len(recovered) else len(step)

@@ -1,7 +1,8 @@
 """This module judges each run's log in one pass, and gives the rows of the views that come from that."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
@@ -18,9 +19,10 @@ _EVENT = pa.struct(
 )
 
 
-def is_validation(run: str) -> bool:
-    """Return True for the folder of a training's validation, whose times only repeat those of the training."""
-    return bool(re.search(r"(^|/)(val|valid|validation|eval|test)(~\d+)?$", run))
+def validations(runs: Collection[str]) -> set[str]:
+    """Return the runs that are a training's validation. They lie beside it, and their times only repeat its own."""
+    names = {run: re.sub(r"(^|/)(val|valid|validation|eval|test)(~\d+)?$", r"\1train\3", run) for run in runs}
+    return {run for run, training in names.items() if training != run and training in names}
 
 
 def judged(db: Engine) -> pa.Table:
@@ -38,9 +40,11 @@ def judged(db: Engine) -> pa.Table:
 
 
 def _final_loss(logged: Logged) -> float | None:
-    """Return the median of the last twentieth of a run's main loss."""
+    """Return the median of the last twentieth of a run's main loss, or its last value if that is not finite."""
     if not (jobs := logged.jobs("loss")):
         return None
+    if not math.isfinite(last := float(jobs[-1].value[-1])):
+        return last
     _, losses = kept_values(jobs)
     return median(losses[-max(len(losses) // 20, 1) :]) if len(losses) else None
 

@@ -16,34 +16,45 @@ _RISE, _GIVEN_BACK = 2, 0.5  # times its best, and as a share of all that it had
 
 
 def event_of(logged: Logged) -> Record | None:
-    """Return the worst that happened to a run's main loss, with its `kind`, or None."""
-    if not (jobs := logged.jobs("loss")):
+    """Return the worst that happened to a run's main loss, or a blow-up of another, with its `kind`, or None."""
+    has_reward, jobs = logged.tags["has_reward"], logged.jobs("loss")
+    if not jobs:
         return None
+    main = {"run": logged.tags["run"], "tag": logged.tags["loss"], "source_id": int(jobs[-1].source[0])}
     steps, values = kept_values(jobs)
+    if found := _blow_up(steps, values, _BLOWN_UP_WITH_REWARD if has_reward else _BLOWN_UP):
+        return main | found
+    for tag, job in logged.large_losses:
+        # One term of a loss can start near 0 and rightly grow, so it is held against 1 at least.
+        if found := _blow_up(*kept_values([job]), _BLOWN_UP_WITH_REWARD if has_reward else _BLOWN_UP**2, least=1):
+            return main | found | {"tag": tag, "source_id": int(job.source[0])}
+    if len(values) < _FEWEST_VALUES or has_reward or values.min() <= 0:
+        return None
+    # A validation loss that turns up again is overfitting, and `trials` has its best step.
+    found = (None if logged.tags["is_held_out"] else _divergence(steps, values)) or _spike(steps, values)
+    return found and main | found
+
+
+def _start(values: Vector) -> float:
+    return float(np.abs(values[: min(max(len(values) // 20, 1), _BLOCK)]).max())
+
+
+def _blow_up(steps: Vector, values: Vector, factor: float, least: float = 0) -> Record | None:
+    """Return the event of a loss that ends at this many times its start. With `least`, it may also have fallen so."""
     if len(values) < 3:
         return None
-    start = float(np.abs(values[: max(len(values) // 20, 1)]).max())
-    factor = _BLOWN_UP_WITH_REWARD if logged.tags["has_reward"] else _BLOWN_UP
-    if start and median(values[-min(max(len(values) // 10, 1), 3) :]) > factor * start:
-        # It had begun to rise before it passed its start again.
-        passed = int(np.flatnonzero(values <= start)[-1]) + 1
-        usual = median(values[max(passed - _FEWEST_VALUES, 0) : passed])
-        found: Record | None = _rise("blow_up", steps, values, level=min(start, _RISE * usual) if usual > 0 else start)
-    elif len(values) < _FEWEST_VALUES or logged.tags["has_reward"] or values.min() <= 0:
+    start, sizes = max(_start(values), least), np.abs(values) if least else values
+    if not start or median(sizes[-min(max(len(values) // 10, 1), 3) :]) <= factor * start:
         return None
-    else:
-        # A validation loss that turns up again is overfitting, and `trials` has its best step.
-        found = (None if logged.tags["is_held_out"] else _divergence(steps, values)) or _spike(steps, values, start)
-    return found and found | {
-        "run": logged.tags["run"],
-        "tag": logged.tags["loss"],
-        "source_id": int(jobs[-1].source[0]),
-    }
+    # It had begun to rise before it passed its start again.
+    passed = int(np.flatnonzero(sizes <= start)[-1]) + 1
+    usual = median(sizes[max(passed - _FEWEST_VALUES, 0) : passed])
+    return _rise("blow_up", steps, values, sizes <= (min(start, _RISE * usual) if usual > 0 else start))
 
 
-def _rise(kind: str, steps: Vector, values: Vector, level: float) -> Record:
-    """Return the event of a loss that left this level for good."""
-    last = int(np.flatnonzero(values <= level)[-1])
+def _rise(kind: str, steps: Vector, values: Vector, is_sound: Vector) -> Record:
+    """Return the event of a loss that is never sound again."""
+    last = int(np.flatnonzero(is_sound)[-1])
     first = min(last + 1, len(values) - 1)
     return {
         **{"kind": kind, "step": int(steps[first]), "end_step": int(steps[-1])},
@@ -66,10 +77,10 @@ def _divergence(steps: Vector, values: Vector) -> Record | None:
     noise = median(np.abs(np.diff(np.log(values))))
     if lowest < 4 or min(start, end) - best < max(math.log(_RISE), 4 * wander, 4 * noise):
         return None
-    return _rise("divergence", steps, values, level=math.exp(best) * _LEAST_SPIKE)
+    return _rise("divergence", steps, values, values <= math.exp(best) * _LEAST_SPIKE)
 
 
-def _spike(steps: Vector, values: Vector, start: float) -> Record | None:
+def _spike(steps: Vector, values: Vector) -> Record | None:
     """Return the event of the highest value that stands far above those before it, if the loss then came back."""
     logs = np.log(values)
     blocks = block_medians(logs, _BLOCK)
@@ -83,7 +94,7 @@ def _spike(steps: Vector, values: Vector, start: float) -> Record | None:
     # Of noise with an exponential tail, a tenth passes its top decile, and one in 10 ** k passes k times that.
     jumps, deciles = np.abs(logs[_BLOCK:] - logs[:-_BLOCK]), math.log10(len(values)) + 3
     is_high = excess > max(math.log(_LEAST_SPIKE), deciles * _top_decile(jumps) / math.sqrt(2))
-    is_high &= values[skipped:] * (1 - np.exp(-excess)) >= _LEAST_SETBACK * start
+    is_high &= values[skipped:] * (1 - np.exp(-excess)) >= _LEAST_SETBACK * _start(values)
     high = np.flatnonzero(is_high)
     if not len(high) or (count := 1 + int(np.sum(np.diff(high) > skipped))) > _MOST_SPIKES:
         return None

@@ -14,16 +14,21 @@
 CREATE VIEW scalar_series AS
 SELECT run, tag, count(*) FILTER (is_kept) AS num_values,
        min(step) FILTER (is_kept) AS first_step, max(step) FILTER (is_kept) AS last_step,
-       arg_min(value, place) FILTER (is_kept) AS initial_value, arg_max(value, place) FILTER (is_kept) AS final_value,
+       arg_min(value, place) FILTER (is_kept) AS initial_value, arg_max(value, turn) FILTER (is_kept) AS final_value,
        min(value) FILTER (is_kept AND isfinite(value)) AS min_value,
        max(value) FILTER (is_kept AND isfinite(value)) AS max_value,
        min(step) FILTER (is_kept AND isnan(value)) AS nan_step, count(*) FILTER (NOT is_kept) AS num_superseded
-FROM (SELECT *, NOT is_superseded AS is_kept, (step, wall_time_ns, scalar_id) AS place FROM scalars)
+FROM (SELECT *, NOT is_superseded AS is_kept, (step, wall_time_ns, scalar_id) AS place,
+             (step > 0, wall_time_ns, step, scalar_id) AS turn  -- a counter can start again, and a stray value is mostly at step 0
+      FROM scalars)
 GROUP BY run, tag ORDER BY run, tag;
 
 -- Whether a tag names a loss, and not the loss scale of mixed precision or the weight of a loss.
 CREATE MACRO shared_is_loss(tag) AS
 regexp_matches(tag, '(?i)loss') AND NOT regexp_matches(tag, '(?i)loss[^a-z]?(scal|weight|coef)');
+
+-- Whether a tag names the norm of the gradient. Hugging Face's Trainer logs a NaN only there, and 0 for the loss.
+CREATE MACRO shared_is_gradient(tag) AS tag ILIKE '%grad%norm%';
 
 -- Whether a tag names the reward of reinforcement learning.
 CREATE MACRO shared_is_reward(tag) AS regexp_matches(tag, '(?i)reward|(^|[^a-z])(rew|returns?)([^a-z]|$)');
@@ -36,7 +41,9 @@ CREATE MACRO shared_is_held_out(name) AS regexp_matches(name, '(?i)(^|[^a-z])(va
 -- that of training.
 CREATE VIEW shared_ranked_tags AS
 WITH counted AS MATERIALIZED (
-    SELECT run, tag, count(*) AS num_values, min(step) < max(step) AS has_steps, max(wall_time_ns) AS ended_ns FROM scalars GROUP BY run, tag
+    SELECT run, tag, count(*) AS num_values, min(step) < max(step) AS has_steps, max(wall_time_ns) AS ended_ns,
+           bool_or(abs(value) > 1e4 AND isfinite(value)) AS is_large
+    FROM scalars GROUP BY run, tag
 ),
 classes AS (
     SELECT tag, CASE WHEN shared_is_loss(tag) THEN 1
@@ -50,14 +57,16 @@ classed AS (
     SELECT *, row_number() OVER (PARTITION BY run, class ORDER BY num_values DESC, shared_is_held_out(tag), length(tag), tag) AS place
     FROM counted JOIN classes USING (tag)
 )
-SELECT run, tag, num_values, has_steps, ended_ns, class, place, row_number() OVER (PARTITION BY run ORDER BY greatest(class, 2), place, class) AS rank
+SELECT run, tag, num_values, has_steps, ended_ns, is_large, class, place, row_number() OVER (PARTITION BY run ORDER BY greatest(class, 2), place, class) AS rank
 FROM classed;
 
 -- The tags that a run is judged by: the `clock` that tells its speed, any step `time` or `rate` that it logs, and its `loss`.
-CREATE VIEW shared_telling_tags AS
-WITH stepped AS MATERIALIZED (FROM shared_ranked_tags WHERE has_steps)
-SELECT run, arg_max(tag, (num_values * if(class = 1, 2, 1), -rank)) AS clock,
-       arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)(step|iter(ation)?).?time|(time|sec(ond)?s?|ms).?(per.?|/)step')
+-- They are `among` a list of tags, unless that is NULL, and the clock is `wanted` if the run has it.
+CREATE MACRO shared_telling_tags(among, wanted) AS TABLE
+WITH stepped AS MATERIALIZED (FROM shared_ranked_tags WHERE has_steps AND coalesce(list_contains(among::VARCHAR[], tag), true))
+SELECT run, arg_max(tag, (tag IS NOT DISTINCT FROM wanted::VARCHAR, NOT shared_is_held_out(tag), num_values * if(class = 1, 2, 1), -rank)) AS clock,
+       coalesce(list(tag ORDER BY rank) FILTER (class = 1 AND is_large), []) AS large_losses,
+       arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)(step|iter(ation)?).?time|(^|[^a-z])(time|sec(ond)?s?|ms).?(per.?|/)step($|[^a-z])')
                                   AND NOT shared_is_held_out(tag)) AS time,
        arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)steps?.?(per.?|/)s(ec(ond)?)?$') AND NOT shared_is_held_out(tag)) AS rate,
        arg_min(tag, rank) FILTER (class = 1) AS loss, shared_is_held_out(loss) AS is_held_out, bool_or(shared_is_reward(tag)) AS has_reward,
@@ -79,6 +88,7 @@ FROM stepped GROUP BY run;
 -- @slowdown_ns: The part lost by being slower than at the start.
 -- @useful_share: The share that is left.
 -- @num_stalls: How many stalls there are.
+-- @stall_step: The step at which the longest one ends. NULL if that is among the first three values, as when compiling.
 -- @period_steps: The steps from one stall to the next, if they come regularly.
 -- @slow_step: The first step from which it was at least 20% slower. NULL if it never was for long.
 -- @recovered_step: The step from which it was as fast as before again.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP, TEXTS
-from tfstats_arrow.views.logs import is_validation
+from tfstats_arrow.views.logs import validations
 from tfstats_arrow.views.trend_culprits import Departure, explain
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES, fit
 from tfstats_arrow.views.trend_series import in_order, series_of
@@ -75,7 +75,8 @@ def trend(db: Engine) -> pa.Table:
 
 def _with_logs(db: Engine, runs: list[Record]) -> list[Record]:
     """Give each run without steps the speed that its log tells. Runs with mostly the same tags count as one model."""
-    unprofiled = {run["run"]: run for run in runs if not run["num_steps"] and not is_validation(run["run"])}
+    repeated = validations([run["run"] for run in runs])
+    unprofiled = {run["run"]: run for run in runs if not run["num_steps"] and run["run"] not in repeated}
     if unprofiled and len(runs) > 1 and db.has("FROM scalars"):
         engine = db if len(unprofiled) == len(runs) else db.scoped(unprofiled)
         for log in engine.computed("shared_logs").select(["run", "hashes", "final_loss", "log_speeds"]).to_pylist():

@@ -44,7 +44,8 @@ def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
             SELECT *, row_number() OVER logged AS place,
                    source_id IS DISTINCT FROM lag(source_id) OVER logged OR step < lag(step) OVER logged AS opens,
                    -- None of the old steps follows a stray value, and a second writer overlaps the first in time.
-                   opens AND max(step) OVER earlier > min(step) OVER earlier
+                   opens AND (max(step) OVER earlier > min(step) OVER earlier
+                              OR (step > 0 AND NOT isfinite(lag({value}) OVER logged)))
                        AND (source_id = lag(source_id) OVER logged
                             OR (began_ns < max(wall_time_ns) OVER earlier) IS NOT true)
                        AND (step = max(step) OVER earlier OR (lead(source_id) OVER logged = source_id

@@ -14,7 +14,9 @@ from tfstats_arrow.formats.xspace.known_names import NNX_JIT_ARGUMENT, READS_VAR
 from tfstats_arrow.views import advice
 
 _PLACES = """
-    SELECT reason, coalesce(function || ' (' || line || ')', line, layer, name) AS place, dur_ns, run_share
+    SELECT reason, coalesce(function || ' (' || line || ')', line, layer, name)
+               || if(reason = 'collective' AND num_places > 1, ' and ' || (num_places - 1) || ' more', '') AS place,
+           dur_ns, run_share
     FROM (SELECT *, parse_filename(source_file) || ':' || source_line AS line FROM bottlenecks)
     WHERE {where} AND reason <> 'sync'"""
 _MOST_OVERHEAD_NS = 5e6  # in a step. More than this is no fixed cost that a larger batch would spread.

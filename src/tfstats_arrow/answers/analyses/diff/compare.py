@@ -19,7 +19,9 @@ from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT
 from tfstats_arrow.views.accounts import By
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
-_LOSSES = "SELECT run, tag, nan_step FROM scalar_series WHERE shared_is_loss(tag) ORDER BY nan_step, run, tag"
+_LOSSES = """
+    SELECT run, tag, if(shared_is_loss(tag) OR isnan(final_value), nan_step, NULL) AS nan_step FROM scalar_series
+    WHERE shared_is_loss(tag) OR shared_is_gradient(tag) ORDER BY nan_step, run, tag"""
 _MAX_SIDE_CHARS, _MOST_TOLD = 60, 5
 SCHEMA = pa.schema(
     [(name, TEXT) for name in ("subject", "name", "metric")]

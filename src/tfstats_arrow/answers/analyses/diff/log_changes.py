@@ -14,26 +14,31 @@ from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.curves import Logged, kept_values, logged_runs, median
 from tfstats_arrow.views.log_speed import intervals_of, speed_of
-from tfstats_arrow.views.logs import is_validation
+from tfstats_arrow.views.logs import validations
 from tfstats_arrow.views.loss_events import event_of
 
 _MACHINE = 0.05  # of a step. A log cannot show what the machine did, so this much more is put down to it.
 _STANDARD_ERRORS, _FEWEST_FOR_MEANS = 3.5, 8
 _LEAST_LOSS_CHANGE = 0.05
+_TAGS = "SELECT DISTINCT tag FROM scalars WHERE step > 0 AND tag IS NOT NULL"
 
 
 def log_changes(base: Engine, new: Engine, thresholds: Thresholds, *, with_speed: bool) -> Iterator[Change]:
     """Yield the changes in speed and loss. Runs are paired as in `trace_changes`."""
-    before, after = ({each.tags["run"]: each for each in logged_runs(side)} for side in (base, new))
+    # Each tag counts its own steps, such as batches or epochs, so both sides must go by the same.
+    old_tags, new_tags = ({tag for (tag,) in side.rows(_TAGS)} for side in (base, new))
+    among = sorted(old_tags & new_tags) or None
+    clock = (
+        base.value("SELECT mode(clock ORDER BY clock) FROM shared_telling_tags(?, NULL)", [among]) if among else None
+    )
+    before, after = ({each.tags["run"]: each for each in logged_runs(side, among, clock)} for side in (base, new))
+    repeated = validations(before) | validations(after)
     shared = [run for run in before if run in after]
     pairs: dict[str | None, tuple[list[Logged], list[Logged]]] = {run: ([before[run]], [after[run]]) for run in shared}
     if before and after and (not shared or len(before) == len(after) == 1):
-        olds, news = (
-            [each for run, each in side.items() if not is_validation(run)] or [*side.values()]
-            for side in (before, after)
-        )
+        olds, news = ([each for run, each in side.items() if run not in repeated] for side in (before, after))
         pairs = {None: (olds, news)}
-    timed = [run for run in pairs if not is_validation(run or "")] or [*pairs]
+    timed = [run for run in pairs if run not in repeated] or [*pairs]
     for run, (olds, news) in pairs.items():
         changes = [*(_speed(olds, news, thresholds) if with_speed and run in timed else []), *_loss(olds, news)]
         yield from (replace(change, run=run) for change in changes)
@@ -100,9 +105,10 @@ def _loss(olds: Sequence[Logged], news: Sequence[Logged]) -> Iterator[Change]:
     old, new = (
         np.concatenate([values[(steps >= first) & (steps <= last)] for steps, values in side]) for side in curves
     )
-    was_blown, is_blown = (any((event_of(each) or {}).get("kind") == "blow_up" for each in side) for side in sides)
-    if is_blown and not was_blown:
-        yield Change("scalar", tag, "value", "worse", detail="it has blown up", weight=math.inf)
+    events = ([event for each in side if (event := event_of(each))] for side in sides)
+    was_blown, blown = ([event["tag"] for event in side if event["kind"] == "blow_up"] for side in events)
+    if blown and not was_blown:
+        yield Change("scalar", blown[0], "value", "worse", detail="it has blown up", weight=math.inf)
     elif len(old) and len(new):
         change = measured("scalar", tag, "value", median(old), median(new), abs(median(old)))
         is_apart = min(len(old), len(new)) < _FEWEST_FOR_MEANS or _means_differ(old, new)

@@ -6,7 +6,7 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Example
 from tfstats_arrow.answers.analyses.sharding import chart
 from tfstats_arrow.answers.analyses.sharding.findings import findings
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
-from tfstats_arrow.answers.blocks.model import Block, drawn, top
+from tfstats_arrow.answers.blocks.model import Block, drawn, table, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -22,11 +22,12 @@ _TIMED = f"""
 _PLANNED = f"""
     SELECT {_WHAT},
            sum(executions)::BIGINT AS calls,
-           try_cast(sum(payload_bytes::HUGEINT * executions) AS BIGINT) AS payload_bytes
-    FROM hlo_collectives WHERE program_id = {{program_id}} GROUP BY ALL ORDER BY payload_bytes DESC, 1, 2, 3"""
+           try_cast(sum(payload_bytes::HUGEINT * executions) AS BIGINT) AS in_all_bytes
+    FROM hlo_collectives WHERE program_id = {{program_id}} GROUP BY ALL ORDER BY in_all_bytes DESC, 1, 2, 3"""
 _MOST_EXCHANGING = """
     SELECT program_id, p.name FROM hlo_collectives JOIN hlo_programs p USING (program_id)
     GROUP BY ALL ORDER BY sum(payload_bytes::DOUBLE * coalesce(executions, 1)) DESC, program_id LIMIT 1"""
+_LAGS = "SELECT device, host, late_steps, num_steps AS of_steps, wait_ns, lag_ns FROM device_lags WHERE {where}"
 _EXCHANGES = "FROM shared_waiting_ops WHERE activity = 'collective'"
 
 
@@ -34,7 +35,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if not db.has("FROM nodes"):
         for program_id, name in db.rows(_MOST_EXCHANGING):
             title = f"Collectives of {name} (in one run, on each device)"
-            yield top(db, title, _PLANNED, adds_up="calls payload_bytes", limit=6, full=full, program_id=program_id)
+            yield top(db, title, _PLANNED, adds_up="calls in_all_bytes", limit=6, full=full, program_id=program_id)
     elif not full and db.has(_EXCHANGES):
         for where, of_run in each_key_run(db):
             yield _timed(db, of_run, where, full=False)
@@ -44,10 +45,12 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     if db.has(_EXCHANGES) and db.has(f"FROM time_by_collective WHERE {equals('run', run)}"):
         yield drawn(chart.collectives, db, run, 15)
         yield _timed(db, "", equals("run", run), full=True)
+        if db.has("FROM device_lags WHERE run = ? AND is_straggler", [run]):
+            yield table(db, "How long each device holds the others up", _LAGS, where=equals("run", run))
 
 
 def _timed(db: Engine, of_run: str, where: str, *, full: bool) -> Block:
-    title = f"Collectives{of_run}"
+    title = f"Collectives{of_run} (a device's time in all steady steps)"
     return top(db, title, _TIMED, adds_up="exposed_ns wait_ns", limit=8 if full else 4, full=full, where=where)
 
 

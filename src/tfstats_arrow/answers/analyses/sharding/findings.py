@@ -26,13 +26,17 @@ _EXCESS = """
     GROUP BY ALL ORDER BY excess_ns DESC, source_line, name LIMIT 1"""
 # The nearest instructions on one side of a collective that are arguments, or have a line other than its own.
 _NEIGHBOUR = """
-    WITH RECURSIVE near(id, hops) AS (
-        SELECT $id::BIGINT, 0
+    WITH RECURSIVE near(id, hops, is_unchanged) AS (
+        SELECT $id::BIGINT, 0, true
         UNION
-        SELECT {far}, hops + 1 FROM near JOIN hlo_edges ON {near} = id AND NOT is_control WHERE hops < 6)
-    SELECT source_file, source_line, if(opcode = 'parameter' AND role = 'entry', op_name, NULL) AS argument
+        SELECT {far}, hops + 1,
+               is_unchanged AND (hops = 0 OR regexp_matches(name, 'convert|copy|bitcast|reshape|transpose'))
+        FROM near JOIN hlo_edges ON {near} = id AND NOT is_control JOIN hlo_instructions ON instruction_id = id
+        WHERE hops < 6)
+    SELECT source_file, source_line,
+           if(opcode = 'parameter' AND role = 'entry' AND is_unchanged, op_name, NULL) AS argument
     FROM near JOIN hlo_instructions ON instruction_id = id
-    WHERE source_line IS NOT NULL AND source_line IS DISTINCT FROM $line OR (argument IS NOT NULL AND hops <= 2)
+    WHERE source_line IS NOT NULL AND source_line IS DISTINCT FROM $line OR argument IS NOT NULL
     ORDER BY hops, result_bytes DESC, id LIMIT 1"""
 _FOR_LATE_CODE = "Even out that work between the {0}s, or make it faster."
 _FOR_LATE_MACHINE = "Check that {0}'s share of the data, and its hardware: its clock rate, and what else runs on it."
@@ -78,6 +82,8 @@ def _of_run(db: Engine, run: str) -> Iterator[Finding]:
         share = of_rest if worded is _the_rest else "transfer_share"
         query = _SUMMED.format(share=share, where=f"{where} AND {condition}".removesuffix(" AND true"))
         top = next(iter(db.records(query)), None)
+        if late and top and top["wait_ns"] is None:
+            continue  # its time may all be waiting for the late device
         if top and top["all_share"] >= LEAST_SHARE and (words := worded(db, top)):
             reason, text, remedy = words
             yield Finding(

@@ -1,7 +1,8 @@
 """This analysis shows the best trials of a sweep, and says what each hyperparameter did."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +17,26 @@ from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
-from tfstats_arrow.views.hparams import hparams_by_run
+from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
 _MOST_LEVELS, _MOST_SETTINGS = 6, 6
 _LEAST_EXPLAINED, _MOSTLY = 0.05, 0.5  # of the variance of the trials' ranks
+_NAMING = re.compile(r"(log|logging|output|save|checkpoint|ckpt|root|run|work)_?(dir|path)$|run_name$")
 _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
 
 
 def ranked(db: Engine) -> list[Record]:
-    """Return the trials that have a result, the best first, or none unless there are two.
+    """Return the trials that logged the measure, the best first, or none unless there are two.
 
-    Profiled runs whose hyperparameters are all the same are a history, and no sweep.
+    Runs with the same settings are a history, or one training that resumed. So are profiles without any.
     """
-    if not has_several_logs(db) or (db.has("FROM nodes") and not varying(hparams_by_run(db).values())):
+    if not has_several_logs(db):
         return []
-    trials = _with_results(db.computed("shared_trials").to_pylist())
-    return trials if len(trials) > 1 else []
+    hparams = hparams_by_run(db).values()
+    if (len(hparams) > 1 or db.has("FROM nodes")) and not _settings(hparams):
+        return []
+    trials = _with_measure(db.computed("shared_trials").to_pylist())
+    return trials if len(trials) > 1 and trials[0]["rank"] else []
 
 
 def has_several_logs(db: Engine) -> bool:
@@ -42,15 +47,17 @@ def all_trials(db: Engine) -> pa.Table:
     return db.arrow("FROM trials")
 
 
-def _with_results(trials: Sequence[Record]) -> list[Record]:
-    return [trial | {"hparams": dict(trial["hparams"])} for trial in trials if trial["rank"]]
+def _with_measure(trials: Sequence[Record]) -> list[Record]:
+    return [trial | {"hparams": dict(trial["hparams"])} for trial in trials if trial["tag"]]
 
 
 def settings_of(trials: Sequence[Record]) -> list[str]:
+    return _settings([trial["hparams"] for trial in trials])
+
+
+def _settings(hparams: Collection[Hparams]) -> list[str]:
     """Return the hyperparameters that vary, without those that only name a trial, such as its folder."""
-    hparams = [trial["hparams"] for trial in trials]
-    names = varying(hparams)
-    return [name for name in names if not name.endswith(("_dir", "_path", "run_name"))] or names
+    return [name for name in varying(hparams) if not _NAMING.search(name)]
 
 
 def winner(db: Engine) -> str | None:
@@ -78,7 +85,9 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     ]
     title = f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}"
     yield ShownTable(title, [*columns, "hparams"], rows, "FROM trials", limit=limit, totals={"rows": len(trials)})
-    yield Notes("What each hyperparameter did", list(effects(trials, names)), limit=limit)
+    failed = [trial["run"] for trial in trials if not trial["rank"]]
+    lost = [f"No finite result, which counts as the worst: {', '.join(at_most(3, failed))}."] if failed else []
+    yield Notes("What each hyperparameter did", [*lost, *effects(trials, names)], limit=limit)
     if full:
         yield chart(db, None, 20)
 
@@ -97,7 +106,9 @@ def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
             bundle.append(name)
         else:
             bundles.append([name])
-    ranks, values = (np.array([trial[key] for trial in trials], float) for key in ("rank", "best_value"))
+    ranks = np.array([trial["rank"] or len(trials) for trial in trials], float)
+    failure = -math.inf if trials[0]["is_higher_better"] else math.inf
+    values = np.array([trial["best_value"] if trial["rank"] else failure for trial in trials])
     left, unclear = ranks - ranks.mean(), []
     while bundles:  # what the strongest explains is taken out, so that a weaker one can show
         bundle = max(bundles, key=lambda bundle: _explained(levels[bundle[0]][0], left)[0])
@@ -105,12 +116,10 @@ def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
         codes, labels = levels[bundle[0]]
         share, rest = _explained(codes, left)
         is_clear = share >= _LEAST_EXPLAINED and _is_beyond_chance(share, len(labels), len(trials))
-        medians = [float(np.median(values[codes == code])) for code in range(len(labels))]
+        medians = [_median_of(values[codes == code]) for code in range(len(labels))]
         order = np.argsort(np.bincount(codes, left) / np.bincount(codes))
         best, worst = order[0], order[-1]
-        outcome = (
-            f"a median of {medians[best]:.4g} with {labels[best]}, against {medians[worst]:.4g} with {labels[worst]}"
-        )
+        outcome = f"a median of {medians[best]} with {labels[best]}, against {medians[worst]} with {labels[worst]}"
         if len(bundle) > 1:
             named = ", ".join(at_most(4, bundle))
             yield f"{named} were changed together, and cannot be told apart. By {bundle[0]}: {outcome}."
@@ -123,6 +132,10 @@ def effects(trials: Sequence[Record], names: Sequence[str]) -> Iterator[str]:
         left = rest if is_clear or share >= _MOSTLY else left
     if unclear:
         yield f"No effect beyond chance shows for {', '.join(at_most(_MOST_SETTINGS, unclear))}."
+
+
+def _median_of(values: Vector) -> str:
+    return f"{middle:.4g}" if math.isfinite(middle := np.median(values)) else "NaN"
 
 
 def _levels(texts: Sequence[str | None]) -> tuple[Vector, list[str]]:
@@ -161,7 +174,7 @@ def _go_together(one: Vector, other: Vector) -> bool:
 def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     """Return a chart of the best trials, with the best and the final value of each."""
     query = "FROM trials" if tag is None else f"FROM trials_by({literal(tag)})"
-    trials = _with_results(db.records(query))
+    trials = [trial for trial in _with_measure(db.records(query)) if trial["rank"]]
     if not trials:
         raise NoDataError(f"no run logged {'a loss, a reward or another known measure' if tag is None else repr(tag)}")
     names, shown = settings_of(trials)[:3], trials[: checked_limit(limit)]

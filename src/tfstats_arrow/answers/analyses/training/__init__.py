@@ -23,13 +23,14 @@ _MOST_CHARTS = 4
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
     ORDER BY rank, max(ended_ns) OVER (PARTITION BY run) DESC, run LIMIT {limit}"""
+_PATH = "SELECT path FROM sources WHERE source_id = ?"
 _SPEEDS = """
     SELECT run, num_steps AS steps, median_step_ns, total_ns, nullif(restart_ns, 0) AS restarts_ns,
            nullif(stall_ns, 0) AS stalls_ns, nullif(slowdown_ns, 0) AS slowdown_ns, useful_share
     FROM log_speeds ORDER BY useful_share, run"""
 _MAIN_CURVE = """
     SELECT run, tag, initial_value, final_value, last_step FROM scalar_series JOIN shared_ranked_tags r USING (run, tag)
-    WHERE has_steps AND final_value IS NOT NULL ORDER BY rank, r.num_values DESC, run LIMIT 1"""
+    WHERE has_steps AND isfinite(final_value) ORDER BY rank, r.num_values DESC, run LIMIT 1"""
 _SERIES = """
     SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
            nullif(num_superseded, 0) AS superseded
@@ -119,9 +120,10 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
             severity, kind, story.path, None, f"In the run {story.run}: {story.text}" if is_ambiguous else story.text
         )
     for event in records_of("events", db):
-        path = db.value("SELECT path FROM sources WHERE source_id = ?", [event["source_id"]])
         severity, kind = ("damage", "divergence") if event["kind"] == "blow_up" else ("note", event["kind"])
-        yield Flaw(severity, kind, path, None, progress.told(event))
+        yield Flaw(severity, kind, db.value(_PATH, [event["source_id"]]), None, progress.told(event))
+    for _, source_id, text in progress.abandoned(db):
+        yield Flaw("note", "not_finite", db.value(_PATH, [source_id]), None, text)
 
 
 ANALYSIS = Analysis(

@@ -17,7 +17,8 @@ _MOST_NAMED, _MAX_NAME_CHARS = 3, 120
 # Each scalar that is not finite somewhere. `begin` is its first such value, and `before` the one that precedes that.
 _SCALARS = """
     WITH ordered AS (
-        SELECT run, tag, source_id, wall_time_ns, value, {{'step': step, 'value': value}} AS point,
+        SELECT run, tag, source_id, wall_time_ns, value,
+               {{'step': step, 'value': value, 'time': wall_time_ns}} AS point,
                row_number() OVER in_order AS place, lag(point) OVER in_order AS previous
         FROM scalars WHERE {runs} AND {tags} AND NOT is_superseded
         WINDOW in_order AS (PARTITION BY run, tag ORDER BY step, wall_time_ns, scalar_id)),
@@ -28,7 +29,7 @@ _SCALARS = """
                          'wall_time_ns': wall_time_ns}}, place) FILTER (NOT isfinite(value)) AS first
         FROM ordered GROUP BY run, tag HAVING num_bad > 0)
     SELECT run, tag, is_loss, num_values, num_bad, nan_step, last, first.begin, first.before, path,
-           first.place + num_bad > num_values AS lasts, tag ILIKE '%grad%norm%' AND run IN (
+           first.place + num_bad > num_values AS lasts, shared_is_gradient(tag) AND run IN (
                SELECT run FROM scalar_series JOIN shared_ranked_tags USING (run, tag)
                WHERE {runs} AND class = 1 AND place = 1 AND final_value = 0
            ) AS stops_learning
@@ -105,7 +106,12 @@ def _scalar_story(scalars: Sequence[Record]) -> Story:
     )
     if first["nan_step"] not in (None, begin["step"]):
         text += f", and NaN at step {first['nan_step']}"
-    text += f"; at step {before['step']} it was {_spelt(before['value'])}." if before else "; it has no earlier value."
+    if before and (before["time"] or 0) > (begin["time"] or math.inf) and first["lasts"]:
+        text += f". That was an earlier job, and a later one has come only as far as step {before['step']}."
+    else:
+        text += (
+            f"; at step {before['step']} it was {_spelt(before['value'])}." if before else "; it has no earlier value."
+        )
     if first["stops_learning"]:
         text += " The loss is 0, so nothing is learned."
     if not first["lasts"]:

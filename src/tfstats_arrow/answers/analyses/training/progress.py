@@ -9,13 +9,16 @@ from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
-from tfstats_arrow.views.logs import is_validation, records_of
+from tfstats_arrow.views.logs import records_of, validations
 
 _LEAST_SLOWDOWN, _LEAST_ODD_STALLS = 0.05, 0.3  # of a run's time
-_LEAST_LOST_NS = 10e9  # to restarts
+_LEAST_LOST_NS = 10e9  # to restarts, or to a hang
 _ABANDONED = """
-    SELECT run, arg_min(tag, (step, tag)) AS tag, min(step) AS step FROM scalars
-    WHERE isnan(value) AND is_superseded AND shared_is_loss(tag) GROUP BY run ORDER BY run"""
+    WITH replaced AS (FROM scalars WHERE is_superseded AND (NOT isfinite(value) OR (value = 0 AND shared_is_loss(tag))))
+    SELECT run, arg_min(tag, (step, tag)), min(step), arg_min(isnan(value), (step, tag)), min(source_id) FROM replaced
+    WHERE NOT isfinite(value)
+        AND (shared_is_loss(tag) OR (shared_is_gradient(tag) AND run IN (SELECT run FROM replaced WHERE value = 0)))
+    GROUP BY run ORDER BY run"""
 _AS_OFTEN = """
     SELECT tag FROM shared_ranked_tags WHERE run = ? AND abs(num_values - ?) <= 1 ORDER BY rank LIMIT 1"""
 GO_BACK = "Go back to a checkpoint from before it, with a lower learning rate or with clipped gradients."
@@ -24,6 +27,7 @@ _FOR_SLOWDOWNS = "Look at what changed then, on the machine or in the data, and 
 _FOR_STALLS = (
     "Look at what the loop does then, such as saving or evaluating, and do it less often or in the background."
 )
+_FOR_HANGS = "Look at what the machine, the storage and the other workers did then."
 _FOR_PAUSES, _FOR_REDOING = "Restart the job sooner after it stops.", "Save checkpoints more often."
 _FOR_ABANDONED = "Find out why before it happens again: look at the inputs and the learning rate of those steps."
 
@@ -40,24 +44,34 @@ def told(event: Record) -> str:
 
 
 def findings(db: Engine) -> Iterator[Finding]:
-    for event in records_of("events", db):
-        if not is_validation(event["run"]):
+    events, all_speeds = records_of("events", db), records_of("log_speeds", db)
+    echoes, repeated = (validations([row["run"] for row in rows]) for rows in (events, all_speeds))
+    for event in events:
+        if event["run"] not in echoes:
             query = (
                 f"SELECT step, value FROM scalars WHERE {equals('run', event['run'])} AND {equals('tag', event['tag'])}"
                 f" AND step BETWEEN {event['before_step']} AND {event['end_step']} AND NOT is_superseded ORDER BY step"
             )
             kind, share, remedy = ("spike", 0, _FOR_SPIKES) if event["kind"] == "spike" else ("divergence", 1, GO_BACK)
             yield Finding(event["run"], kind, told(event), query, share, remedy=remedy)
-    speeds = {speed["run"]: speed for speed in records_of("log_speeds", db) if not is_validation(speed["run"])}
+    speeds = {speed["run"]: speed for speed in all_speeds if speed["run"] not in repeated}
     for speed in speeds.values():
         yield from _of_speed(db, speed)
     for run, restarts in groupby(records_of("restarts", db), lambda restart: restart["run"]):
         if run in speeds and speeds[run]["restart_ns"] >= max(LEAST_SHARE * speeds[run]["total_ns"], _LEAST_LOST_NS):
             yield _of_restarts(speeds[run], list(restarts))
-    for run, tag, step in db.rows(_ABANDONED) if db.has("FROM scalars WHERE isnan(value)") else []:
-        query = f"FROM scalars WHERE {equals('run', run)} AND isnan(value) AND is_superseded"
-        text = f"{short(tag, 120)} went NaN at step {step}, in steps that a restart has since replaced."
+    for run, _, text in abandoned(db):
+        query = f"FROM scalars WHERE {equals('run', run)} AND NOT isfinite(value) AND is_superseded"
         yield Finding(run, "restart", text, query, 1, reason="abandoned_nan", remedy=_FOR_ABANDONED)
+
+
+def abandoned(db: Engine) -> Iterator[tuple[str, int, str]]:
+    """Yield the run, the source and a sentence for each loss that broke in steps which were since done again."""
+    for run, tag, step, is_nan, source_id in (
+        db.rows(_ABANDONED) if db.has("FROM scalars WHERE NOT isfinite(value)") else []
+    ):
+        went = f"{short(tag, 120)} went {'NaN' if is_nan else 'infinite'} at step {step}"
+        yield run, source_id, f"{went}, in steps that a restart has since replaced."
 
 
 def _of_speed(db: Engine, speed: Record) -> Iterator[Finding]:
@@ -79,6 +93,9 @@ def _of_speed(db: Engine, speed: Record) -> Iterator[Finding]:
         for (tag,) in db.rows(_AS_OFTEN, [speed["run"], speed["num_stalls"]]) if speed["period_steps"] else []:
             text += f" It logs {short(tag, 60)} as often."
         yield finding("stalls", text, "stall", _FOR_STALLS)
+    elif speed["stall_step"] and speed["stall_share"] >= _LEAST_ODD_STALLS and speed["stall_ns"] >= _LEAST_LOST_NS:
+        text = f"The run hangs for {duration(speed['stall_ns'])} in all, the longest before step {speed['stall_step']}."
+        yield finding("stalls", text, "stall", _FOR_HANGS)
 
 
 def _of_restarts(speed: Record, restarts: list[Record]) -> Finding:
