@@ -25,7 +25,7 @@ CLAIMS = {
         assert set(noise.verdict) == {"same"}
         assert worse[worse.subject == "node"].name.tolist() == ["pool1/MaxPool"]
         assert attrs.text.tolist() == ["[1, 2, 2, 1]", "[1, 13, 13, 1]"]
-        assert round(pool.new / pool.base) == 8
+        assert round(pool.new / pool.base) == 11
         assert [round(replay[key].median() / 1e6) for key in ("step_ns", "replayed_ns")] == [23, 20]
     """,
     "3-memory-and-critical-path": """
@@ -41,7 +41,7 @@ CLAIMS = {
     """,
     "5-dataset": """
         assert (change.run, change.commit, change.name) == (f"11-{nights.FIRST_SLOW_DAY}", "ab897fb", "pool1/MaxPool")
-        assert 0.62 < change.change_share < 0.72 and 0.2 < change.explained_share < 0.3
+        assert 0.62 < change.change_share < 0.72 and 0.3 < change.explained_share < 0.4
         assert worse[worse.subject == "node"].name.tolist() == ["pool1/MaxPool"]
         assert attrs.text.tolist() == ["[1, 2, 2, 1]", "[1, 13, 13, 1]"]
         assert fastest[fastest.index >= change.run].min() > 5 * fastest[fastest.index < change.run].max()

@@ -72,7 +72,8 @@ def columns_in(text):
 def still_takes(old, new):
     """Whether every call that fits the old signature means the same under the new one."""
     before, after = (
-        list(inspect.signature(eval(f"lambda {text[1:-1]}: 0")).parameters.values()) for text in (old, new)
+        list(inspect.signature(eval(f"lambda {text[1:-1].replace(':=', '=')}: 0", {"NULL": None})).parameters.values())
+        for text in (old, new)
     )
     positional = [each for each in before if each.kind != each.KEYWORD_ONLY]
     added = [each for each in after if each not in before]

@@ -137,8 +137,8 @@ def test_a_change_to_any_sql_beneath_one_sets_it_aside(history):
     without_n0 = beneath.sql.replace("FROM steps", "FROM (FROM steps WHERE run <> 'n0')")
     library = LIBRARY._replace(definitions=DEFINITIONS | {beneath.name: replace(beneath, sql=without_n0)})
     datasets = [DatasetStore(history, 0)]
-    assert "_run_errors" not in stored_views(datasets, library)
-    assert Engine(None, datasets, library).rows("SELECT run FROM _run_errors ORDER BY run") == [("n1",), ("n2",)]
+    assert "_run_walls" not in stored_views(datasets, library)
+    assert Engine(None, datasets, library).rows("SELECT run FROM _run_walls ORDER BY run") == [("n1",), ("n2",)]
 
 
 def test_damaged_ones_are_passed_over_until_a_compaction_makes_them_again(history, tfstats):

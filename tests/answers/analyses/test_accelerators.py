@@ -108,10 +108,10 @@ def test_profiles_without_steps_are_compared_round_by_round():
         ("step", "unknown", None, None),
         ("b", "same", 101_000, 101_000),
     ]
-    assert "execution by execution" in changes[1]["doubt"]
+    assert "round by round" in changes[2]["doubt"]
 
 
-def test_a_longer_profile_is_no_regression_and_few_executions_are_not_judged():
+def test_a_longer_profile_is_no_regression_and_few_rounds_are_not_judged():
     assert "worse" not in tfs.diff(without_steps(13, 200), without_steps(40, 200))["verdict"].to_pylist()
     slow = next(row for row in tfs.diff(without_steps(3, 200), without_steps(3, 300)).to_pylist() if row["name"] == "a")
-    assert (slow["verdict"], slow["doubt"].partition(":")[0]) == ("unknown", "too few executions")
+    assert (slow["verdict"], slow["doubt"].partition(":")[0]) == ("unknown", "too few rounds")

@@ -40,7 +40,11 @@ CASES = {
     "transfers": ([step((STREAM, [row("MEMCPYHtoD", 0, 800), KERNEL]))], 800, "overlap no computation for 80%"),
     "host": ([step((CPU, [op("a", "Add")]), (STREAM, [KERNEL]))], 800, "GPU:0 waits for the host for 80%"),
     "launch": ([step((GPU, [op("k", "MatMul", 0, 800)]), (STREAM, [KERNEL]))], 800, "The longest launch is in k."),
-    "collectives": ([step((STREAM, [row("sum:NcclAllReduce", 0, 800), KERNEL]))], 800, "in sum, in NcclAllReduce"),
+    "collectives": (
+        [step((STREAM, [row("sum:NcclAllReduce", 0, 800), KERNEL]))],
+        800,
+        "80% of the time, led by a NcclAllReduce",
+    ),
     "slow_steps": (
         [EVEN] * 5 + [EVEN | {"n3": 900}, EVEN | {"n3": 1000}],
         1700,

@@ -60,8 +60,7 @@ def full(tmp_path_factory):
 def test_findings_come_first_and_name_the_regression(full):
     found = sections(full[0])
     assert list(found)[:4] == ["Findings", "Against the baseline", "Wall clock", "Search"]
-    # The median of steps 1 to 11 is that of step 6.
-    assert f"{html.escape(HOSTILE)} takes 806 us, against 206 us in the baseline." in found["Findings"]
+    assert f"{html.escape(HOSTILE)} takes 600 us more" in found["Findings"]
     assert "ckpt-300 is the first checkpoint with NaNs, in model/layers/1/kernel" in found["Findings"]
 
 
@@ -83,7 +82,10 @@ def test_a_regression_names_its_series(tmp_path):
         ]
         write(tmp_path / side / "events.out.tfevents.1", *events)
     found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
-    assert "train: a takes 300 us, against 100 us in the baseline." in found["Findings"]
+    assert (
+        "train: A step takes 300 us, against 100 us in the baseline. On average, a takes 200 us more."
+        in found["Findings"]
+    )
     (chart,) = charts(found["Against the baseline"])
     assert [mark["label"].strip() for mark in chart["data"]["values"]] == ["train: a", "eval: a"]
 
@@ -103,10 +105,10 @@ def test_the_report_says_how_much_the_culprit_explains(tmp_path):
         times = {"a": culprit_us} | {f"n{n}": other_us for n in range(100)}
         write(tmp_path / side / "trace", log_of([times] * 12))
     found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
-    assert "a explains 60%. The other 40% is spread over 100 nodes" in found["Findings"]
-    assert [row[2:] for row in cells(found["Against the baseline"]) if row[1:2] == ["node"]] == [
-        ["a", "1.00 ms", "1.60 ms", "600 us", "60%"],
-        ["(100 other nodes)", "-", "-", "-", "40%"],
+    assert "a takes 600 us more, and all the rest 400 us more" in found["Findings"]
+    assert [row[1:6] for row in cells(found["Against the baseline"]) if row][:2] == [
+        ["a", "1.00 ms", "1.60 ms", "+600 us", "60%"],
+        ["(100 other parts)", "10.0 ms", "10.4 ms", "+400 us", "40%"],
     ]
 
 
@@ -115,18 +117,18 @@ def test_steps_too_few_to_judge_are_a_finding(tmp_path):
         write(tmp_path / side / "step_stats.pb", step((CPU, [op("a", "Add", 0, us)])).SerializeToString())
     found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
     assert re.search("not judged.*Too few steps: 1 and 1", found["Findings"])
-    node = ["unknown", "node", "a", "100 us", "300 us", "200 us", "100%", "-"]
+    node = ["unknown", "a", "100 us", "300 us", "+200 us", "too few steps"]
     assert node in cells(found["Against the baseline"])
 
 
-def test_steps_enough_for_the_total_and_too_few_for_its_nodes(tmp_path):
-    # Two sides of 6 differ at best with p = 2 / C(12, 6) = 0.002, which is too much for each of 50 nodes.
+def test_a_few_steps_name_the_one_large_node_among_many_small(tmp_path):
     for side, us in (("old", 200), ("new", 300)):
         others = [op(f"n{n}", "Add") for n in range(49)]
         steps = [trace_event(n, step((CPU, [op("a", "Add", 0, us + n), *others]))) for n in range(7)]
         write(tmp_path / side / "events.out.tfevents.1", *steps)
-    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))["Findings"]
-    assert re.search("A step takes 304 us.*not judged.*For nodes, too few steps: 6 and 6", found, re.DOTALL)
+    found = sections(report(tmp_path, tmp_path / "new", "--baseline", tmp_path / "old"))
+    assert "A step takes 304 us, against 204 us" in found["Findings"]
+    assert ["worse", "a"] in [row[:2] for row in cells(found["Against the baseline"])]
 
 
 def test_the_parameters_of_a_model_are_its_weights(tmp_path):

@@ -53,7 +53,7 @@ def test_a_scalar_in_every_form():
 @pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
 def test_a_plugin_that_is_named_only_with_the_first_value(monkeypatch, batch_bytes):
     monkeypatch.setattr(log, "BATCH_BYTES", batch_bytes)
-    words = [tensor("note", plugin, m.DT_STRING, string_val=[b"hi"]) for plugin in (None, "text", None)]
+    words = [tensor("note", plugin, m.DT_STRING, [1], string_val=[b"hi"]) for plugin in (None, "text", None)]
     first = b"".join(logged(step, each) + trace_event(step) for step, each in enumerate(words))
     db = tfs.read(first, logged(9, words[2]))  # another file starts afresh
     assert rows(db, "SELECT step, text FROM texts") == [(1, "hi"), (2, "hi")]

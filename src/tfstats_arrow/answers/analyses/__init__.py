@@ -37,6 +37,7 @@ ANALYSES = (
     sweep.ANALYSIS,
     runs.ANALYSIS,
     waits.ANALYSIS,
+    efficiency.MFU,
     causes.ANALYSIS,
     sharding.ANALYSIS,
     trend.ANALYSIS,

@@ -13,6 +13,7 @@ from tfstats_arrow.formats.rows.groups import climb
 from tfstats_arrow.formats.rows.output import Values
 
 LIBRARY_FILES = r"(site|dist)-packages[/\\]|/lib/python\d[\d.]*/|(^|/)third_party/py/|^<(frozen|embedded) "
+_NO_KEY = np.iinfo(np.int64).max
 _FARTHEST_USE = 8  # instructions from a collective to one that has a line
 _TENSORFLOWS_OWN = re.compile(r"tensorflow[/\\]python[/\\]framework[/\\]ops\.py$")  # TensorFlow gives this for every op
 
@@ -43,7 +44,12 @@ class SourceLines:
         own_line = np.where(own_file != 0, rows["metadata.source_line"], 0)
 
         frame = _by_id(numbers[1:], rows["metadata.stack_frame_id"])
-        donor = _line_donors(module, costs, has_line=(file[frame] != 0) | (own_file != 0))
+        donor = _line_donors(
+            module,
+            costs,
+            (file[frame] != 0) | (own_file != 0),
+            np.where(file[frame] != 0, line[shown[frame]], own_line),
+        )
         frame, own_file, own_line = frame[donor], own_file[donor], own_line[donor]
         has_stack, self._function = file[frame] != 0, function[shown[frame]]
         self._file, self._innermost_file = (np.where(has_stack, file[each], own_file) for each in (shown[frame], frame))
@@ -73,11 +79,12 @@ def _by_id(values: Vector, ids: Vector) -> Vector:
     return found
 
 
-def _line_donors(module: Module, costs: Costs, has_line: Vector) -> Vector:
+def _line_donors(module: Module, costs: Costs, has_line: Vector, lines: Vector) -> Vector:
     """Return, for each instruction, the instruction whose source line it gets.
 
     A fusion has that of a product which does most of its operations. Else it keeps its own, or if it has none, takes
-    that of the member with the most operations. A collective without one, as of an argument, takes that of a user.
+    that of the member with the most operations. A collective without one, as of an argument, takes the lowest line of
+    its nearest users, which does not depend on the order in which a text or a proto lists them.
     """
     donor, has_line, is_fusion = np.arange(len(module)), has_line.copy(), module.has_opcode("fusion")
     flops = costs.flops.each
@@ -91,12 +98,14 @@ def _line_donors(module: Module, costs: Costs, has_line: Vector) -> Vector:
         donor[fusion[order]], has_line[fusion] = donor[members[order]], True
     lacking = module.with_opcode(*COLLECTIVES, *ENDS, "async-start")
     if len(lacking := lacking[~has_line[lacking]]):
-        user, operands = module.outermost("fusion", "async-start"), module.operands
-        order = np.lexsort((-operands.owner, has_line[operands.owner]))  # the first user that has a line stays
-        is_outermost = user[operands.target[order]] == operands.target[order]
-        user[operands.target[order][is_outermost]] = operands.owner[order][is_outermost]
-        reached = lacking
+        outer, operands = module.outermost("fusion", "async-start"), module.operands
+        # A line comes first in a key, and its donor second. Members pass on the key of what they are in.
+        keys = np.where(has_line, lines[donor].astype(np.int64) << 32 | donor, _NO_KEY)
+        users = np.where(outer[operands.target] == operands.target, operands.owner, operands.target)
         for _ in range(_FARTHEST_USE):
-            reached = np.where(has_line[reached], reached, user[reached])
-        donor[lacking] = donor[reached]
+            offered = keys[outer]
+            np.minimum.at(offered, operands.target, keys[users])
+            keys = np.where(keys == _NO_KEY, offered, keys)
+        lacking = lacking[keys[lacking] != _NO_KEY]
+        donor[lacking] = keys[lacking] & 0xFFFFFFFF
     return donor

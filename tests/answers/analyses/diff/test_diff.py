@@ -44,7 +44,7 @@ def test_the_planted_slowdown_is_the_only_node_that_is_worse(tfstats):
 
 def test_two_runs_of_one_program_are_the_same(tfstats, tmp_path):
     status, out, err = tfstats("diff", LOGS / "cnn_baseline", LOGS / "cnn_baseline2")
-    assert (status, out.endswith(": no change beyond the noise.\n"), err) == (0, True, "54 same.\n")
+    assert (status, out.endswith(": no change beyond the noise.\n"), err) == (0, True, "55 same.\n")
     assert verdicts(tfs.export(LOGS / "cnn_baseline2", tmp_path / "out"), LOGS / "cnn_baseline") == {}
 
 

@@ -29,12 +29,13 @@ def on_gpu(**stats):
 
 
 def test_each_node_is_held_against_the_peak_that_it_comes_closest_to():
-    """NVIDIA gives 125 TFLOP/s for this GPU."""
-    db = on_gpu(**V100)
+    """NVIDIA gives 125 TFLOP/s for this GPU in half precision, and 15.7 in float32."""
+    events = [ran("product", 0, 800), ran("sum", 800, 20), ran("shared", 820, 10)]
+    db = read(holding(WORK), plane("/device:GPU:0", {STREAM: events}, **V100))
     assert value(db, "SELECT peak_flops_per_second FROM device_peaks") == pytest.approx(125e12, rel=0.005)
     assert rows(db, SHARES.format("roofline")) == [(0.16, "compute"), (0.667, "memory"), (None, None)]
-    assert "peak: 125,338 GFLOP/s, 900 GB/s" in str(tfs.plot.roofline(db).to_dict())
-    assert "24.4%" in str(db.summary(full=True))  # the mean by time
+    assert "peak: 15,667 GFLOP/s, 900 GB/s" in str(tfs.plot.roofline(db).to_dict())
+    assert "17.2%" in str(db.summary(full=True))  # the mean by time
 
 
 def test_another_vendor_s_gpu_does_not_get_nvidia_s_peak():

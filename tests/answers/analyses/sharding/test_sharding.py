@@ -86,7 +86,22 @@ def test_a_wait_behind_computing_costs_nothing():
     db = read(*gpus([[[("work", 0, 600)], [("pairs", start, 1000 - start)]] for start in (300, 600, 300, 300)]))
     query = "SELECT wait_ns, exposed_wait_ns, exposed_ns FROM collectives WHERE device = 'GPU:0'"
     assert in_us(db, query) == [(300, 0, 400)]
-    assert rows(db, "SELECT reason FROM findings") == [("collective",)]
+    assert rows(db, "SELECT reason FROM findings WHERE kind <> 'hot_node'") == [("collective",)]
+
+
+def test_devices_that_never_meet_are_not_compared():
+    def device(number):
+        done = 900 if number == 3 else 100
+        return [[("work", 0, done), ("pairs", done, (910 if number >= 2 else 110) - done)]]
+
+    db = read(*gpus(map(device, range(4))))
+    assert in_us(db, "SELECT device, lag_ns FROM device_lags WHERE is_straggler") == [("GPU:3", 800)]
+
+
+def test_a_late_device_shows_where_the_waits_are_unknown():
+    db = read(*gpus([[("work", 0, done), ("across", done, 910 - done)]] for done in (100, 900)))
+    assert rows(db, "SELECT count(wait_ns) FROM collectives") == [(0,)]
+    assert in_us(db, "SELECT device, lag_ns FROM device_lags WHERE is_straggler") == [("GPU:1", 800)]
 
 
 def test_devices_of_unknown_groups_have_met_only_if_they_end_together():

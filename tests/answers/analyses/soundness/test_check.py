@@ -71,12 +71,12 @@ def test_what_a_trace_can_and_cannot_answer(tfstats, tmp_path):
 def test_a_profile_has_its_caveats_and_answers_for_the_event_file_beside_it(tfstats, tmp_path):
     untimed = tfs.messages.RunMetadata(function_graphs=[{"pre_optimization_graph": {"node": [{"name": "a"}]}}])
     write(tmp_path / "events", event(tagged_run_metadata={"tag": "t", "run_metadata": untimed.SerializeToString()}))
-    assert "op was timed" in tfstats("check", tmp_path).out
+    assert "no timings" in tfstats("check", tmp_path).out
     write(tmp_path / "plugins/profile/1/a.xplane.pb", space(host(main=[ev("a:Add", 0, 1)])).SerializeToString())
     status, out, _ = tfstats("check", tmp_path)
     assert status == 0
     assert "marks no steps" in out
-    assert "op was timed" not in out
+    assert "no timings" not in out
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 
 import pytest
 from summaries import curve, hparams, logged, tensor
@@ -50,6 +51,24 @@ def test_a_reward_comes_before_a_loss_and_the_user_can_name_another(tmp_path):
     assert trials(logs, "trials_by('train/loss', higher_is_better := true)")[0] == ("b", "train/loss", 4, 3)
     db = tfs.export(logs, tmp_path / "dataset", labels={"measure": "train/loss"})
     assert rows(db, "SELECT rank, best_value FROM trials WHERE run = 'a'") == [(2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "other"),
+    [("val_loss_epoch", "val_loss_step"), ("eval/loss", "eval/rewards/chosen"), ("val_top1_err", "train_loss")],
+)
+def test_the_choice_of_a_measure(tmp_path, wanted, other):
+    for trial in "ab":
+        write(tmp_path / trial / FILE, values(wanted, 2, 1), values(other, 2, 1))
+    assert {tag for _, tag, _, _ in trials(tmp_path)} == {wanted}
+
+
+def test_a_trial_that_went_nan_does_not_win_by_it(tmp_path):
+    write(tmp_path / "zero" / FILE, values("loss", 9, 0), values("grad_norm", 1, math.nan))
+    write(tmp_path / "half/execution0" / FILE, values("loss", 9, 1))
+    write(tmp_path / "half/execution1" / FILE, values("loss", math.nan, math.nan))
+    write(tmp_path / "sound" / FILE, values("loss", 9, 5))
+    assert trials(tmp_path) == [("sound", "loss", 5, 2), ("zero", "loss", 9, 1), ("half", "loss", None, None)]
 
 
 def test_placeholders_are_no_results(tmp_path):

@@ -84,6 +84,35 @@ def test_a_finite_loss_that_goes_wrong(tmp_path, tfstats, loss, reason, told, st
     assert tfstats("check", tmp_path).status == status
 
 
+@pytest.mark.parametrize(
+    "planted",
+    [
+        {"loss": lambda step: 3 * 10.0 ** min(max(step - 8, 0), 6)},
+        {"more": lambda step: {"g_loss": 10.0 ** min(max(step - 200, 0), 8)}},
+        {"loss": lambda step: falling(step) if step < 250 else -1e9},
+    ],
+    ids=["early", "another loss", "downwards"],
+)
+def test_any_blow_up_fails_the_check(tmp_path, tfstats, planted):
+    assert tfstats("check", log(tmp_path / "test", **planted)).status == 1
+    assert "blows up" in findings(tmp_path)["divergence"]
+
+
+def test_a_job_that_began_again_is_not_joined_to_the_old_ones_end(tmp_path):
+    log(tmp_path)
+    assert "divergence" not in findings(log(tmp_path, steps=range(40), began=310))
+
+
+def test_one_long_hang(tmp_path):
+    assert "before step 150" in findings(log(tmp_path, seconds=lambda step: 900 if step == 150 else 1))["stalls"]
+
+
+@pytest.mark.parametrize("tag", ["time/steps_per_sec", "items_per_step"])
+def test_a_tag_that_only_looks_like_a_step_time(tmp_path, tag):
+    log(tmp_path, seconds=lambda step: 0.2, more=lambda step: {tag: 5})
+    assert rows(tfs.read(tmp_path), "SELECT median_step_ns FROM log_speeds") == [(pytest.approx(2e8, rel=0.01),)]
+
+
 def test_a_growing_loss_beside_a_reward_is_no_fault(tmp_path):
     assert findings(log(tmp_path, lambda step: 0.01 * 1.02**step, more=lambda step: {"ep_rew_mean": step})) == {}
 
@@ -132,6 +161,18 @@ def test_tensors_are_kept_when_a_reopened_writer_does_not_name_their_plugin(tmp_
 def test_a_diff_of_logs(tmp_path, tfstats, new, status, told):
     result = tfstats("diff", log(tmp_path / "base"), log(tmp_path / "new", seed=1, **new))
     assert (result.status, told in words(result.out)) == (status, True), result
+
+
+def test_a_diff_fails_on_the_trainers_nan(tmp_path, tfstats):
+    base = log(tmp_path / "base", more=lambda step: {"grad_norm": 1})
+    broken = {"loss": lambda step: step < 99, "more": lambda step: {"grad_norm": 1 if step < 99 else math.nan}}
+    assert tfstats("diff", base, log(tmp_path / "new", **broken)).status == 1
+
+
+def test_a_diff_times_both_sides_by_one_tag(tmp_path, tfstats):
+    batches = [logged(batch, simple("batch_loss", 1), seconds=batch / 10) for batch in range(3000)]
+    write(tmp_path / "base/events.out.tfevents.1", *batches)
+    assert tfstats("diff", log(tmp_path / "base"), log(tmp_path / "new", seed=1)).status == 0
 
 
 def test_a_trend_of_logs(tmp_path):

@@ -52,7 +52,7 @@ def compare(base: Engine, new: Engine, thresholds: Thresholds, by: By = "line") 
         changes.append(Change("tensor", "all tensors", "l2_norm", "unknown", detail=detail))
     else:
         changes += tensor_changes(base, new)
-    if not changes and not nans:
+    if not nans and all((change.doubt or "").endswith("has no timings") for change in changes):
         raise Error("there is nothing to compare: both sides need timings, logged curves, programs or a checkpoint")
     changes += [*nans, *_hparam_changes(base, new)]
     verdicts = get_args(Verdict)

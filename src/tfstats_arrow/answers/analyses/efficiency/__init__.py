@@ -33,6 +33,7 @@ _IS_QUICK_OR_WANTED = """
     UNION ALL SELECT 1 FROM sources
     WHERE coalesce(labels['peak_flops_per_second'], labels['peak_bytes_per_second'], labels['tokens_per_step'],
                    labels['examples_per_step']) IS NOT NULL"""
+_HAS_PEAKS = "FROM device_peaks WHERE peak_flops_per_second IS NOT NULL"
 _MFU = """
     SELECT device, if(is_whole, '', 'at least ') || printf('%.1f%%', 100 * mfu) AS mfu,
            if(is_whole, '', 'at least ') || format('{{:,.1f}}', model_flops / wall_ns) AS gflops_per_second,
@@ -57,12 +58,19 @@ def _mfu_blocks(db: Engine, where: str, of_run: str) -> Iterator[Block]:
         yield Notes("Share of peak", [_TOO_LOW] if db.has(_ABOVE_PEAK.format(where)) else [])
 
 
+def _leading_blocks(db: Engine, full: bool) -> Iterator[Block]:
+    """Yield the MFU early in a summary, if the peak is known."""
+    if not full and db.has("FROM nodes") and db.has(_IS_QUICK_OR_WANTED) and db.has(_HAS_PEAKS):
+        for where, of_run in each_key_run(db):
+            yield from _mfu_blocks(db, where, of_run)
+
+
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     """Yield a summary's rates of each device, or the costliest nodes of a cost graph if there are no timings."""
     if not db.has("FROM nodes"):
         yield table(db, "Costliest nodes of the cost graph", _COSTLIEST)
     elif not full and db.has(_IS_QUICK_OR_WANTED):
-        for where, of_run in each_key_run(db):
+        for where, of_run in [] if db.has(_HAS_PEAKS) else each_key_run(db):
             yield from _mfu_blocks(db, where, of_run)
         rates = table(db, _TITLE, _RATES, limit=4, where="true")
         yield rates
@@ -104,3 +112,4 @@ ANALYSIS = Analysis(
     blocks=_blocks,
     run_blocks=_run_blocks,
 )
+MFU = Analysis("mfu", "MFU", blocks=_leading_blocks)

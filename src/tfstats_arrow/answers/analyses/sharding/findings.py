@@ -73,7 +73,7 @@ def _unmatched(db: Engine, row: Bottleneck) -> Iterator[Finding]:
 def _of_run(db: Engine, run: str) -> Iterator[Finding]:
     lags = db.records(f"FROM device_lags WHERE {equals('run', run)}")
     late = [lag for lag in lags if lag["is_straggler"] and lag["run_share"] >= LEAST_SHARE]
-    if late:
+    if late := [lag for lag in late if 2 * lag["run_share"] >= late[0]["run_share"]]:
         yield _straggler(db, run, lags, late)
     # Waits have a finding of their own if a device is late. Devices that share a CPU mostly wait for its cores.
     of_rest = "transfer_share" if late or shares_one_cpu(db, run) else "run_share"
