@@ -18,7 +18,7 @@ test-quick: .venv/installed-dev
 test-oldest:
 	$(PYTHON) -m venv --clear build/oldest
 	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > build/oldest/pins.txt
-	build/oldest/bin/pip install --quiet --constraint build/oldest/pins.txt --editable ".[dask,keras,notebook]" \
+	build/oldest/bin/pip install --quiet --constraint build/oldest/pins.txt --editable ".[dask,keras,notebook,orbax]" \
 		gcp-storage-emulator hypothesis "moto[server]" nbclient pillow polars pytest pytest-xdist
 	build/oldest/bin/pytest -q --numprocesses auto --dist worksteal
 

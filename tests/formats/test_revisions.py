@@ -39,6 +39,8 @@ SAMPLES = {
         "data/checkpoints/keras3/c-1.index",
     ],
     "keras": ["data/keras/mixed.keras", "data/keras/custom.weights.h5", "data/keras/legacy.h5"],
+    "orbax": ["data/jax_weights/orbax/200/_CHECKPOINT_METADATA"],
+    "safetensors": ["data/jax_weights/converted.safetensors"],
     "summaries": [
         "data/training/diverged/logs/events.out.tfevents.1798520188.host.18043.0.v2",
         "data/training/sweep/units_32_lr_0.003/events.out.tfevents.1798519855.host.22077.0.v2",

@@ -180,6 +180,7 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
     """Find damage and NaNs, and say what the files can answer.
 
     It verifies every checksum. Exits with status 1 on damage, a NaN in a loss or a checkpoint, or a loss that blew up.
+    Exits with 2 if a checkpoint needs an extra that is not installed.
     """
     from tfstats_arrow.cli import printing
 
@@ -188,7 +189,12 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
         db = options.read(paths, **reading)
     found = db.check()
     printing.check(db, found, form)
-    return FOUND if "damage" in found["severity"].to_pylist() else 0
+    if "damage" in found["severity"].to_pylist():
+        return FOUND
+    for flaw in found.to_pylist():
+        if flaw["kind"] == "missing_extra":
+            raise tfs.Error(f"not all was checked: {flaw['message']}", flaw["path"])
+    return 0
 
 
 @tfstats.command()

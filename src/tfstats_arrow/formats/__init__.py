@@ -3,7 +3,19 @@
 import re
 
 from tfstats_arrow.errors import Error
-from tfstats_arrow.formats import checkpoints, events, graphs, hlo, keras, summaries, trace_json, traces, xspace
+from tfstats_arrow.formats import (
+    checkpoints,
+    events,
+    graphs,
+    hlo,
+    keras,
+    orbax,
+    safetensors,
+    summaries,
+    trace_json,
+    traces,
+    xspace,
+)
 from tfstats_arrow.formats.format import Kind
 from tfstats_arrow.schema.inputs import PROBLEMS, SOURCES
 
@@ -16,6 +28,8 @@ FORMATS = (
     hlo.FORMAT,
     checkpoints.FORMAT,
     keras.FORMAT,
+    orbax.FORMAT,
+    safetensors.FORMAT,
     summaries.FORMAT,
 )
 

@@ -146,7 +146,9 @@ class Format:
     neighbour_names: str = ""  # files with such names give other rows once their run has one more of them
     leading_names: str = ""  # a file with such a name can have further data in shards beside it
     leader_name: Callable[[str], str | None] | None = None  # from a shard's name, that of the file which leads it
-    step_in_name: Callable[[str], int | None] | None = None  # for a format that takes its step from the file's name
+    files_led_by: Callable[[Place], list[Place]] | None = None  # a leader's shards, where their names do not tell
+    step_in_path: Callable[[str], int | None] | None = None  # for a format that takes its step from the file's path
+    run_folder: Callable[[Place], Place | None] | None = None  # for a file whose run is not the folder that it is in
     # For content in several files: returns the files to read for this one, given whether it was named outright.
     files_for: Callable[[Place, bool], list[Place]] | None = None
     # Given two names in one folder, tells whether the first file, of this format, only repeats the second. A dataset

@@ -9,7 +9,7 @@ _STEP = (INT, "The number in the checkpoint's name, as in `model.ckpt-3000` or `
 _TENSOR_COLUMNS = {
     "run": RUN,
     "step": _STEP,
-    "name": (NAME, "The tensor's name, as TensorFlow's reader lists it. In a Keras file, its path there."),
+    "name": (NAME, "The tensor's name, as TensorFlow's reader lists it. In other formats, its path or name there."),
     "label": (NAME, "A readable name such as `dense/kernel`, unique in its checkpoint: the variable's own if it can."),
     "role": (
         NAME,
@@ -27,13 +27,19 @@ CHECKPOINTS = table(
     source_id=SOURCE_ID,
     run=RUN,
     step=_STEP,
-    path=(TEXT, "Its prefix: the path without `.index` or a shard's number. For Keras, the file."),
-    format=(NAME, "`v1` (SavedTensorSlices), `v2` (a bundle), or Keras's `keras`, `weights_h5` or `legacy_h5`."),
+    path=(
+        TEXT,
+        "Its path without `.index` or a shard's number. For Orbax, its folder.",
+    ),
+    format=(
+        NAME,
+        "TensorFlow's `v1` or `v2`; Keras's `keras`, `weights_h5` or `legacy_h5`; `orbax`; `safetensors`.",
+    ),
     num_shards=(INT, "How many shards it was written in."),
     num_tensors=(INT, "How many tensors it lists."),
-    is_complete=(BOOL, "False where damage may have kept tensors off that list."),
+    is_complete=(BOOL, "False where damage may have kept tensors off that list, or the save was not finished."),
     size_bytes=(INT, "The size of its files together."),
-    producer=(INT, "The version of the format that wrote it. NULL for Keras, like the next two."),
+    producer=(INT, "The version of the format that wrote it. Only TensorFlow's have this and the next two."),
     min_consumer=(INT, "The oldest version that may read it."),
     bad_consumers=(INTS, "Versions that may not."),
 )
@@ -47,11 +53,12 @@ TENSORS = table(
     scope=(NAME, "The label up to its last `/`; a slot has its weight's, if that is known. NULL at the top level."),
     size_bytes=(INT, "The size of its elements. For strings and variants, the size as stored; NULL in V1."),
     num_slices=(INT, "How many of its slices were found."),
+    sharding=(NAME, "How Orbax found it on the devices: `P(data, None) on data=2, model=4`, or one device's name."),
 )
 
 TENSOR_SLICES = table(
     "tensor_slices",
-    "One row for each stored slice. A tensor that is not partitioned has one.",
+    "One row for each stored slice. A tensor that is not partitioned has one. Orbax's are its chunks.",
     tensor_id=_TENSOR_ID,
     checkpoint_id=owner(CHECKPOINTS),
     name=_TENSOR_COLUMNS["name"],
@@ -78,4 +85,9 @@ TENSOR_STATS = table(
     std=(FLOAT, "Their standard deviation, as of a population."),
     l2_norm=(FLOAT, "The root of the sum of their squares."),
     content_hash=(TEXT, "XXH3-64 of the elements in row-major order, however they are stored. NULL if unreadable."),
+    nan_start=(
+        INTS,
+        "The first index with a NaN along each axis, which for stacked layers tells the layer. NULL without any.",
+    ),
+    nan_end=(INTS, "One more than the last such index."),
 )

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 
 import xxhash
 
@@ -113,8 +112,8 @@ def is_recording(kind: str | None) -> bool:
 
 def step_in_name(kind: str | None, path: str) -> int | None:
     """Return the step that a checkpoint takes from its name. The same weights at another step are another source."""
-    step_in = FORMAT_OF_KIND[kind].step_in_name if kind in FORMAT_OF_KIND else None
-    return step_in(PurePath(path).name) if step_in else None
+    step_in = FORMAT_OF_KIND[kind].step_in_path if kind in FORMAT_OF_KIND else None
+    return step_in(path) if step_in else None
 
 
 def file_name(uri: str) -> str:

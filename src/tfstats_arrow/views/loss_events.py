@@ -92,7 +92,7 @@ def _spike(steps: Vector, values: Vector) -> Record | None:
     if excess.max() < math.log(_LEAST_SPIKE):
         return None
     # Of noise with an exponential tail, a tenth passes its top decile, and one in 10 ** k passes k times that.
-    jumps, deciles = np.abs(logs[_BLOCK:] - logs[:-_BLOCK]), math.log10(len(values)) + 3
+    jumps, deciles = np.abs(logs[_BLOCK:] - logs[:-_BLOCK]), math.log10(len(values)) + 3.5
     is_high = excess > max(math.log(_LEAST_SPIKE), deciles * _top_decile(jumps) / math.sqrt(2))
     is_high &= values[skipped:] * (1 - np.exp(-excess)) >= _LEAST_SETBACK * _start(values)
     high = np.flatnonzero(is_high)

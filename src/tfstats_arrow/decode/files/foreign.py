@@ -9,7 +9,6 @@ from tfstats_arrow.decode.text import as_text
 
 DEBUGGER_NAME = r"^tfdbg_events\."
 DEBUGGER_START = rb".{12,64}debug\.Event:"  # only the file of metadata has this
-ORBAX_MARKER = "_CHECKPOINT_METADATA"
 SAVED_AS_TEXT = "binary data that was saved as text; write it with 'wb', and copy it as binary"
 
 _CONTROL = re.compile(r"[\0\x01\x08\x10\x12\x18\x1a]")  # in every binary format here, and in no text
@@ -44,8 +43,7 @@ _MODELS_AND_TRACES = (
     _Signature("a tfprof profile; read the RunMetadata it was made from", _TFPROF_START),
     _Signature("a PyTorch checkpoint, which is never opened", rb"PK\x03\x04.{26}[^\0]{0,255}/data\.pkl", r"\.pth?$"),
     _Signature("an HDF5 file without Keras weights", rb"\x89HDF\r\n\x1a\n"),
-    _Signature("a safetensors file of weights", rb'.{4}\0{4}\{\s*".*"data_offsets"'),
-    _Signature("part of an Orbax checkpoint; restore it with orbax.checkpoint", name=f"^{ORBAX_MARKER}$"),
+    _Signature("part of an Orbax checkpoint; name its folder, which needs its _METADATA", name=r"^manifest\.ocdbt$"),
     _Signature(
         "a Chrome trace that neither TensorFlow nor JAX wrote, such as PyTorch's; open it with Perfetto",
         rb'\s*[{\[].*"(traceEvents|ph|deviceProperties)"\s*:',
@@ -65,7 +63,7 @@ _OTHERS = (
 )
 _BY_NAME_ALONE = _Signature(
     "named like a model or a profile, but of no kind that tfstats reads",
-    name=r"\.(keras|h5|cpb|tflite|onnx|safetensors|gguf|msgpack)$|model.*\.(zip|tar|tar\.gz|tgz)$"
+    name=r"\.(keras|h5|cpb|tflite|onnx|gguf|msgpack)$|model.*\.(zip|tar|tar\.gz|tgz)$"
     r"|\.(xplane\.riegeli|pftrace|perfetto-trace|nsys-rep|ncu-rep|nvvp|nvprof)$",
 )
 

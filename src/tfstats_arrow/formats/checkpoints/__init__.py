@@ -77,7 +77,7 @@ class CheckpointReader(Reader):
 
 FORMAT = Format(
     name="checkpoints",
-    revision=2,
+    revision=3,
     kinds=(
         # The file that leads a checkpoint, or the bare message that a V1 checkpoint is made of.
         Kind(
@@ -94,7 +94,7 @@ FORMAT = Format(
     usual_names=r"\.(index|ckpt).*\.gz",
     leading_names=r"\.index$|-00000-of-[0-9]{5}$",
     leader_name=leader_name,
-    step_in_name=step_in,
+    step_in_path=step_in,
     files_for=files_for,
     file_named=leader_of,
 )

@@ -43,7 +43,7 @@ class KerasReader(Reader):
 
 FORMAT = Format(
     name="keras",
-    revision=2,
+    revision=3,
     kinds=(
         Kind("keras", encoding="binary", is_surely=is_keras_file),
         Kind("keras_shards", encoding="json", is_surely=is_shard_list),
@@ -52,6 +52,6 @@ FORMAT = Format(
     reader=KerasReader,
     leading_names=r"\.weights\.json$",
     leader_name=leader_name,
-    step_in_name=step_in,
+    step_in_path=step_in,
     files_for=files_for,
 )

@@ -5,7 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from tfstats_arrow.formats.keras.contents import Contents
+
 Options = dict[str, Any]
+_ALWAYS_WEIGHTED = re.compile(
+    r"(Einsum)?Dense|(Depthwise|Separable)?Conv(LSTM)?[123]D(Transpose)?|LSTM|GRU|SimpleRNN|Embedding|BatchNormalization"
+    r"|MultiHeadAttention|GroupQueryAttention|PReLU"
+)
 
 
 class LayerConfig(NamedTuple):
@@ -20,6 +26,23 @@ def layer_configs(config: Any, groups: Collection[str]) -> dict[str, LayerConfig
     """
     layers = _walk(config, "", groups, set())
     return {path: LayerConfig(_snake_case(layer["class_name"]), layer["config"]) for path, layer in layers}
+
+
+def layers_without_weights(config: Any, contents: Contents) -> list[str]:
+    """Return the names of Keras's own layers that were built and must have weights, but have none in the file."""
+    filled = {name[: slash.start()] for name in contents.tensors for slash in re.finditer("/", name)}
+    # A layer that is shared, or that is also an attribute of the model, is saved in just one of its places.
+    saved = {name for group, name in contents.layer_names.items() if group.removesuffix("/vars") in filled}
+    layers = list(_walk(config, "", contents.groups, set()))
+    saved |= {str(layer["config"].get("name")) for path, layer in layers if path in filled}
+    plain = {path for path, layer in layers if layer["class_name"] in ("Sequential", "Functional")}
+    return [
+        name
+        for path, layer in layers
+        if _ALWAYS_WEIGHTED.fullmatch(layer["class_name"]) and layer.get("module") == "keras.layers"
+        if "build_config" in layer and (name := str(layer["config"].get("name"))) not in saved
+        if contents.layer_names or path.rpartition("layers/")[0].removesuffix("/") in plain
+    ]
 
 
 def _walk(layer: Any, path: str, groups: Collection[str], shared: set[str]) -> Iterator[tuple[str, Any]]:

@@ -2,11 +2,13 @@
 
 import re
 from contextlib import suppress
+from pathlib import PurePath
 
 from tfstats_arrow.decode.files.ranges import File
 from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.format import Head
+from tfstats_arrow.formats.tensors.steps import step_in_name
 
 ZIP_START = b"PK\x03\x04"
 SHARD_NAME = re.compile(r"([^/\\\0]*)_([0-9]{5})\.weights\.h5")
@@ -14,15 +16,6 @@ _HDF5_START = b"\x89HDF\r\n\x1a\n"
 _KERAS_ARCHIVE = re.compile(ZIP_START + rb".{26}(metadata\.json|config\.json|model\.weights\.h5)", re.DOTALL)
 _SHARD_LIST = re.compile(rb'\s*\{.{0,1000}"weight_map"\s*:\s*\{[^}]{0,2000}\.weights\.h5"', re.DOTALL)
 _SUFFIX = re.compile(r"(\.weights)?\.(keras|h5|hdf5|json)$")
-
-_FRACTION = re.compile(r"[0-9]+(\.[0-9]+)+(e-?[0-9]+)?|[0-9]+e-[0-9]+")
-_NUMBER = r"([0-9]{1,18})(?![0-9])"
-# The first of these that a name has exactly once gives its step.
-_STEPS = (
-    re.compile(rf"(?<![a-z])(?:step|iter|iteration)s?[-_=.]?{_NUMBER}"),
-    re.compile(rf"(?<![a-z])(?:epochs?|ep|ckpt|checkpoint)[-_=.]?{_NUMBER}"),
-    re.compile(rf"(?<![a-z0-9])(?:model|weights|cp|e|w)?{_NUMBER}(?![a-z])"),
-)
 
 
 def is_keras_file(head: Head) -> bool:
@@ -61,13 +54,5 @@ def leader_name(shard: str) -> str | None:
     return f"{match[1]}.weights.json" if match else None
 
 
-def step_in(name: str) -> int | None:
-    """Return the step in a file's name.
-
-    That is 3 for `ep3.keras` and for `weights.03-0.52.h5`, whose other number is a loss, and None for `resnet50.h5`.
-    """
-    words = _FRACTION.sub("", _SUFFIX.sub("", name.lower()))
-    for pattern in _STEPS:
-        if len(numbers := pattern.findall(words)) == 1:
-            return int(numbers[0])
-    return None
+def step_in(path: str) -> int | None:
+    return step_in_name(_SUFFIX.sub("", PurePath(path).name.lower()))

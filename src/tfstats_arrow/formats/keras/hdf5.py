@@ -20,9 +20,9 @@ from h5py import h5d, h5l, h5o, h5t, h5z
 
 from tfstats_arrow import messages
 from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.span import Span, SpanFile
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.keras.contents import Contents
-from tfstats_arrow.formats.keras.span import Span, SpanFile
 from tfstats_arrow.formats.tensors.blocks import BLOCK_ELEMENTS, ElementStream, bands
 from tfstats_arrow.formats.tensors.checkpoint import Fault, Slice, Tensor
 from tfstats_arrow.formats.tensors.dtypes import dtype_name

@@ -1,6 +1,5 @@
 """Lists the tensors of any Keras file. No values are read, and the model's config is only ever taken as JSON."""
 
-import json
 import struct
 import zipfile
 import zlib
@@ -10,19 +9,19 @@ from typing import Any, NamedTuple
 
 from tfstats_arrow.decode.files.foreign import lfs_pointer
 from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.decode.files.span import Span, SpanFile, read_json
 from tfstats_arrow.decode.files.window import EXPANSION_LIMIT, expands_too_far
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.keras import hdf5
+from tfstats_arrow.formats.keras.config import layers_without_weights
 from tfstats_arrow.formats.keras.contents import Contents
 from tfstats_arrow.formats.keras.files import SHARD_NAME, ZIP_START
-from tfstats_arrow.formats.keras.span import Span, SpanFile
 from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault
 
 _WEIGHTS, _CONFIG = "model.weights.h5", "config.json"
 # Before each member: the signature, the method, the size as stored, and the lengths of its name and extra fields.
 _HEADER = struct.Struct("<4s4xH8xI4xHH")
 _CHECKSUM_BYTES = 1 << 20
-_MAX_JSON_BYTES = 1 << 26
 
 
 class _Member(NamedTuple):
@@ -99,6 +98,9 @@ class Listing(NamedTuple):
 def list_weights(file: File, *, is_shard_list: bool) -> Listing:
     """List a model's tensors. Raise MalformedError if nothing can be listed, or if they expand past the limit."""
     listing = _list(file, is_shard_list)
+    for layer in [] if listing.contents.faults else layers_without_weights(listing.config, listing.contents):
+        cause = f"its config has the layer {layer!r}, whose weights are missing"
+        listing.contents.faults.append(Fault("missing", cause, file.path))
     # All shards count together, since one of them can hold nothing but fresh optimiser slots.
     stored, tensors = listing.checkpoint.size, listing.checkpoint.tensors.values()
     unpacked = sum((tensor.size or 0) + tensor.padding_bytes for tensor in tensors if not tensor.fault)
@@ -146,14 +148,14 @@ def _list_archive(checkpoint: Checkpoint, contents: Contents, file: File, reader
         checkpoint.verify = partial(_checksum_fault, weights)
     try:
         if config and not config.is_compressed:
-            return Listing(checkpoint, contents, _json(config.span, reader))
+            return Listing(checkpoint, contents, read_json(config.span, reader))
     except MalformedError as error:
         contents.faults.append(Fault("malformed", f"its {_CONFIG} is damaged: {error.cause}", file.path))
     return Listing(checkpoint, contents)
 
 
 def _list_shards(checkpoint: Checkpoint, contents: Contents, file: File, reader: RangeReader) -> None:
-    groups_in = _groups_by_shard(_json(Span(file, 0, checkpoint.size), reader))
+    groups_in = _groups_by_shard(read_json(Span(file, 0, checkpoint.size), reader))
     checkpoint.num_shards = len(groups_in)
     for name in sorted(groups_in):
         shard, faults_before = file.beside(name), len(contents.faults)
@@ -165,6 +167,20 @@ def _list_shards(checkpoint: Checkpoint, contents: Contents, file: File, reader:
             contents.faults.append(Fault("missing", cause, shard.path))
         if len(contents.faults) > faults_before:
             contents.partly_listed |= groups_in[name]
+    following = file.beside(f"{max(groups_in).rpartition('_')[0]}_{len(groups_in):05}.weights.h5")
+    if _is_unlisted_shard(following, contents, reader):
+        cause = "the save was broken off: this shard was begun, and the .weights.json does not list it"
+        contents.faults.append(Fault("incomplete", cause, following.path))
+
+
+def _is_unlisted_shard(shard: File, listed: Contents, reader: RangeReader) -> bool:
+    """Return True if the shard exists, unless it is left from an earlier save of the same tensors in more shards."""
+    if isinstance(shard.content, bytes) or not shard.content.is_file():
+        return False
+    own = Contents()
+    with suppress(MalformedError):
+        _list_hdf5(own, shard, reader)
+    return bool(own.faults or not own.tensors or own.tensors.keys() - listed.tensors.keys())
 
 
 def _groups_by_shard(listed: Any) -> dict[str, set[str]]:
@@ -201,14 +217,5 @@ def _config_beside(file: File, reader: RangeReader) -> Any:
     if not isinstance(file.content, bytes) and file.content.name == _WEIGHTS:
         with suppress(MalformedError):
             config = file.beside(_CONFIG)
-            return _json(Span(config, 0, config.size()), reader)
+            return read_json(Span(config, 0, config.size()), reader)
     return None
-
-
-def _json(span: Span, reader: RangeReader) -> Any:
-    if not 0 <= span.size <= _MAX_JSON_BYTES:
-        raise MalformedError(f"it has {span.size:,} bytes of JSON, and the limit is {_MAX_JSON_BYTES:,}")
-    try:
-        return json.loads(reader.read(*span))
-    except (ValueError, RecursionError) as error:
-        raise MalformedError(f"it is not JSON ({error})") from None

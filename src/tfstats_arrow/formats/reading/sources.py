@@ -127,7 +127,13 @@ def find(inputs: Inputs, *, may_be_empty: bool = False) -> Found:
 def _without_side_files(sources: Collection[Source]) -> list[Source]:
     files = [(source.content, source.named) for source in sources if not isinstance(source.content, bytes)]
     left_out = side_files([file for file, _ in files], {file for file, named in files if named})
+    left_out |= {shard for file, _ in files for shard in _files_led_by(file)}
     return [source for source in sources if isinstance(source.content, bytes) or source.content not in left_out]
+
+
+def _files_led_by(file: Place) -> list[Place]:
+    leading = (each.files_led_by for each in FORMATS if each.files_led_by and re.search(each.leading_names, file.name))
+    return [shard for files_led_by in leading for shard in files_led_by(file)]
 
 
 def find_shards(sources: Iterable[Source]) -> None:
@@ -146,7 +152,8 @@ def find_shards(sources: Iterable[Source]) -> None:
     leading_names = re.compile("|".join(each.leading_names for each in FORMATS if each.leading_names))
     for source in sources:
         if not isinstance(file := source.content, bytes) and leading_names.search(file.name):
-            source.shards = [stored_source(shard, named=False) for shard in shards_in(file.parent)[file.name]]
+            shards = _files_led_by(file) or shards_in(file.parent)[file.name]
+            source.shards = [stored_source(shard, named=False) for shard in shards]
 
 
 def uri_of(place: Place) -> str:
@@ -271,6 +278,9 @@ def folder_uri(path: str, uri: str) -> str | None:
 
 def run_folder(file: Place) -> Place:
     """Return the folder of a file's run, which lies above a profile's `plugins/profile` and a model's `variables`."""
+    for each in FORMATS:
+        if each.run_folder and (above := each.run_folder(file)):
+            return above
     folder = file.parent
     if folder.parts[-3:-1] == ("plugins", "profile"):
         return folder.parent.parent.parent

@@ -45,9 +45,7 @@ class UnrecognisedFiles:
         return Problem("unrecognised", message, severity="note")
 
     def _series_of(self, file: Place) -> list[Place]:
-        """Return the files that are numbered like this one. Orbax numbers their folders instead."""
-        if file.name == foreign.ORBAX_MARKER:
-            return [folder / file.name for folder in self._series_of(file.parent)]
+        """Return the files that are numbered like this one."""
         return self._series_in(file.parent).get(_series_name(file.name), [])
 
 

@@ -16,6 +16,7 @@ from tfstats_arrow.formats.tensors.values import Array, layout, widened
 
 BLOCK_ELEMENTS = 1 << 16  # small enough to stay in the cache through several passes
 _MIN_ELEMENTS = 1 << 10
+_MOST_BLOCKS_IN_A_BAND = 32
 
 
 def blocks(tensor: Tensor, reader: RangeReader) -> Iterator[Array]:
@@ -74,7 +75,8 @@ class ElementStream:
         return taken
 
     def finish(self) -> None:
-        """Read to the end, so that the stream verifies its checksum."""
+        """Read to the end, so that the stream verifies its checksum, and lets go of its buffers."""
+        self._left = np.empty(0)
         for _ in self._stream:
             pass
 
@@ -99,11 +101,13 @@ def _interleaved(tensor: Tensor, parts: Sequence[Slice], reader: RangeReader) ->
 
     A slice's share of one band follows its share of the last, so each slice is read once.
     """
-    per_block = max(BLOCK_ELEMENTS // len(parts), _MIN_ELEMENTS)
+    abreast = sum(part.start[0] == 0 for part in parts)
+    elements = BLOCK_ELEMENTS * min(abreast, _MOST_BLOCKS_IN_A_BAND)
+    per_block = max(elements // abreast, _MIN_ELEMENTS)
     streams = [ElementStream(_stream(tensor, part, reader, per_block)) for part in parts]
     starts = np.array([part.start for part in parts])
     ends = starts + np.array([part.shape for part in parts])
-    for low, high in bands(tensor.shape):
+    for low, high in bands(tensor.shape, elements):
         lows, highs = np.maximum(starts, low) - low, np.minimum(ends, high) - low
         band = None
         for index in np.flatnonzero((lows < highs).all(axis=1)):
@@ -111,10 +115,10 @@ def _interleaved(tensor: Tensor, parts: Sequence[Slice], reader: RangeReader) ->
             piece = streams[index].take(math.prod(shape)).reshape(shape)
             band = np.empty(high - low, piece.dtype) if band is None else band
             band[tuple(map(slice, lows[index], highs[index]))] = piece
+            if (high >= ends[index]).all():
+                streams[index].finish()
         assert band is not None, "the slices cover the tensor"
-        yield band.ravel()
-    for stream in streams:
-        stream.finish()
+        yield from (band.ravel()[at : at + BLOCK_ELEMENTS] for at in range(0, band.size, BLOCK_ELEMENTS))
 
 
 def bands(shape: Sequence[int], elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[Array, Array]]:

@@ -62,6 +62,8 @@ class Tensor:
     slices: list[Slice] = field(default_factory=list)
     fault: Fault | None = None  # known without reading the values
     padding_bytes: int = 0  # decoded with the values, where chunks reach past the shape
+    packed_bits: int | None = None  # of an element, where several share a byte
+    sharding: str | None = None
 
     @property
     def count(self) -> int:
@@ -69,6 +71,8 @@ class Tensor:
 
     @property
     def size(self) -> int | None:
+        if self.packed_bits:
+            return -(-self.count * self.packed_bits // 8)
         if item := item_bytes(self.dtype):
             return self.count * item
         sizes = [part.size for part in self.slices]
@@ -84,11 +88,13 @@ class Checkpoint:
     path: str  # its prefix
     format: str
     num_shards: int
-    versions: Any = field(default_factory=messages.VersionDef)  # None in a Keras file
+    versions: Any = field(default_factory=messages.VersionDef)  # None in any format but TensorFlow's
     size: int = 0
     tensors: dict[str, Tensor] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)  # those that belong to no single tensor
     verify: Callable[[RangeReader], Fault | None] | None = None  # for a checksum that covers all tensors at once
+    can_use_threads: bool = False  # whether several tensors can be read at once, each in little memory
+    is_leftover: bool = False  # if its name says that it was never finished, its faults are no damage
 
     def add(self, name: str, dtype: int, shape: Any, path: str) -> Tensor:
         """Add a tensor, and return it. `shape` is a TensorShapeProto."""

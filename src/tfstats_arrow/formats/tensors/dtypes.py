@@ -1,5 +1,6 @@
 """Names tensors' dtypes, and turns dtypes and shapes into columns."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from tfstats_arrow.schema.table import TEXT
 
 _SPELLINGS = {"float": "float32", "double": "float64", "half": "float16"}
 _REF_OFFSET = 100
+# JAX's types that TensorFlow lacks get numbers that no DataType can have.
+_OTHERS = dict(enumerate(("float8_e8m0fnu", "float8_e4m3", "float8_e3m4", "float6_e2m3fn", "float6_e3m2fn"), 2**31))
 
 
 def is_ref(number: Any) -> Any:
@@ -33,7 +36,13 @@ def dtype_name(number: int) -> str | None:
         number -= _REF_OFFSET
     value = messages.DataType.DESCRIPTOR.values_by_number.get(number)
     name = value.name.removeprefix("DT_").lower() if value else f"dtype_{number}"
-    return _SPELLINGS.get(name, name) if number else None
+    return _OTHERS.get(number) or (_SPELLINGS.get(name, name) if number else None)
+
+
+@cache
+def dtype_number(name: str) -> int:
+    """Return the number of the type with this name, or DT_INVALID."""
+    return next((number for number in (*range(_REF_OFFSET), *_OTHERS) if dtype_name(number) == name), 0)
 
 
 def tensor_columns(rows: Rows, prefix: str = "") -> dict[str, Values]:

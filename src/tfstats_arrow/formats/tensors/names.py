@@ -61,7 +61,7 @@ def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
             role = "slot" if tensor.shape else "other"
         else:
             is_bookkeeping = _BOOKKEEPING.search(object_path(name)) or _BOOKKEEPING.search(label(name))
-            role = "weight" if _could_be_weight(tensor) and not is_bookkeeping else "other"
+            role = "weight" if could_be_weight(tensor) and not is_bookkeeping else "other"
         return Meaning(label(name), scope_of(label(name)), role)
 
     return with_unique_labels({name: meaning(tensor) for name, tensor in tensors.items()})
@@ -122,7 +122,7 @@ def _weight_of(tensor: Tensor, tensors: dict[str, Tensor]) -> str | None:
     return None
 
 
-def _could_be_weight(tensor: Tensor) -> bool:
+def could_be_weight(tensor: Tensor) -> bool:
     """Return True if a weight can have this type and shape.
 
     Integers are weights when they are quantised, but a lone one is a counter.

@@ -15,22 +15,46 @@ _SAFE_TO_SQUARE = 1e-140, 1e140
 _CANCELLATION = 1e-4
 
 
-def statistics(tensor: Tensor, reader: RangeReader) -> dict[str, float | str]:
+def statistics(tensor: Tensor, reader: RangeReader) -> dict[str, object]:
     """Return the columns of `tensor_stats` that this tensor has. Raise FaultError if it cannot be read."""
     digest, moments = xxhash.xxh3_64(), Moments()
+    box, at = _Box(tensor.shape), 0
     for block in blocks(tensor, reader):
         if block.dtype.hasobject:
             digest.update(b"".join(len(item).to_bytes(8, "little") + item for item in block))
         else:
             digest.update(block.view(np.uint8).data)
-            moments.add(as_numpy(block, tensor))
-    found: dict[str, float | str] = {"content_hash": digest.hexdigest()}
+            values, nans = as_numpy(block, tensor), moments.nans
+            moments.add(values)
+            if moments.nans > nans:
+                box.add(at + np.flatnonzero(np.isnan(values)))
+            at += len(block)
+    found: dict[str, object] = {"content_hash": digest.hexdigest()}
     if item_bytes(tensor.dtype):
         found |= {"nan_count": moments.nans, "inf_count": moments.infinities, "zero_count": moments.zeros}
+    if moments.nans:
+        found |= {"nan_start": box.start, "nan_end": box.end}
     if moments.count:
         found |= {"min": moments.low, "max": moments.high, "mean": moments.mean, "std": moments.std}
         found["l2_norm"] = moments.norm
     return found
+
+
+class _Box:
+    """The smallest box in a tensor that holds some of its elements."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self.start, self.end = shape, list(shape), [0] * len(shape)
+
+    def add(self, positions: Array) -> None:
+        """Widen it to hold these positions, which count in row-major order and rise."""
+        for axis, length in enumerate(self._shape):
+            if self.end[axis] - self.start[axis] < length:
+                stride = math.prod(self._shape[axis + 1 :])
+                is_one_index = positions[0] // stride == positions[-1] // stride
+                indices = (positions[:1] if is_one_index else positions) // stride % length
+                self.start[axis] = min(self.start[axis], int(indices.min()))
+                self.end[axis] = max(self.end[axis], int(indices.max()) + 1)
 
 
 @dataclass

@@ -25,6 +25,9 @@ _NARROW_FLOATS = {
     "float8_e4m3fnuz": (4, 3, 8),
     "float8_e4m3b11fnuz": (4, 3, 11),
     "float8_e5m2fnuz": (5, 2, 16),
+    "float8_e4m3": (4, 3, 7),
+    "float8_e3m4": (3, 4, 3),
+    "float8_e8m0fnu": (8, 0, 127),
     "float4_e2m1fn": (2, 1, 1),
 }
 _NARROW_INTEGERS = ("int4", "uint4", "int2", "uint2")
@@ -99,6 +102,14 @@ def element_count(shape: Sequence[int]) -> int:
     if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 59:
         raise MalformedError(f"no array can have the shape {list(shape[:_MAX_RANK])}")
     return math.prod(shape)
+
+
+def checked_shape(listed: Any) -> tuple[int, ...]:
+    """Return a shape that was read from JSON. Raise MalformedError if it is none."""
+    if not isinstance(listed, list) or not all(type(side) is int for side in listed):
+        raise MalformedError("its shape is not a list of whole numbers")
+    element_count(listed)
+    return tuple(listed)
 
 
 def listed_values(listed: Any, dtype: int) -> Array:
@@ -178,6 +189,9 @@ def _value_of_each_byte(dtype: int) -> Array | None:
         values[0x80] = np.nan
     elif name == "float8_e4m3fn":
         values[codes & 0x7F == 0x7F] = np.nan
-    elif name == "float8_e5m2":
-        values[exponent == 31] = np.where(mantissa[exponent == 31], np.nan, np.inf)
+    elif name == "float8_e8m0fnu":  # a power of two, with no sign and no zero
+        values = np.where(codes == 0xFF, np.nan, 2.0 ** (codes - bias))
+    elif not name.endswith("fn"):
+        is_top = exponent == 2**exponent_bits - 1
+        values[is_top] = np.where(mantissa[is_top], np.nan, np.inf)
     return np.array(np.where(codes >> exponent_bits + mantissa_bits, -values, values), np.float32)

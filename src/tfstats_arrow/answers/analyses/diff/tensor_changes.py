@@ -23,6 +23,7 @@ LATEST_VERSIONS = (
 )
 _UNLISTED, _DAMAGED = "a damaged checkpoint does not list it", "a damaged checkpoint may lack some of its tensors"
 _UNREAD = "the values of some tensors cannot be read"
+_ROOT = re.compile(r"^((state|params|model|trainable_variables)/)+")  # which a conversion often drops
 _POSITION = re.compile(r"(^|/)vars/[^/]+$")
 
 
@@ -62,20 +63,22 @@ def _rows(side: Engine, table: str) -> list[Record]:
 
 
 def _paired(old: list[Record], new: list[Record]) -> tuple[dict[str, Record], dict[str, Record]]:
-    """Return each side's rows keyed by name or by label, whichever pairs more weights.
+    """Return each side's rows keyed by name, by label or by its parts alone, whichever pairs the most weights.
 
     A Keras file's names are positions, so they differ between formats, and shift when a layer is put in.
     """
 
-    def pairs(column: str) -> int:
-        ones, others = ({row[column] for row in side if row["role"] == "weight"} for side in (old, new))
-        return len(ones & others)
+    def pairs(sides: list[dict[str, Record]]) -> int:
+        ones, others = ({key for key, row in side.items() if row["role"] == "weight"} for side in sides)
+        return len(ones & others) if [*map(len, sides)] == [len(old), len(new)] else -1
 
     by_position = all(_POSITION.search(row["name"]) for row in old + new)
     is_shifted = by_position and {row["name"] for row in old} != {row["name"] for row in new}
-    by_label = pairs("label") > pairs("name") or (is_shifted and pairs("label") == pairs("name"))
-    key = "label" if by_label else "name"
-    return {row[key]: row for row in old}, {row[key]: row for row in new}
+    columns = ("label", "name") if is_shifted else ("name", "label")
+    ways = [[{row[column]: row for row in side} for side in (old, new)] for column in columns]
+    ways.append([{_ROOT.sub("", row["label"].replace(".", "/")): row for row in side} for side in (old, new)])
+    before, after = max(ways, key=pairs)
+    return before, after
 
 
 def _are_comparable(before: dict[str, Record], after: dict[str, Record], key: str) -> bool:

@@ -195,7 +195,7 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
         color=fig.colours("which", {"best": fig.BLUE, "final": fig.ORANGE}),
         tooltip=fig.tooltip("label", "which", "value", "best at step", "step time"),
     )
-    notes = [f"The best {len(shown):,} of {counted(len(trials), 'trial')}."]
+    notes = [f"The best {len(shown):,} of {counted(len(trials), 'trial')} with a result."]
     return Figure(
         f"Trials, by {_measure(shown[0])}", notes, rows, {"height": 22 * len(labels), "layer": [points]}, query
     )

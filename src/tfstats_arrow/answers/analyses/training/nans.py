@@ -37,7 +37,7 @@ _SCALARS = """
     ORDER BY run, first.wall_time_ns, first.begin.step, tag"""
 
 _CHECKPOINTS = """
-    SELECT c.run, path, parse_filename(path) AS name, c.step, checkpoint_id,
+    SELECT c.run, path, shared_checkpoint_name(path) AS name, c.step, checkpoint_id,
            is_complete AND count(content_hash) = count(tensor_id) AS is_whole,
            coalesce(sum(inf_count) FILTER (role = 'weight'), 0) AS infinities, coalesce(sum(nan_count), 0) AS nans,
            count(*) FILTER (role = 'weight') AS weights
@@ -45,7 +45,8 @@ _CHECKPOINTS = """
     WHERE c.run IN (SELECT run FROM tensor_stats WHERE nan_count > 0)
     GROUP BY c.run, path, c.step, checkpoint_id, is_complete"""
 _TENSORS = """
-    SELECT s.label, s.role, scope, nan_count, s.num_elements FROM tensor_stats s JOIN tensors USING (tensor_id)
+    SELECT s.label, s.role, scope, nan_count, s.num_elements, s.shape, nan_start, nan_end
+    FROM tensor_stats s JOIN tensors USING (tensor_id)
     WHERE s.checkpoint_id = ? AND nan_count > 0 ORDER BY nan_count / s.num_elements DESC, s.label"""
 
 
@@ -161,14 +162,16 @@ def _series_name(checkpoint: Record) -> str:
     """
     if checkpoint["step"] is None:
         return str(checkpoint["path"])
-    return re.sub(r"-?(\d[\d.]*|nan|inf)\.?", "", checkpoint["name"])
+    return re.sub(r"\.?orbax-checkpoint-tmp|-?(\d[\d.]*|nan|inf)\.?", "", checkpoint["name"])
 
 
 def _checkpoint_story(db: Engine, checkpoints: Sequence[Record]) -> Story:
     place = next(place for place, checkpoint in enumerate(checkpoints) if checkpoint["nans"])
     earlier, first, later = checkpoints[:place], checkpoints[place], checkpoints[place + 1 :]
-    where = _where_in(db.records(_TENSORS, [first["checkpoint_id"]]), first["weights"])
-    text = f"{first['name']} {'is the first checkpoint with' if len(checkpoints) > 1 else 'has'} NaNs, {where}."
+    tensors = db.records(_TENSORS, [first["checkpoint_id"]])
+    name = f"Step {first['name']}" if first["name"].isdigit() else first["name"]
+    text = f"{name} {'is the first checkpoint with' if len(checkpoints) > 1 else 'has'} NaNs,"
+    text += f" {_where_in(tensors, first['weights'])}.{_slice_of(tensors)}"
     # A mask is infinite from the start, but a weight that has become so is no place to go on from.
     sound = [each for each in earlier if each["is_whole"] and each["infinities"] <= checkpoints[0]["infinities"]]
     if sound:
@@ -178,7 +181,7 @@ def _checkpoint_story(db: Engine, checkpoints: Sequence[Record]) -> Story:
     if recovered := [each for each in later if each["is_whole"] and not each["nans"]]:
         text += f" The later {recovered[-1]['name']} has none."
     query = (
-        "SELECT step, label, role, nan_count, num_elements FROM tensor_stats"
+        "SELECT step, label, role, nan_count, num_elements, nan_start, nan_end FROM tensor_stats"
         f" WHERE run = {literal(first['run'])} AND nan_count > 0 ORDER BY step, label"
     )
     return Story(first["run"], first["path"], text, query)
@@ -201,6 +204,21 @@ def _where_in(tensors: Sequence[Record], all_weights: int) -> str:
         if len(layers) > 1:
             where += ", so it cannot tell in which they began"
     return where if weights or not all_weights else f"{where} but in no weight"
+
+
+def _slice_of(tensors: Sequence[Record]) -> str:
+    """Return a sentence on the slice that holds a tensor's NaNs, which tells the layer where layers are stacked."""
+    weights = [tensor for tensor in tensors if tensor["role"] == "weight"] or tensors
+    for tensor in sorted(weights, key=lambda tensor: -len(tensor["shape"])):
+        sides = list(zip(tensor["nan_start"] or [], tensor["nan_end"] or [], tensor["shape"], strict=False))
+        if len(sides) > 1 and any(end - start < length for start, end, length in sides):
+            ranges = (
+                ":" if end - start == n else f"{start}:{end}" if end - start > 1 else str(start)
+                for start, end, n in sides
+            )
+            whose = f"In {_named([tensor['label']])} they" if len(weights) > 1 else "They"
+            return f" {whose} lie within [{', '.join(ranges)}], of the shape {tensor['shape']}."
+    return ""
 
 
 def _named(names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import checkpoint_bytes, may_read_values
 
 _CHECKPOINTS = """
-    SELECT c.run, parse_filename(path){version} AS checkpoint, format, c.num_tensors AS tensors,
+    SELECT c.run, shared_checkpoint_name(path){version} AS checkpoint, format, c.num_tensors AS tensors,
            parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes,
            size_bytes AS on_disk_bytes
     FROM checkpoints c LEFT JOIN (FROM tensor_scopes WHERE depth = 0) USING (checkpoint_id)
@@ -23,8 +23,8 @@ _VERSION = """if(count(*) OVER (PARTITION BY c.run, path) = 1, '',
 _SAVED_OVER = "SELECT 1 FROM checkpoints GROUP BY run, path HAVING count(*) > 1"
 
 _LATEST = """
-    SELECT checkpoint_id, run, parse_filename(path) FROM checkpoints
-    ORDER BY step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
+    SELECT checkpoint_id, run, shared_checkpoint_name(path) FROM checkpoints
+    ORDER BY NOT is_complete, step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
 
 # The scopes at the first depth that has more than one.
 _SCOPES = """
@@ -34,14 +34,17 @@ _SCOPES = """
     ORDER BY parameters DESC, scope"""
 
 _LARGEST = """
-    SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes FROM tensors
+    SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes, sharding FROM tensors
     WHERE checkpoint_id = {checkpoint_id} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
 
 _NOT_FINITE = """
-    SELECT c.run, parse_filename(path) AS checkpoint, label AS tensor, nan_count AS nans, inf_count AS infinities,
-           num_elements AS elements
+    SELECT c.run, shared_checkpoint_name(path) AS checkpoint, label AS tensor, nan_count AS nans,
+           inf_count AS infinities, num_elements AS elements
     FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
     ORDER BY nan_count = 0, c.step, path, role <> 'weight', label"""
+_ONLY_LEFTOVERS = """
+    SELECT min(path) FROM checkpoints GROUP BY run
+    HAVING bool_and(contains(path, '.orbax-checkpoint-tmp')) ORDER BY 1"""
 _TENSORS = """
     SELECT run, label, step, role, dtype, shape::VARCHAR AS shape, size_bytes FROM tensors
     ORDER BY size_bytes DESC, run, step DESC, label"""
@@ -92,6 +95,8 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
         ORDER BY c.run, c.step, path, role <> 'weight', label"""
     for path, label, infinities in db.rows(query):
         yield Flaw("note", "infinity", path, None, f"the tensor {label!r} has {counted(infinities, 'infinite value')}")
+    for (path,) in db.rows(_ONLY_LEFTOVERS):
+        yield Flaw("damage", "incomplete", path, None, "its run has no save that was finished")
 
 
 ANALYSIS = Analysis(

@@ -1,10 +1,14 @@
-"""Presents a range of a file as a file of its own, for libraries that need one."""
+"""Presents a range of a file as a file of its own, for libraries that need one, or as JSON."""
 
 import io
+import json
 import os
 from typing import Any, NamedTuple
 
 from tfstats_arrow.decode.files.ranges import File, RangeReader
+from tfstats_arrow.errors import MalformedError
+
+_MAX_JSON_BYTES = 1 << 26
 
 
 class Span(NamedTuple):
@@ -39,3 +43,12 @@ class SpanFile(io.RawIOBase):
         self._reader.fill(wanted, self._span.file, self._span.start + self._at)
         self._at += len(wanted)
         return len(wanted)
+
+
+def read_json(span: Span, reader: RangeReader, limit: int = _MAX_JSON_BYTES) -> Any:
+    if not 0 <= span.size <= limit:
+        raise MalformedError(f"it has {span.size:,} bytes of JSON, and the limit is {limit:,}")
+    try:
+        return json.loads(reader.read(*span))
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(f"it is not JSON ({error})") from None
