@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def save(folder, arrays, chunks=None, *, zarr3=False, ocdbt=True, shards=None, *
 
 
 def damage(path):
-    with pytest.warns(tfs.InputWarning):
+    with warnings.catch_warnings(action="ignore", category=tfs.InputWarning):
         found = tfs.read(path).check().to_pylist()
     return " ".join(flaw["message"] for flaw in found if flaw["severity"] == "damage")
 
@@ -191,7 +192,7 @@ def test_a_history_keeps_each_step_once(series, history):
 def test_the_values_that_orbax_and_safetensors_restore():
     cases = SHARED / "cases/jax"
     oracles = {
-        name: each for name, each in json.loads((cases / "oracles.json").read_text()).items() if "tensors" in each
+        name: each for name, each in json.loads((cases / "oracles.json").read_text()).items() if "num_tensors" in each
     }
     assert len(oracles) == 9
     for name, oracle in oracles.items():

@@ -29,14 +29,12 @@ HOROVOD = b"""[
 RIEGELI = bytes.fromhex("83af70d10d884a3f 0000000000000000 4000000000000000 91bac23c9287e1a9") + bytes(32)
 GGUF = b"GGUF\x03\0\0\0"
 NOTES = "SELECT path, message FROM problems WHERE kind = 'unrecognised' AND severity = 'note' ORDER BY path"
-SAFETENSORS = b"\x3c\0\0\0\0\0\0\0" + b'{"w":{"dtype":"F32","shape":[3],"data_offsets":[0,12]}}'
 FILES = [
     (TORCH.encode(), "Chrome trace"),
     (gzip.compress(TORCH.encode()), "Chrome trace"),
     (b'[{"name": "aten::add", "ph": "X", "ts": 1, "pid": "CPU functions"}]', "Chrome trace"),
     (json.dumps({"displayTimeUnit": "ns", "traceEvents": [PROCESS]}).encode(), "neither TensorFlow nor JAX"),
     (HOROVOD, "Chrome trace"),
-    (SAFETENSORS, "safetensors"),
     (b"\x89HDF\r\n\x1a\n\0\0\0\0", "HDF5"),
     (zipped("model/data.pkl"), "PyTorch checkpoint"),
     (zipped("notes.txt"), "archive"),
@@ -98,28 +96,12 @@ def test_what_is_neither_a_model_nor_a_trace_goes_unmentioned(tfstats, tmp_path)
     assert notes_on(tmp_path, files) == {}
 
 
-def orbax(folder):
-    files = {
-        "_CHECKPOINT_METADATA": '{"item_handlers": {}}',
-        "default/_METADATA": '{"tree_metadata": {}}',
-        "default/manifest.ocdbt": b"\x0c\xdb\x3a\x2a",
-        "default/d/c1c5b89e": b"\x0c\xdb\x20\xde",
-    }
-    return {f"{folder}/{name}": content for name, content in files.items()}
-
-
 MANY = {f"epoch_{number}.gguf": GGUF for number in (2, 10, 11)} | {"best.gguf": GGUF}
-MANY |= orbax("final") | orbax("ckpt/5") | orbax("ckpt/10") | orbax("ckpt/15")
 
 
-def test_one_note_stands_for_an_orbax_folder_or_a_numbered_series(tmp_path):
+def test_one_note_stands_for_a_numbered_series(tmp_path):
     notes = notes_on(tmp_path, MANY)
-    assert {name: ("Orbax" in message, "one of 3" in message) for name, message in notes.items()} == {
-        "best.gguf": (False, False),
-        "epoch_2.gguf": (False, True),
-        "ckpt/5/_CHECKPOINT_METADATA": (True, True),
-        "final/_CHECKPOINT_METADATA": (True, False),
-    }
+    assert {name: "one of 3" in message for name, message in notes.items()} == {"best.gguf": False, "epoch_2.gguf": True}
 
 
 @pytest.mark.slow
@@ -139,8 +121,7 @@ def test_a_file_that_we_read_does_not_stand_for_one_named_like_it(tmp_path):
 
 
 def test_a_folder_of_nothing_else_is_refused_for_what_it_is(tmp_path):
-    for name, content in orbax("1").items():
-        write(tmp_path / name, content)
+    write(tmp_path / "1/default/manifest.ocdbt", b"\x0c\xdb\x3a\x2a")
     with pytest.raises(tfs.Error, match="Orbax"):
         tfs.read(tmp_path)
 

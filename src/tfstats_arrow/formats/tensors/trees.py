@@ -12,7 +12,7 @@ _IN_OPTIMISER = re.compile(
     r"(^|/)(opt_?state|optimi[sz]er(_state|_variables)?(?!/(model|target|params)/))/"
     r"|(^|/)(exp_avg(_sq)?|momentum_buffer)(/|$)"
 )
-_MOMENT = re.compile(r"(^|.*/)(mu|nu|trace)(/|$)")
+_MOMENT = re.compile(r"(?<![^/])(mu|nu|trace)(?![^/])")
 _AVERAGE = re.compile(r"(^|/)(ema|ema_params|params_ema|ema_model|model_ema)/")
 _STATE = re.compile(
     r"(^|/)(metrics_variables|batch_stats|rngs?|rng_state|seed_generator\w*)(/|$)"
@@ -45,9 +45,9 @@ def meanings_in_tree(
 
 def _role(tensor: Tensor, label: str, labels: Collection[str]) -> str:
     # A layer can be called `mu` too, but has no count of steps beside it.
-    moment, running = _MOMENT.match(label), _RUNNING.fullmatch(label)
-    if _IN_OPTIMISER.search(label) or (moment and f"{moment[1]}count" in labels):
-        return "slot" if tensor.shape or moment else "other"
+    moments, running = list(_MOMENT.finditer(label)), _RUNNING.fullmatch(label)
+    if _IN_OPTIMISER.search(label) or any(f"{label[: moment.start()]}count" in labels for moment in moments):
+        return "slot" if tensor.shape or moments else "other"
     is_state = _STATE.search(label) or (running and all(running[1] + each in labels for each in ("mean", "var")))
     is_random_key = dtype_name(tensor.dtype) == "uint32" and tensor.shape in ((2,), (4,))
     return "weight" if could_be_weight(tensor) and not is_state and not is_random_key else "other"
