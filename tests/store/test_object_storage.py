@@ -71,7 +71,7 @@ def bucket(endpoint):
     return Bucket(endpoint)
 
 
-@pytest.mark.parametrize("family", ["traces", "graphs", "checkpoints", "keras", "profiles"])
+@pytest.mark.parametrize("family", ["traces", "graphs", "checkpoints", "keras", "jax_weights", "profiles"])
 def test_a_bucket_reads_and_exports_like_a_folder(bucket, family):
     for path in filter(lambda path: path.is_file(), (DATA / family).rglob("*")):
         bucket.put(path.relative_to(DATA).as_posix(), path.read_bytes())

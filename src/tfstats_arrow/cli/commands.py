@@ -180,7 +180,7 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
     """Find damage and NaNs, and say what the files can answer.
 
     It verifies every checksum. Exits with status 1 on damage, a NaN in a loss or a checkpoint, or a loss that blew up.
-    Exits with 2 if a checkpoint needs an extra that is not installed.
+    Exits with 2 if a checkpoint could not be read, as without an extra that it needs.
     """
     from tfstats_arrow.cli import printing
 
@@ -192,7 +192,7 @@ def check(paths: tuple[str, ...], form: str, **reading: Any) -> int:
     if "damage" in found["severity"].to_pylist():
         return FOUND
     for flaw in found.to_pylist():
-        if flaw["kind"] == "missing_extra":
+        if flaw["kind"] in ("missing_extra", "unread"):
             raise tfs.Error(f"not all was checked: {flaw['message']}", flaw["path"])
     return 0
 

@@ -283,3 +283,19 @@ def test_an_export_reads_the_file_once_the_extra_is_there(monkeypatch, tmp_path)
     tfs.export(logs, dataset, workers=1)
     assert rows(tfs.read(dataset), "SELECT format FROM checkpoints ORDER BY format") == [("keras",), ("v2",)]
     assert rows(tfs.read(dataset), "FROM problems") == []
+
+
+def test_a_layer_of_the_config_that_has_no_weights(tmp_path):
+    with zipfile.ZipFile(KERAS / "mixed.keras") as archive:
+        archive.extractall(tmp_path)
+    assert not damage(tmp_path / "model.weights.h5")
+    with h5py.File(tmp_path / "model.weights.h5", "r+") as file:
+        del file["layers/conv1d"]
+    assert damage(tmp_path / "model.weights.h5") == "its config has the layer 'window', whose weights are missing"
+
+
+def test_a_shard_that_is_not_listed_is_a_broken_save_unless_it_is_an_old_one(shards):
+    shutil.copy(shards.with_name("sharded_00002.weights.h5"), shards.with_name("sharded_00003.weights.h5"))
+    assert not damage(shards)
+    write(shards.with_name("sharded_00003.weights.h5"), b"\x89HDF\r\n\x1a\n")
+    assert "the save was broken off" in damage(shards)

@@ -117,17 +117,25 @@ def test_every_value_of_a_narrow_type(tmp_path, name):
 def test_roles(tmp_path):
     roles = {
         **{"vae/mu/kernel": "weight", "optimizer/model/w": "weight", "tx/0/mu/vae/mu/kernel": "slot"},
-        **{"tx/0/count": "other", "ema/vae/mu/kernel": "slot", "bn/mean": "other", "bn/var": "other"},
+        **{
+            "tx/0/count": "other",
+            "sgd/0/trace/w": "slot",
+            "layers/0/v/kernel": "weight",
+            "ema/vae/mu/kernel": "slot",
+            "bn/mean": "other",
+            "bn/var": "other",
+        },
     }
     arrays = {name: np.array(1, np.int32) if "count" in name else RAMP for name in roles}
     assert dict(rows(tfs.read(save(tmp_path, arrays)), "SELECT label, role FROM tensors")) == roles
 
 
 def test_a_missing_chunk_is_damage_unless_zeros_were_left_out(tmp_path):
-    for name, is_stored in (("new", True), ("old", False)):
-        save(tmp_path / name, {"a": RAMP}, [3, 10, 4], ocdbt=False, store_array_data_equal_to_fill_value=is_stored)
-        (tmp_path / name / "a/1.0.0").unlink()
-    assert "its chunk 1.0.0 is missing" in damage(tmp_path / "new")
+    for name, zarr3, is_stored in (("new", True, True), ("old", True, False), ("no fill", False, False)):
+        options = {"ocdbt": False, "zarr3": zarr3, "store_array_data_equal_to_fill_value": is_stored}
+        (save(tmp_path / name, {"a": RAMP}, [3, 10, 4], **options) / ("a/c/1/0/0" if zarr3 else "a/1.0.0")).unlink()
+    assert "its chunk c/1/0/0 is missing" in damage(tmp_path / "new")
+    assert "its chunk 1.0.0 is missing" in damage(tmp_path / "no fill")
     assert tfs.read(tmp_path / "old").tensor("a").sum() == RAMP[:3].sum()
 
 
@@ -140,6 +148,14 @@ def test_any_file_that_is_cut_off_is_damage(tmp_path, ocdbt, zarr3):
         cut = shutil.copytree(whole, tmp_path / str(number)) / str(path).removeprefix(f"{whole}/")
         cut.write_bytes(cut.read_bytes()[:9])
         assert damage(tmp_path / str(number))
+
+
+@pytest.mark.parametrize(("lost", "status"), [("", 1), ("_CHECKPOINT_METADATA", 2)])
+def test_arrays_without_their_metadata_do_not_pass(series, tfstats, lost, status):
+    (series / "200/_CHECKPOINT_METADATA").write_text("{}")  # early releases list no items
+    for name in filter(None, ["default/_METADATA", lost]):
+        (series / "200" / name).unlink()
+    assert tfstats("check", series).status == status
 
 
 def test_a_lost_item_is_damage(series):
@@ -188,6 +204,14 @@ def test_a_history_keeps_each_step_once(series, history):
     assert found == [("series", 100, 0), ("series", 200, 8), ("series", 300, 8)]
 
 
+@pytest.mark.slow
+def test_a_save_that_gets_its_final_name_after_an_export(series, history):
+    leftover = shutil.move(series / "100", series / "100.orbax-checkpoint-tmp")
+    tfs.export(series, history)
+    shutil.move(leftover, series / "100")
+    assert value(tfs.export(series, history), "SELECT text FROM findings").endswith("before it is 100.")
+
+
 @needs_shared
 def test_the_values_that_orbax_and_safetensors_restore():
     cases = SHARED / "cases/jax"
@@ -200,12 +224,12 @@ def test_the_values_that_orbax_and_safetensors_restore():
         stats = {row["name"]: row for row in db.tensor_stats.to_pylist()}
         assert len(stats) == oracle["num_tensors"]
         assert value(db, "SELECT parameters FROM tensor_scopes WHERE depth = 0") == oracle["parameters"]["value"]
-        for path, (dtype, shape, nans, infinities, total) in oracle["tensors"].items():
+        for path, (dtype, shape, nans, infinities, mean) in oracle["tensors"].items():
             row = stats["/".join(json.loads(path))]
             values = db.tensor(row["name"])
             assert (row["dtype"], row["shape"]) == (dtype, shape)
             if dtype == "string":
-                assert values.item().decode() == total
+                assert values.item().decode() == mean
             else:
                 assert (row["nan_count"], row["inf_count"]) == (nans, infinities)
-                assert values[np.isfinite(values)].sum(dtype=np.float64) == pytest.approx(total)
+                assert row["mean"] == (mean and pytest.approx(mean))

@@ -101,7 +101,10 @@ MANY = {f"epoch_{number}.gguf": GGUF for number in (2, 10, 11)} | {"best.gguf": 
 
 def test_one_note_stands_for_a_numbered_series(tmp_path):
     notes = notes_on(tmp_path, MANY)
-    assert {name: "one of 3" in message for name, message in notes.items()} == {"best.gguf": False, "epoch_2.gguf": True}
+    assert {name: "one of 3" in message for name, message in notes.items()} == {
+        "best.gguf": False,
+        "epoch_2.gguf": True,
+    }
 
 
 @pytest.mark.slow

@@ -62,13 +62,13 @@ def test_a_lost_file_is_damage(tmp_path, tfstats, lost, told):
     assert (status, told in " ".join(out.split())) == (1, True)
 
 
-def test_the_trainers_folders_are_one_series(tmp_path):
+@pytest.mark.parametrize("name", ["model.safetensors", "unet/model.safetensors"])
+def test_the_trainers_folders_are_one_series(tmp_path, name):
     for step, number in ((500, 1), (1000, np.nan)):
-        (tmp_path / f"checkpoint-{step}").mkdir()
-        save_file({"w": np.array([number], np.float32)}, tmp_path / f"checkpoint-{step}/model.safetensors")
+        save_file({"w": np.array([number], np.float32)}, write(tmp_path / f"checkpoint-{step}" / name, b""))
     (text,) = tfs.read(tmp_path).findings()["text"].to_pylist()
-    assert text.startswith("checkpoint-1000/model.safetensors is the first checkpoint with NaNs")
-    assert text.endswith("before it is checkpoint-500/model.safetensors.")
+    assert text.startswith(f"checkpoint-1000/{name} is the first checkpoint with NaNs")
+    assert text.endswith(f"before it is checkpoint-500/{name}.")
 
 
 @pytest.mark.parametrize(

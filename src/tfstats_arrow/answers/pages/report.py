@@ -230,7 +230,7 @@ def _facts(db: Engine, changes: pa.Table | None) -> dict[str, str]:
     (counts,) = db.records(_HISTORY_COUNTS if db.is_long_history else _COUNTS)
     facts = {noun if count == 1 else f"{noun}s": f"{count:,}" for noun, count in counts.items() if count}
     if changes is not None and (step := diff_sections.step_row(changes)):
-        facts = {"median step, after the warm-up": duration(step["new"]), **facts}
+        facts = {"mean step, after the warm-up": duration(step["new"]), **facts}
     elif not db.is_long_history and (ns := db.value(_MEDIAN)) is not None:
         facts = {"median step" if counts["step"] > 1 else "step time": duration(ns), **facts}
     return facts

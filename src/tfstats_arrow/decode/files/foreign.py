@@ -43,7 +43,6 @@ _MODELS_AND_TRACES = (
     _Signature("a tfprof profile; read the RunMetadata it was made from", _TFPROF_START),
     _Signature("a PyTorch checkpoint, which is never opened", rb"PK\x03\x04.{26}[^\0]{0,255}/data\.pkl", r"\.pth?$"),
     _Signature("an HDF5 file without Keras weights", rb"\x89HDF\r\n\x1a\n"),
-    _Signature("part of an Orbax checkpoint; name its folder, which needs its _METADATA", name=r"^manifest\.ocdbt$"),
     _Signature(
         "a Chrome trace that neither TensorFlow nor JAX wrote, such as PyTorch's; open it with Perfetto",
         rb'\s*[{\[].*"(traceEvents|ph|deviceProperties)"\s*:',

@@ -17,7 +17,7 @@ from tfstats_arrow.schema.table import tables_in
 class KerasReader(Reader):
     def read(self, file: OpenFile, origin: Origin) -> bool:
         if file.window.gzipped:
-            return self._skip(origin, "unsupported", "the file is gzipped; if Keras wrote it, unpack it first")
+            return self._skip(origin, "unread", "the file is gzipped; if Keras wrote it, unpack it first")
         try:
             from tfstats_arrow.formats.keras.listing import list_weights
         except ImportError as error:

@@ -29,20 +29,29 @@ def layer_configs(config: Any, groups: Collection[str]) -> dict[str, LayerConfig
 
 
 def layers_without_weights(config: Any, contents: Contents) -> list[str]:
-    """Return the names of Keras's own layers that were built and must have weights, but have none in the file."""
-    filled = {name[: slash.start()] for name in contents.tensors for slash in re.finditer("/", name)}
-    # A layer that is shared, or that is also an attribute of the model, is saved in just one of its places.
-    saved = {name for group, name in contents.layer_names.items() if group.removesuffix("/vars") in filled}
+    """Return the names of Keras's own layers that were built and must have weights, but lack some in the file."""
+    counts = Counter(name[: slash.start()] for name in contents.tensors for slash in re.finditer("/", name))
     layers = list(_walk(config, "", contents.groups, set()))
-    saved |= {str(layer["config"].get("name")) for path, layer in layers if path in filled}
+    # A layer that is shared, or that is also an attribute of the model, is saved in just one of its places.
+    saved = {name for group, name in contents.layer_names.items() if counts[group.removesuffix("/vars")]}
+    saved |= {str(layer["config"].get("name")) for path, layer in layers if counts[path]}
     plain = {path for path, layer in layers if layer["class_name"] in ("Sequential", "Functional")}
     return [
         name
         for path, layer in layers
-        if _ALWAYS_WEIGHTED.fullmatch(layer["class_name"]) and layer.get("module") == "keras.layers"
-        if "build_config" in layer and (name := str(layer["config"].get("name"))) not in saved
+        if counts[path] < _fewest_weights(layer)
+        if (name := str(layer["config"].get("name"))) not in saved or counts[path]
         if contents.layer_names or path.rpartition("layers/")[0].removesuffix("/") in plain
     ]
+
+
+def _fewest_weights(layer: Any) -> int:
+    options = layer["config"]
+    if layer.get("module") != "keras.layers" or "build_config" not in layer:
+        return 0
+    if layer["class_name"] in ("LayerNormalization", "GroupNormalization"):
+        return bool(options.get("center") or options.get("scale"))
+    return 1 + bool(options.get("use_bias")) if _ALWAYS_WEIGHTED.fullmatch(layer["class_name"]) else 0
 
 
 def _walk(layer: Any, path: str, groups: Collection[str], shared: set[str]) -> Iterator[tuple[str, Any]]:

@@ -168,19 +168,20 @@ def _list_shards(checkpoint: Checkpoint, contents: Contents, file: File, reader:
         if len(contents.faults) > faults_before:
             contents.partly_listed |= groups_in[name]
     following = file.beside(f"{max(groups_in).rpartition('_')[0]}_{len(groups_in):05}.weights.h5")
-    if _is_unlisted_shard(following, contents, reader):
+    if _is_unlisted_shard(following, file, contents, reader):
         cause = "the save was broken off: this shard was begun, and the .weights.json does not list it"
         contents.faults.append(Fault("incomplete", cause, following.path))
 
 
-def _is_unlisted_shard(shard: File, listed: Contents, reader: RangeReader) -> bool:
-    """Return True if the shard exists, unless it is left from an earlier save of the same tensors in more shards."""
-    if isinstance(shard.content, bytes) or not shard.content.is_file():
+def _is_unlisted_shard(shard: File, index: File, listed: Contents, reader: RangeReader) -> bool:
+    """Return True if the shard exists, unless it is left from an earlier save: older, or of the same tensors."""
+    if isinstance(shard.content, bytes) or isinstance(index.content, bytes) or not shard.content.is_file():
         return False
     own = Contents()
     with suppress(MalformedError):
         _list_hdf5(own, shard, reader)
-    return bool(own.faults or not own.tensors or own.tensors.keys() - listed.tensors.keys())
+    is_older = shard.content.stat().st_mtime_ns < index.content.stat().st_mtime_ns
+    return bool(own.faults or not own.tensors or (not is_older and own.tensors.keys() - listed.tensors.keys()))
 
 
 def _groups_by_shard(listed: Any) -> dict[str, set[str]]:

@@ -13,20 +13,26 @@ from tfstats_arrow.schema.table import tables_in
 
 class OrbaxReader(Reader):
     def read(self, file: OpenFile, origin: Origin) -> bool:
+        if isinstance(file.content, bytes):
+            return self._skip(origin, "unread", "Orbax's metadata holds no values; name its folder")
+        if file.content.name == files.MANIFEST:
+            return self._skip(
+                origin, "unread", "this Orbax checkpoint has lost its _METADATA, or is too old to have one"
+            )
         try:
-            if isinstance(file.content, bytes):
-                raise MalformedError("its metadata holds no values; name its folder")
             checkpoint, meanings = list_orbax(file.content)
         except ImportError as error:
             cause = f"Orbax needs tensorstore ({error}). Install it with: pip install 'tfstats-arrow[orbax]'"
-            self.out.report(origin, Problem("missing_extra", cause, severity="note"))
-            return False
+            return self._skip(origin, "missing_extra", cause)
         except MalformedError as error:
-            self.out.report(origin, Problem("corrupt", f"cannot be read as an Orbax checkpoint: {error.cause}"))
-            return False
+            return self._skip(origin, "unread", error.cause)
         opened = OpenCheckpoint(checkpoint, meanings, self.context.strict)
         add_checkpoint(self.out, self.context.values, opened, files.step_in(origin.path), origin)
         return True
+
+    def _skip(self, origin: Origin, kind: str, cause: str) -> bool:
+        self.out.report(origin, Problem(kind, cause, severity="note"))
+        return False
 
 
 FORMAT = Format(
@@ -37,7 +43,7 @@ FORMAT = Format(
     reader=OrbaxReader,
     leading_names=f"^({files.OF_CHECKPOINT}|{files.OF_ITEM})$",
     files_led_by=files.files_led_by,
-    step_in_path=files.step_in,
+    step_in_path=files.identifying_step,
     run_folder=files.run_folder,
     files_for=files.files_for,
 )

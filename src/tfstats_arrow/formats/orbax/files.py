@@ -12,6 +12,8 @@ from tfstats_arrow.decode.files.remote import Place
 from tfstats_arrow.formats.format import Head
 
 OF_CHECKPOINT, OF_ITEM = "_CHECKPOINT_METADATA", "_METADATA"
+MANIFEST = "manifest.ocdbt"
+SIGNS_OF_AN_ITEM = (MANIFEST, "_sharding")
 TEMPORARY = re.compile(r"\.orbax-checkpoint-tmp(-[0-9]+)?$")
 _STEP = re.compile(r"(?:.*[-_])?([0-9]{1,18})")
 _OWN_NAMES = re.compile(
@@ -22,12 +24,20 @@ _Path = TypeVar("_Path", bound=Place | PurePath)
 
 
 def is_leader(head: Head) -> bool:
-    return head.name == OF_CHECKPOINT or (head.name == OF_ITEM and b'"tree_metadata"' in bytes(head.data))
+    """Return True for the metadata, which if ruined is known by the files beside it, or for arrays that have none."""
+    file = head.content
+    if isinstance(file, bytes | None) or head.name not in (OF_ITEM, MANIFEST):
+        return head.name == OF_CHECKPOINT
+    if head.name == MANIFEST:
+        return not file.parent.name.startswith("ocdbt.process_")
+    return b'"tree_metadata"' in bytes(head.data) or any(file.with_name(name).is_file() for name in SIGNS_OF_AN_ITEM)
 
 
 def files_for(file: Place, named: bool) -> list[Place]:
     """Return the metadata of the whole checkpoint for that of an item. Early releases of Orbax wrote none."""
     leaders = (file.with_name(OF_CHECKPOINT), file.parent.parent / OF_CHECKPOINT) if file.name == OF_ITEM else ()
+    if named and file.name == MANIFEST and file.with_name(OF_ITEM).is_file():
+        return files_for(file.with_name(OF_ITEM), named)
     return [next((leader for leader in leaders if leader.is_file()), file)]
 
 
@@ -44,6 +54,11 @@ def folder_of(leader: _Path) -> _Path:
 def step_in(path: str) -> int | None:
     match = _STEP.fullmatch(TEMPORARY.sub("", folder_of(PurePath(path)).name))
     return int(match[1]) if match else None
+
+
+def identifying_step(path: str) -> int | None:
+    """Return the step, or -1 under a temporary name, so that the same files under their final name are read anew."""
+    return -1 if TEMPORARY.search(folder_of(PurePath(path)).name) else step_in(path)
 
 
 def run_folder(file: Place) -> Place | None:

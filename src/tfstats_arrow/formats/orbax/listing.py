@@ -17,7 +17,7 @@ from tfstats_arrow.decode.files.remote import Place, Remote
 from tfstats_arrow.decode.files.span import Span, read_json
 from tfstats_arrow.decode.files.window import EXPANSION_LIMIT, expands_too_far
 from tfstats_arrow.errors import MalformedError
-from tfstats_arrow.formats.orbax.files import OF_CHECKPOINT, OF_ITEM, TEMPORARY, folder_of
+from tfstats_arrow.formats.orbax.files import MANIFEST, OF_CHECKPOINT, OF_ITEM, SIGNS_OF_AN_ITEM, TEMPORARY, folder_of
 from tfstats_arrow.formats.orbax.zarr import list_array
 from tfstats_arrow.formats.tensors.checkpoint import Checkpoint, Fault, Slice, Tensor
 from tfstats_arrow.formats.tensors.names import Meaning
@@ -74,9 +74,7 @@ def list_orbax(leader: Place) -> tuple[Checkpoint, dict[str, Meaning]]:
     with RangeReader() as reader:
         folder = _Folder(leader.parent, dict(_files_in(leader.parent)), reader)
         checkpoint.size = sum(span.size for span in folder.files.values())
-        checkpoint.num_shards = sum(
-            path.endswith("manifest.ocdbt") and "ocdbt.process_" in path for path in folder.files
-        )
+        checkpoint.num_shards = sum(path.endswith(MANIFEST) and "ocdbt.process_" in path for path in folder.files)
         items = dict(_items(checkpoint, folder))
         for item, listed in items.items():
             for leaf, tensor in listed:
@@ -89,7 +87,7 @@ def list_orbax(leader: Place) -> tuple[Checkpoint, dict[str, Meaning]]:
         (tensor.size or 0) + tensor.padding_bytes for tensor in checkpoint.tensors.values() if not tensor.fault
     )
     if expands_too_far(checkpoint.size, unpacked):
-        raise MalformedError(f"it expands to {unpacked:,} bytes, past {EXPANSION_LIMIT}")
+        raise MalformedError(f"it expands to {unpacked:,} bytes, past {EXPANSION_LIMIT}; restore it with Orbax instead")
     return checkpoint, meanings_in_tree(checkpoint.tensors, paths, counters)
 
 
@@ -102,8 +100,9 @@ def _files_in(folder: Place) -> Iterator[tuple[str, Span]]:
 
 def _items(checkpoint: Checkpoint, folder: _Folder) -> Iterator[tuple[str, list[tuple[_Leaf, Tensor]]]]:
     """Yield the tensors of each item that has arrays, by the name of its folder, and note what is missing."""
-    below = [path.partition("/")[0] for path in folder.files if path.partition("/")[2] == OF_ITEM]
-    names = [""] if OF_ITEM in folder.files else below
+    places = [path.rpartition("/") for path in folder.files if path.count("/") <= 1]
+    found = sorted({item for item, _, name in places if name in (OF_ITEM, *SIGNS_OF_AN_ITEM)})
+    names = [""] if "" in found else found
     try:
         _check_commit(checkpoint, folder, names)
     except MalformedError as error:
@@ -134,7 +133,7 @@ def _check_commit(checkpoint: Checkpoint, folder: _Folder, items: list[str]) -> 
     handlers = described.get("item_handlers")
     for name, handler in (handlers if isinstance(handlers, dict) else {"": handlers}).items():
         if str(handler).endswith(_TREE_HANDLERS) and name not in items and "" not in items:
-            cause = f"its item {name!r} is missing, or lacks its {OF_ITEM}" if name else f"its {OF_ITEM} is missing"
+            cause = f"its item {name!r} is missing" if name else f"its {OF_ITEM} is missing"
             checkpoint.faults.append(Fault("missing", cause, checkpoint.path))
 
 
@@ -144,7 +143,7 @@ def _tensors_of(item: _Folder) -> list[tuple[_Leaf, Tensor]]:
     if not any(leaf.kind in _ARRAYS for leaf in leaves):  # as Keras's config
         return []
     values = item.files
-    if described.get("use_ocdbt", "manifest.ocdbt" in item.files):
+    if described.get("use_ocdbt", MANIFEST in item.files):
         from tfstats_arrow.formats.orbax.ocdbt import values_in
 
         values = values_in(item.file_at, item.reader)
@@ -160,7 +159,7 @@ def _tensors_of(item: _Folder) -> list[tuple[_Leaf, Tensor]]:
             else:
                 tensor = list_array(key, key, values, item.reader, omits_zeros=omits_zeros)
         except MalformedError as error:
-            fault = Fault("unsupported" if leaf.is_skipped else "missing", error.cause, path, None, not leaf.is_skipped)
+            fault = Fault("unread" if leaf.is_skipped else "missing", error.cause, path, None, not leaf.is_skipped)
             tensor = Tensor(key, 0, (), has_shape=False, fault=fault)
         tensor.sharding = shardings.get(key)
         found.append((leaf, tensor))
@@ -179,7 +178,7 @@ def _leaves(described: dict[str, Any]) -> list[_Leaf]:
             for entry in described["tree_metadata"].values()
         ]
     except (LookupError, TypeError, AttributeError):
-        raise MalformedError(f"its {OF_ITEM} does not describe a tree") from None
+        raise MalformedError(f"its {OF_ITEM} is missing, or does not describe a tree") from None
     return [leaf for leaf in leaves if leaf.kind in _ARRAYS or not leaf.is_skipped]
 
 

@@ -13,15 +13,15 @@ import tensorstore
 from tfstats_arrow.decode.files.ranges import File, RangeReader
 from tfstats_arrow.decode.files.span import Span
 from tfstats_arrow.errors import MalformedError
+from tfstats_arrow.formats.orbax.files import MANIFEST
 
-_MANIFEST = "manifest.ocdbt"
 _MAX_NODE_BYTES = 1 << 27  # Orbax allows 100 MB
 
 
 def values_in(file_at: Callable[[str], File], reader: RangeReader) -> dict[str, Span]:
     """Return the span of each key's value. `file_at` gives the file at a path in the database's folder."""
-    manifest = file_at(_MANIFEST)
-    root = _decoded(_MANIFEST, None, Span(manifest, 0, _MAX_NODE_BYTES), reader)["versions"][-1]["root"]
+    manifest = file_at(MANIFEST)
+    root = _decoded(MANIFEST, None, Span(manifest, 0, _MAX_NODE_BYTES), reader)["versions"][-1]["root"]
     found, seen = {}, set()
     pending = [(b"", root["location"])] if "location" in root else []
     while pending:

@@ -34,6 +34,7 @@ class _Layout(NamedTuple):
     is_compressed: bool
     key_start: str
     separator: str
+    has_fill: bool  # without a fill value, no chunk is ever left out
     is_usual: bool  # False for any order, filter or codec that Orbax does not write
 
 
@@ -43,6 +44,7 @@ def list_array(name: str, key: str, values: Mapping[str, Span], reader: RangeRea
     if not described:
         raise MalformedError("its array is missing")
     array, path = _layout(read_json(described, reader)), described.file.path
+    omits_zeros &= array.has_fill
     tensor = Tensor(name, dtype_number(array.dtype), array.shape)
     if not array.is_usual or not item_bytes(tensor.dtype):
         tensor.fail(Fault("unsupported", f"its way of storing {array.dtype} is not read", path))
@@ -91,6 +93,7 @@ def _of_zarr2(described: Any) -> _Layout:
         is_compressed=bool(compressor),
         key_start="",
         separator=str(described.get("dimension_separator", ".")),
+        has_fill=described.get("fill_value") is not None,
         is_usual=is_usual and (not compressor or compressor["id"] == "zstd"),
     )
 
@@ -109,6 +112,7 @@ def _of_zarr3(described: Any) -> _Layout:
         is_compressed="zstd" in names,
         key_start="c",
         separator=str(keys.get("configuration", {}).get("separator", "/")),
+        has_fill=True,
         is_usual=is_usual and is_little and keys["name"] == "default" and names in (["bytes"], ["bytes", "zstd"]),
     )
 

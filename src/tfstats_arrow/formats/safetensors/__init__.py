@@ -16,7 +16,7 @@ from tfstats_arrow.schema.table import tables_in
 class SafetensorsReader(Reader):
     def read(self, file: OpenFile, origin: Origin) -> bool:
         if file.window.gzipped:
-            self.out.report(origin, Problem("unsupported", "the file is gzipped; unpack it first", severity="note"))
+            self.out.report(origin, Problem("unread", "the file is gzipped; unpack it first", severity="note"))
             return False
         try:
             checkpoint = list_safetensors(File(origin.path, file.content), is_index=file.kind is _INDEX)

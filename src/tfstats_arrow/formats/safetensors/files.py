@@ -58,12 +58,13 @@ def shards_of(index: Place) -> list[Place]:
 
 def step_in(path: str) -> int | None:
     """Return the step in a file's folder, as in `checkpoint-500/model.safetensors`, or else that in its name."""
-    *_, folder, name = "", "", *PurePath(path).parts
-    if match := _STEP_FOLDER.fullmatch(folder):
+    *_, outer, folder, name = "", "", "", *PurePath(path).parts
+    if match := _STEP_FOLDER.fullmatch(folder) or _STEP_FOLDER.fullmatch(outer):
         return int(match[1])
     return step_in_name(shard["stem"] if (shard := SHARD_NAME.fullmatch(name)) else name.partition(".safetensors")[0])
 
 
 def run_folder(file: Place) -> Place | None:
     """Return the folder above that of a step, so that a training's checkpoints are one run."""
-    return file.parent.parent if ".safetensors" in file.name and _STEP_FOLDER.fullmatch(file.parent.name) else None
+    folders = (file.parent, file.parent.parent) if ".safetensors" in file.name else ()
+    return next((folder.parent for folder in folders if _STEP_FOLDER.fullmatch(folder.name)), None)

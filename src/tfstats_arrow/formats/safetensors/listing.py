@@ -117,7 +117,8 @@ def _tensor(name: str, entry: Any, file: File, start: int) -> Tensor:
     elif item_bytes(tensor.dtype):
         part.stream = partial(_read_nibbles if tensor.packed_bits else _read_values, part, layout(tensor.dtype)[0])
     else:
-        tensor.fail(Fault("unsupported", f"values of type {written!r} are not read", file.path, is_damage=False))
+        kind = "unsupported" if tensor.dtype else "unread"  # no float of six bits is a NaN
+        tensor.fail(Fault(kind, f"values of type {written!r} are not read", file.path, is_damage=False))
     return tensor
 
 

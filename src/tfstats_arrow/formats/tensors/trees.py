@@ -10,9 +10,9 @@ from tfstats_arrow.formats.tensors.names import Meaning, could_be_weight, scope_
 # An optimiser can hold the model too.
 _IN_OPTIMISER = re.compile(
     r"(^|/)(opt_?state|optimi[sz]er(_state|_variables)?(?!/(model|target|params)/))/"
-    r"|(^|/)(exp_avg(_sq)?|momentum_buffer)(/|$)"
+    r"|(^|/)(exp_avg(_sq)?|momentum_buffer|inner_(opt_)?states?|acc_grads|hyperparams|[0-9]+/trace|sum_of_squares)(/|$)"
 )
-_MOMENT = re.compile(r"(?<![^/])(mu|nu|trace)(?![^/])")
+_MOMENT = re.compile(r"(?<![^/])(mu|nu|trace|v|v_row|v_col)(?![^/])")
 _AVERAGE = re.compile(r"(^|/)(ema|ema_params|params_ema|ema_model|model_ema)/")
 _STATE = re.compile(
     r"(^|/)(metrics_variables|batch_stats|rngs?|rng_state|seed_generator\w*)(/|$)"
