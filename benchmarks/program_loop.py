@@ -95,7 +95,8 @@ class Loop:
         if opcode == "call":
             return tuple(called[0])
         if opcode == "while":
-            return tuple(trips * body + (trips + 1) * test for body, test in zip(*called, strict=True))
+            flops, transcendentals, _ = (trips * body + (trips + 1) * test for body, test in zip(*called, strict=True))
+            return flops, transcendentals, called[0][2] + called[1][2]  # the bytes are those of one trip, as in XLA
         if opcode == "reduce":
             return called[0][0] * (math.prod(operands[0]["shape"]) - elements), 0, accessed
         if opcode == "reduce-window":

@@ -70,7 +70,7 @@ def ours(data: bytes):
 def check_agreement(data: bytes, parsed) -> None:
     loop, (*tables, programs) = Loop(parsed), ours(data)
     theirs = [*map(len, loop.tables), pc.sum(loop.tables[0]["flops"]).as_py(), loop.costs[1][0], loop.costs[1][2]]
-    totals = (pc.sum(tables[0]["flops"]), programs["flops"][0], programs["accessed_bytes"][0])
+    totals = (pc.sum(tables[0]["flops"]), programs["flops"][0], programs["single_trip_bytes"][0])
     if theirs != (own := [*map(len, tables), *(total.as_py() for total in totals)]):
         raise SystemExit(f"the rows and costs differ: {own} are ours, and {theirs} the loop's")
 

@@ -168,7 +168,7 @@ CHECKPOINT = Advice(
     "Name one as well: tf.train.Checkpoint writes them.",
     session="Name one as well: tf.train.Saver writes them.",
     keras="Name one as well: keras.callbacks.ModelCheckpoint and model.save() write them.",
-    jax="JAX's own checkpoints are not read.",
+    jax="Name one as well: Orbax and safetensors write them.",
 )
 
 _MACROS = {

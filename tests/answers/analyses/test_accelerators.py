@@ -54,6 +54,8 @@ def test_devices_that_work_far_apart_get_a_note_and_no_finding():
     db = on_two_gpus(9000)
     text = " ".join(str(db.summary(full=True)).split())
     assert "work far apart: GPU:0 for 100 us from 0 ns on, GPU:1 for 120 us from 9.00 ms on" in text
+    assert text.startswith("Each device is busy for 100% of its own span.")
+    assert "host share" not in text
     assert len(db.findings()) == 0
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfstats_arrow.answers.analyses import sweep, training
+from tfstats_arrow.answers.analyses import sweep, training, waits
 from tfstats_arrow.answers.analyses.bottleneck import Bottleneck, shares_one_cpu
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.units import size
@@ -35,6 +35,8 @@ def verdict(focus: Focus, findings: Sequence[Finding]) -> str | None:
     if accounts:
         (rows,) = accounts.values()
         return _of_quiet_run(rows, _turns(db, rows))
+    if of_devices_apart := waits.verdict(db):
+        return of_devices_apart
     if db.has("FROM nodes") and db.has("FROM step_breakdown WHERE cause = 'unknown'"):
         return f"The run cannot be judged, as {advice.KERNELS.explained(db)}"
     if not db.has("FROM nodes") and (largest := db.rows(_LARGEST_PROGRAM)):

@@ -25,7 +25,24 @@ _FAR_APART = """
                  'after_ns': greatest(own_start_ns - begin_ns, 0)} ORDER BY own_start_ns) AS devices
     FROM shared_devices_apart GROUP BY step_id, run, is_outside ORDER BY span_ns DESC, step_id"""
 _SEVERAL_ACCELERATORS = "SELECT 1 FROM devices WHERE role = 'stream' HAVING count(DISTINCT device) > 1"
+_OWN_SPANS = """
+    SELECT {run}device, sum(own_span_ns)::BIGINT AS own_span_ns, sum(busy_ns) / sum(own_span_ns) AS busy_share
+    FROM device_activity SEMI JOIN shared_devices_apart USING (step_id, device)
+    WHERE own_span_ns > 0 GROUP BY run, device ORDER BY run, device"""
 _MOST_DEVICES = 4
+
+
+def _has_devices_apart(db: Engine) -> bool:
+    return db.has(_SEVERAL_ACCELERATORS) and db.has("FROM shared_devices_apart")
+
+
+def verdict(db: Engine) -> str | None:
+    """Return the verdict on a run whose devices work far apart, or None for any other."""
+    if not _has_devices_apart(db):
+        return None
+    shares = sorted(share for *_, share in db.rows(fill(_OWN_SPANS, run="")))
+    busy = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
+    return f"Each device is busy for {busy} of its own span. They work far apart, so the step's length says little."
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -41,6 +58,9 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if left_out:
         title += f" (of the runs, {KEY_RUNS_IN_WORDS})"
         where += f" AND {runs}"
+    if _has_devices_apart(db):
+        yield table(db, "How busy each device is in its own span", _OWN_SPANS, run="run, " * has_several_runs(db))
+        where += " AND step_id NOT IN (SELECT step_id FROM shared_devices_apart)"
     ((causes, is_all_steady),) = db.rows(fill(_PRESENT, where=where))
     if not causes:
         return
@@ -68,8 +88,9 @@ def _has_several_steps(db: Engine, run: str | None) -> bool:
 
 
 def _caveats(db: Engine) -> Iterator[str]:
-    if not db.has(_SEVERAL_ACCELERATORS) or not (apart := db.records(_FAR_APART)):
+    if not _has_devices_apart(db):
         return
+    apart = db.records(_FAR_APART)
     step = apart[0]
     spans = [
         f"{own['device']} for {duration(own['span_ns'])} from {duration(own['after_ns'])} on" for own in step["devices"]
@@ -78,8 +99,8 @@ def _caveats(db: Engine) -> Iterator[str]:
     listed = ", ".join(spans if len(spans) <= _MOST_DEVICES else [*spans[:_MOST_DEVICES], "..."])
     others = f" The same goes for {counted(len(apart) - 1, 'more step')}." if len(apart) > 1 else ""
     yield (
-        f"In {which} of {step['run']}, the devices work far apart: {listed}. So its {duration(step['span_ns'])} and"
-        f" their idle time say little of the model.{others} `device_activity` has each device's own span."
+        f"In {which} of {step['run']}, the devices work far apart: {listed}. So its {duration(step['span_ns'])} say"
+        f" little of the model.{others}"
     )
 
 
