@@ -103,7 +103,8 @@ def one_among_many(alone: Path, history: Path, views: list[str], rounds: int) ->
         }
     for command, *options in (("summary",), ("critical-path",), ("report", "-o", alone.parent / "report.html")):
         jobs[command] = {"alone": (command, alone, *options), "--only": (command, history, "--only", "n0", *options)}
-    jobs["diff"] = {"alone": ("diff", alone, alone), "--only": ("diff", history / "n0", history / "n1")}
+    diff = "diff", "--no-require-verdict"
+    jobs["diff"] = {"alone": (*diff, alone, alone), "--only": (*diff, history / "n0", history / "n1")}
     here(*jobs["report"]["alone"])  # the first report of a process also bundles Vega
     for name, commands in jobs.items():
         turns = [{way: here(*command) for way, command in commands.items()} for _ in range(rounds)]
