@@ -141,7 +141,7 @@ SHAPES = Advice(
 PROGRAMS = Advice("the compiled ops have no programs, and so no source lines, FLOPs or edges", _KEEP_PROGRAMS)
 PEAKS = Advice(
     "the device's peaks are not known",
-    "Give them to mfu_at or roofline_at in SQL, or to tfs.plot.roofline, or label a dataset's runs with"
+    "Give them to `mfu_at` or `roofline_at` in SQL, or to `tfs.plot.roofline`, or label a dataset's runs with"
     " peak_flops_per_second and peak_bytes_per_second.",
 )
 COSTS = Advice(

@@ -32,16 +32,25 @@ class Departure:
 def explain(db: Engine, departures: Sequence[Departure]) -> None:
     """Set in each departing run its culprit or else its candidates, and what the machine did."""
     needed = {run["run"] for each in departures for run in (*each.usual, *each.changed)}
-    query, wanted = "FROM shared_run_accounts WHERE list_contains(?, run)", [sorted(needed)]
     db = db.scoped(for_page=True) if db.memory else db
-    engines = [db] if db.is_long_history and not db.lacks_rollups else [batch.db for batch in in_batches(db, needed)]
-    tables = [engine.scoped(for_page=True).arrow(query, wanted) for engine in engines]
-    accounts = pa.concat_tables(table.cast(tables[0].schema) for table in tables)
+    accounts = accounts_of(db, needed)
     for departure in departures:
         if departure.usual:
-            old, new = (_account(db, accounts, runs) for runs in (departure.usual, departure.changed))
-            difference = Difference(old, new, "line", last_run=departure.run["run"])
+            difference = difference_of(db, accounts, departure)
             _blame(departure.run, difference, _edits(db, departure, difference))
+
+
+def accounts_of(db: Engine, runs: set[str]) -> pa.Table:
+    """Return these runs' rows of `shared_run_accounts`."""
+    query = "FROM shared_run_accounts WHERE list_contains(?, run)"
+    engines = [db] if db.is_long_history and not db.lacks_rollups else [batch.db for batch in in_batches(db, runs)]
+    tables = [engine.scoped(for_page=True).arrow(query, [sorted(runs)]) for engine in engines]
+    return pa.concat_tables(table.cast(tables[0].schema) for table in tables)
+
+
+def difference_of(db: Engine, accounts: pa.Table, departure: Departure) -> Difference:
+    old, new = (_account(db, accounts, runs) for runs in (departure.usual, departure.changed))
+    return Difference(old, new, "line", last_run=departure.run["run"])
 
 
 def _account(db: Engine, accounts: pa.Table, runs: Sequence[Record]) -> Account:

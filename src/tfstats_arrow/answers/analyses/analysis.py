@@ -40,7 +40,7 @@ class Example(NamedTuple):
 
 
 class Searchable(NamedTuple):
-    """A list whose rows a report's search box finds by their text. A column `full_name` shows only as a tooltip."""
+    """A list whose rows a report's search box finds by their text. A column `full_name` shows only on hover."""
 
     title: str
     query: str  # the largest first, with a column `run`; `{runs}` stands for the condition that picks the runs

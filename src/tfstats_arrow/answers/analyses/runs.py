@@ -22,7 +22,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         title, order = listing_order(db, limit, "num_steps = 0, run")
         # `runs` has the same figures, and also goes through every allocation for its peaks.
         listed = table(db, title, _RUNS, limit=limit, view="shared_run_times", order=order)
-        yield replace(listed, code=fill(_RUNS, view="runs", order=order))
+        yield replace(listed, code=fill(_RUNS, view="runs", order=order), backs=["slow_run"])
 
 
 ANALYSIS = Analysis("runs", "Time", listed=("runs",), spans_runs=True, blocks=_blocks)

@@ -3,9 +3,26 @@
 import base64
 import gzip
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from tfstats_arrow.answers.blocks.figure import Figure
+
+# It begins a word, and has a folder. In JSON, a backslash is doubled.
+_ABSOLUTE_PATH = re.compile(
+    r"""(?<![^\s"'=(\[,$])(?:[A-Z]:(?:\\{1,2}[\w.@+~-]+){2,}|(?:[A-Z]:)?(?:/[\w.@+~…-]+){2,})"""
+)
+
+
+class Spot(NamedTuple):
+    """The place in a timeline where a row of `bottlenecks` shows."""
+
+    reason: str
+    dur_ns: int  # of the row, which is what its finding has at stake
+    step: int  # among the timeline's steps
+    box: int | None
 
 
 @dataclass(frozen=True)
@@ -14,28 +31,43 @@ class Timeline:
 
     steps: dict[str, str]  # by the label of its button, each step's data, packed
     query: str
+    spots: Sequence[Spot]
+    has_memory: bool
 
 
 @dataclass(frozen=True)
-class Index:
-    """The rows that the search box finds, and that the tree of scopes is made from."""
+class Curves:
+    """A chart for each logged tag, with pickers for the tags and the runs."""
 
-    packed: str
-    titles: Sequence[str]  # of its lists, such as Nodes
-    notes: Sequence[str]
+    charts: dict[str, Figure]  # by tag. The first few are drawn at the start.
+    num_drawn: int
+    runs: Sequence[str]  # the first few get colours of their own
+    note: str
+
+
+def without_folders(text: str) -> str:
+    """Return the text with only the end of each absolute path, as a report is passed on."""
+
+    def end(path: re.Match[str]) -> str:
+        parts = re.split(r"[/\\]+", path[0])[1:]
+        return "/".join(["…", *parts[-2 if len(parts) > 3 else -1 :]])
+
+    return _ABSOLUTE_PATH.sub(end, text)
 
 
 def packed(data: Any) -> str:
     """Return the data as gzipped JSON in base64. That is several times smaller, and no name can be taken for markup."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(without_folders(text).encode(), 6, mtime=0)).decode()
 
 
-def packed_within(most_bytes: int, most_rows: int, build: Callable[[int], Any]) -> tuple[str, int]:
+def packed_within(
+    most_bytes: int, most_rows: int, build: Callable[[int], Any], fewest_rows: int = 1
+) -> tuple[str, int]:
     """Return data that packs into `most_bytes`, and the limit on rows that made it fit.
 
     `build` takes a limit on rows, and gives the data.
     """
-    while len(text := packed(build(most_rows))) > most_bytes and most_rows > 1:
-        most_rows = max(min(most_rows // 2, most_rows * most_bytes // len(text)), 1)
+    while len(text := packed(build(most_rows))) > most_bytes and most_rows > fewest_rows:
+        most_rows = max(min(most_rows // 2, most_rows * most_bytes // len(text)), fewest_rows)
     return text, most_rows

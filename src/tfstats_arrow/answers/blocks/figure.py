@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -39,6 +39,21 @@ class NoDataError(Error):
     """The error for a chart whose facts the files lack. Its message says how to record them."""
 
 
+class Cut(str):
+    """A shortened name. A report shows the `whole` one on hover."""
+
+    whole: str
+
+
+def cut(text: str, whole: str) -> str:
+    """Return the text, and let it carry the name that it stands for if that differs."""
+    if text.rstrip() == whole:
+        return text
+    made = Cut(text)
+    made.whole = getattr(whole, "whole", whole)
+    return made
+
+
 @dataclass(frozen=True)
 class Figure:
     title: str
@@ -47,6 +62,7 @@ class Figure:
     view: Record  # Vega-Lite without data, with a list `layer`
     code: str  # the query or Python that gives the rows
     language: str = "SQL"
+    backs: Collection[str] = ()  # the kinds of finding that it is evidence for
 
     def spec(self) -> Record:
         subtitle = textwrap.wrap(printable(" ".join(self.notes)), _NOTE_CHARS)
@@ -59,6 +75,10 @@ class Figure:
             "layer": list(self._layers()),
             "data": {"values": [{key: _plain(value) for key, value in row.items()} for row in self.rows]},
         }
+
+    def whole_names(self) -> dict[str, str]:
+        """Return the whole name behind each label that was cut."""
+        return {value: value.whole for row in self.rows for value in row.values() if isinstance(value, Cut)}
 
     def _layers(self) -> Iterator[Record]:
         """Yield the layers that have rows, as Vega warns of one without."""
@@ -79,7 +99,7 @@ def _plain(value: Any) -> Any:
 def short(text: str | None, chars: int) -> str:
     """Return the text without its middle if it is too long, and without the control characters that SVG forbids."""
     text = "(unknown)" if text is None else printable(text)
-    return text if len(text) <= chars else f"{text[: chars // 3]}…{text[chars // 3 + 1 - chars :]}"
+    return text if len(text) <= chars else cut(f"{text[: chars // 3]}…{text[chars // 3 + 1 - chars :]}", text)
 
 
 def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
@@ -88,6 +108,7 @@ def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
     uses = Counter(part for parts in names for part in set(parts))
     labels: list[str] = []
     for parts in names:
+        whole = printable("/".join(parts))
         for common in sorted(dict.fromkeys(parts[:-1]), key=lambda part: -uses[part]):
             if uses[common] > 1 and len("/".join(parts)) > chars:
                 parts[:-1] = (part for part, _ in groupby("…" if part == common else part for part in parts[:-1]))
@@ -95,7 +116,7 @@ def distinct(texts: Iterable[str | None], chars: int) -> list[str]:
         label = short("/".join(parts), chars) + " "
         while label in labels:
             label += " "
-        labels.append(label)
+        labels.append(cut(label, whole))
     return labels
 
 

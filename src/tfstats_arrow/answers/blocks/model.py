@@ -1,20 +1,25 @@
 """This module defines the blocks that the terminal, a notebook and the report all show. Every string is plain text."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfstats_arrow.answers.blocks.explorable import Index, Timeline
+from tfstats_arrow.answers.blocks.explorable import Curves, Timeline
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
 from tfstats_arrow.answers.blocks.queries import fill
 from tfstats_arrow.answers.blocks.units import duration, size
 from tfstats_arrow.engine.engine import Engine, Record
 
 Row = Sequence[Any]
-_MOST_TOP_ROWS = 100  # that a report can expand to
+MOST_HELD_ROWS, MOST_INDEX_ROWS = 1000, 20_000  # that a report holds of a table, and of a list for its search
+
+
+class Verbatim(str):
+    """A column's name that a user chose, and that is its heading as it stands."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,25 @@ class ShownTable:
     title: str
     columns: Sequence[str]
     rows: Sequence[Row]
-    code: str = ""  # that gives the rows: a query, or a Python expression over `db` and `baseline`
+    code: str = ""  # that gives the rows: a query, or Python for a DataFrame, over `db`, `baseline` and `paths`
     language: str = "SQL"
     note: str = ""
     limit: int = 8  # how many rows are shown
-    figures: Collection[str] = ()  # columns of numbers that are already text, as each has a unit of its own
     unshown: Collection[str] = ()  # columns that only CSV and JSON have room for
     # For a list of the top rows, the sums of some columns over all rows, with their number under `rows`.
     totals: Record | None = None
+    wholes: Mapping[str, str] = field(default_factory=dict)  # for a column of short names, the one with the whole names
+    backs: Collection[str] = ()  # the kinds of finding that it is evidence for
+    key_row: int | None = None  # the row that such a finding is about, where its text does not tell
+
+
+@dataclass(frozen=True)
+class Index:
+    """The lists that only a report's search shows. The tree of scopes is made from the one of nodes."""
+
+    lists: Sequence[ShownTable]
+    devices: Sequence[Record]  # the roots of the tree, each with its `label`, its `ns` and the `rows` of its nodes
+    notes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -92,7 +108,22 @@ class Finding:
     def headline(self) -> str:
         """Return the few bold words that stand beside it on a page."""
         of_cost = self.stake if self.stake_ns is None else f"{self.stake_share:.0%} of time"
-        return {"nan": "NaN", "trend": "slowdown", "slow_run": "slow run"}.get(self.kind, of_cost)
+        return {"nan": not_finite_headline(self.text), "trend": "slowdown", "slow_run": "slow run"}.get(
+            self.kind, of_cost
+        )
+
+
+def not_finite_headline(text: str) -> str:
+    """Return the bold word for a story of values that are not finite."""
+    return "NaN" if re.search(r"(is|and) NaN (at|from) step|(with|has) NaNs,", text) else "infinite"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A figure for the header of a report."""
+
+    label: str
+    value: str
 
 
 @dataclass(frozen=True)
@@ -131,13 +162,7 @@ class Lack:
 
 
 # A string is a line of prose.
-Block = ShownTable | Notes | Verdict | Findings | Figure | Timeline | Index | Alarm | Lack | Heading | str
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    blocks: Sequence[Block]
+Block = ShownTable | Notes | Verdict | Findings | Figure | Curves | Timeline | Answer | Alarm | Lack | Heading | str
 
 
 def table(db: Engine, title: str, template: str, *, limit: int = 8, **parts: Any) -> ShownTable:
@@ -152,8 +177,26 @@ def top(db: Engine, title: str, template: str, *, adds_up: str, limit: int, full
     query = fill(template, **parts)
     rows = db.arrow(query)
     totals = {"rows": len(rows)} | {column: pc.sum(rows[column]).as_py() for column in adds_up.split()}
-    kept = rows.slice(0, _MOST_TOP_ROWS if full else limit).to_pylist()
-    return ShownTable(title, rows.column_names, [list(row.values()) for row in kept], query, limit=limit, totals=totals)
+    kept = rows.take(held_places(rows.columns, len(rows), MOST_HELD_ROWS)) if full else rows.slice(0, limit)
+    return ShownTable(title, rows.column_names, rows_of(kept), query, limit=limit, totals=totals)
+
+
+def rows_of(rows: pa.Table) -> list[Row]:
+    return list(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+
+
+def held_places(columns: Iterable[pa.Array | pa.ChunkedArray], count: int, most: int) -> pa.Array:
+    """Return the numbers of the rows that a report holds of a table.
+
+    Those are all of them, up to `most`. Of more, they are the first tenth of `most` in each order that a reader can
+    sort by, so that the top of a sorted table is that of all its rows.
+    """
+    first = most // 10
+    places = set(range(count if count <= most else first))
+    for column in columns if count > most else []:
+        order = pc.sort_indices(column)[: count - column.null_count]
+        places.update(order[:first].to_pylist(), order[-first:].to_pylist())
+    return pa.array(sorted(places), pa.int64())
 
 
 def with_rest(listed: ShownTable, adds_up: str) -> ShownTable:

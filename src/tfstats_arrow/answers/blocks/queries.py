@@ -64,6 +64,14 @@ def fill(template: str, **parts: Any) -> str:
     return query.format(**parts) if parts else query
 
 
+def python_over(query: str, **tables: str) -> str:
+    """Return the Python that runs a query over tables which no view has. Each of those is given as its Python."""
+    text = fill(query)
+    quoted = repr(text) if '"' in text or "\\" in text else f'"""\n{text}"""'
+    given = ", ".join(f'"{name}": {code}' for name, code in tables.items())
+    return f"db.sql({quoted}, tables={{{given}}}).df()"
+
+
 def extent(db: Engine, condition: str, steps: str = "steps") -> str:
     """Return a phrase such as `20 steps of the run cnn`, for those of `steps` whose nodes meet the condition."""
     query = f"""

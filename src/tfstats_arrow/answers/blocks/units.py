@@ -6,6 +6,18 @@ SCALES = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "M
 _DECIMALS = ((0, 99.95), (1, 9.995))  # from what value on fewer than two decimals give three digits
 
 
+class Amount(str):
+    """A number's text, for a column whose cells differ in their units. A report sorts it by its `value`."""
+
+    value: float
+
+
+def amount(text: str, value: float) -> Amount:
+    made = Amount(text)
+    made.value = value
+    return made
+
+
 def _scaled(value: float, quantity: str) -> str:
     (base, units), power = SCALES[quantity], 0
     while abs(value) >= 999.5 and power + 1 < len(units):

@@ -27,7 +27,7 @@ class Focus:
             which = f"{len(runs)}, {KEY_RUNS_IN_WORDS}" if len(runs) > 1 else "the latest"
             self.notes = [
                 f"The runs, their changes and the problems are those of all {len(db.run_names):,}. The other tables,"
-                f" notes and findings are of {which}: {', '.join(sorted(runs))}. --only picks others."
+                f" notes and findings are of {which}: {', '.join(sorted(runs))}. `--only` picks others."
             ]
             if db.lacks_rollups:
                 self.notes.append(

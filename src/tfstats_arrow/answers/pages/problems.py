@@ -64,4 +64,4 @@ def as_blocks(db: Engine, baseline: Engine | None) -> Iterator[Block]:
 
 
 def _code(query: str, is_own: bool) -> tuple[str, str]:
-    return (query, "SQL") if is_own else (f'baseline.sql("""{query}""")', "Python")
+    return (query, "SQL") if is_own else (f'baseline.sql("""{query}""").df()', "Python")

@@ -1,141 +1,91 @@
-"""This module arranges the sections of a report."""
+"""This module arranges a report: the answers, then the findings, and then the sections with their evidence."""
 
-import json
 import os
-import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
-
-import pyarrow as pa
 
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.analyses.diff import sections as diff_sections
 from tfstats_arrow.answers.analyses.diff.changes import Thresholds
 from tfstats_arrow.answers.analyses.diff.compare import compare
-from tfstats_arrow.answers.blocks.explorable import Timeline
-from tfstats_arrow.answers.blocks.figure import Figure, short
-from tfstats_arrow.answers.blocks.model import (
-    Alarm,
-    Block,
-    Findings,
-    Heading,
-    Lack,
-    Section,
-    ShownTable,
-    Verdict,
-    is_empty,
-)
+from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, Finding, Lack, ShownTable, is_empty
 from tfstats_arrow.answers.blocks.queries import has_several_runs
-from tfstats_arrow.answers.blocks.units import counted, duration
-from tfstats_arrow.answers.pages import problems, search
+from tfstats_arrow.answers.blocks.units import counted, sentence
+from tfstats_arrow.answers.pages import evidence, problems, search
 from tfstats_arrow.answers.pages.focus import Focus
+from tfstats_arrow.answers.pages.snippets import Snippets
 from tfstats_arrow.answers.pages.verdict import verdict
-from tfstats_arrow.answers.render.html import report_page
+from tfstats_arrow.answers.render.html import report_page, without_hints
+from tfstats_arrow.answers.render.html.parts import Callout, Part, Section
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.formats.reading.sources import ReadCall
 from tfstats_arrow.views.trend import is_history, key_runs
 
-_MAX_FINDINGS, _MAX_RUNS = 10, 3
-_CHART_BYTES = 1_200_000  # a further run is shown while those before it are below this, which keeps the file under 5 MB
+_BASELINE, _TIME, _PROBLEMS, _LACKS = "Against the baseline", "Time", "Problems", "What these files cannot tell"
+_QUESTIONS = {
+    _BASELINE: "What changed?",
+    "Trend": "When did it get slower?",
+    "Sweep": "Which trial is the best, and why?",
+    "Training": "How did it learn?",
+    "Wall clock": "What does a step wait for?",
+    "Collectives": "What do the devices exchange?",
+    "Timeline and critical path": "What ran when?",
+    _TIME: "Which ops take the time?",
+    "Lines and programs": "What does each line cost?",
+    "Efficiency": "How near is it to the hardware's peak?",
+    "Memory": "What fills it?",
+    "Model": "What is it made of?",
+    _PROBLEMS: "What was skipped, repaired or doubted?",
+    _LACKS: "What else could be recorded?",
+}
+_FIRST_ANSWERS = (_BASELINE, _TIME, "Wall clock", "Efficiency", "Memory")
+_MOST_FINDINGS, _MOST_RUNS, _MOST_RUNS_OF_A_HISTORY = 10, 6, 3
+_MOST_BYTES = 3_500_000  # of the parts' data. With the scripts and the markup, that keeps the file under 5 MB.
 _BUSIEST_RUNS = "SELECT run FROM node_totals GROUP BY run ORDER BY sum(work_ns) DESC NULLS LAST, run"
-_COUNTS = """
-    SELECT (SELECT sum(num_sources) FROM shared_run_times) AS file,
-           (SELECT sum(num_steps) FROM shared_run_times) AS step,
-           (SELECT count(DISTINCT device) FROM ops) AS device, (SELECT count(*) FROM ops) AS op,
-           (SELECT count(*) FROM hlo_programs) AS program, (SELECT count(*) FROM graphs) AS graph,
-           (SELECT count(*) FROM checkpoints) AS checkpoint, (SELECT count(*) FROM tensors) AS tensor"""
-_HISTORY_COUNTS = "SELECT count(*) AS run, sum(num_sources) AS file, sum(num_steps) AS step FROM shared_run_times"
-_MEDIAN = "SELECT min(typical_ns) FROM step_times HAVING count(DISTINCT series_id) = 1"
-
-_Parts = dict[str, list[Block]]  # by the title of their section
-
-
-class Snippets(NamedTuple):
-    opening: str  # the Python that comes before each snippet
-    command: str  # that runs a query
-    how_to_run: str
-
-
-def snippets(db: Engine, baseline: Engine | None, destination: Path | None) -> Snippets:
-    """Return the code with which a reader of the report can open the same files and run its queries.
-
-    A report is passed on, so paths are relative where they can be: to the current folder, or else to its own.
-    """
-    readings = {"db": db.read_call} | ({"baseline": baseline.read_call} if baseline else {})
-    local = [Path(path) for each in readings.values() if each for path in each.paths if os.path.isabs(path)]  # noqa: PTH117
-    folders = {Path.cwd(): " in the folder that it was made in"}
-    if destination:
-        folders.setdefault(destination.parent, " in this file's folder")
-    holders = (each for each in folders if each != each.parent and all(path.is_relative_to(each) for path in local))
-    base = next(holders, None) if local else None
-    lines = ["import tfstats_arrow as tfs", ""]
-    for name, reading in readings.items():
-        lines.append(f"{name} = {_call(reading, base)}" if reading else f"# {name} was read from memory")
-    opening = "\n".join([*lines, ""])
-    if not db.read_call:
-        return Snippets(opening, "", "Run its queries with db.sql, on the Database that it was made from.")
-    where = folders[base] if base else ""
-    return Snippets(opening, _command(db.read_call, base), f"Run its Python{where}, and a query with this command:")
-
-
-def _paths(reading: ReadCall, base: Path | None) -> list[str]:
-    return [os.path.relpath(path, base) if base and os.path.isabs(path) else path for path in reading.paths]  # noqa: PTH117
-
-
-def _call(reading: ReadCall, base: Path | None) -> str:
-    options = [f"{name}={value!r}" for name, value in reading.options.items()]
-    return f"tfs.read({', '.join([*map(repr, _paths(reading, base)), *options])})"
-
-
-def _command(reading: ReadCall, base: Path | None) -> str:
-    flags = [
-        f"--{name}={one}"
-        for name, value in reading.options.items()
-        for one in ([value] if isinstance(value, str) else value)
-    ]
-    return shlex.join(["tfstats", "sql", "QUERY", *_paths(reading, base), *flags])
 
 
 def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | None) -> str:
-    parts: _Parts = {"Against the baseline": [], "Trend": [], "Wall clock": [], "Search": []}
-    changes = None
-    if baseline:
-        changes = compare(baseline, db, Thresholds())
-        parts["Against the baseline"] += diff_sections.blocks(baseline, db, changes)
+    changes = compare(baseline, db, Thresholds()) if baseline else None
+    parts = _parts(_BASELINE, diff_sections.blocks(baseline, db, changes)) if baseline else []
     db = db.scoped(for_page=True)  # not for the diff, which looks at a few steps of its views
     focus = Focus(db)
-    for analysis in ANALYSES:
-        engine = focus.engine_for(analysis)
-        parts.setdefault(analysis.section, []).extend([*analysis.blocks(engine, True), *analysis.caveats(engine)])
-    runs = _add_runs_in_detail(focus.detail, parts)
-    parts["Search"] += filter(None, [search.index(focus.detail, runs, changes)])
+    findings = [replace(each, remedy=without_hints(each.remedy or "")) for each in focus.findings()]
+    timed = _timed_runs(focus.detail, findings)
+    runs = timed[: _MOST_RUNS_OF_A_HISTORY if len(timed) > _MOST_RUNS and is_history(db) else _MOST_RUNS]
+    index = search.index(focus.detail, runs, changes)
+    searched = [Part(index, _TIME)] if index else []
+    runs = _add_analyses(focus, runs, parts, _MOST_BYTES - sum(part.num_bytes for part in searched))
     # This comes last, since a look at the graphs and the values can add to `problems`.
-    parts["Problems"] += problems.as_blocks(db, baseline)
-    title = " against ".join(_names_apart(db, baseline)) if baseline else _name(db)
-    contents = {"title": title, "facts": _facts(db, changes), "sections": _sections(focus, parts)}
+    parts += [*searched, *_parts(_PROBLEMS, problems.as_blocks(db, baseline))]
+    for number, part in enumerate(parts):
+        part.id = f"p{number}"
+
+    callouts = [*_alarms(parts), *_findings(findings, parts, name_runs=has_several_runs(db))]
+    notes = list(focus.notes)
+    if len(findings) > _MOST_FINDINGS:
+        notes.append(f"Another {counted(len(findings) - _MOST_FINDINGS, 'finding')} have less at stake.")
+    if len(timed) > len(runs):
+        notes.append(f"The selector has {len(runs)} of the {len(timed):,} runs with timings, any with findings first.")
+    answers = [part for part in parts if isinstance(part.block, Answer)]
+    order = [*_FIRST_ANSWERS, *_QUESTIONS]
     return report_page(
-        vega, name_runs=has_several_runs(db), **contents, **snippets(db, baseline, destination)._asdict()
+        vega,
+        title=" against ".join(_names_apart(db, baseline)) if baseline else _name(db),
+        verdict=_verdict(focus, findings, parts),
+        answers=sorted(_one_step_time(answers), key=lambda part: order.index(part.section)),
+        runs=runs,
+        callouts=callouts,
+        notes=notes,
+        sections=list(_sections(parts, callouts)),
+        index=next(iter(searched), None),
+        snippets=Snippets(db, baseline, destination),
     )
 
 
-def _sections(focus: Focus, parts: _Parts) -> list[Section]:
-    """Return the sections that are not empty. Alarms go first, with the findings, and what the files lack goes last."""
-    every = [block for blocks in parts.values() for block in blocks]
-    alarms = [block for block in every if isinstance(block, Alarm)]
-    found = Findings("Findings", focus.findings(), _MAX_FINDINGS)
-    is_quiet = not found.findings and not any(alarm.is_bad for alarm in alarms)
-    outcome = Verdict(verdict(focus, []) or "Nothing stands out.") if is_quiet else found
-    sections = [Section("Findings", [*alarms, outcome, *focus.notes])]
-    for title, blocks in parts.items():
-        kept = [block for block in blocks if not isinstance(block, Alarm | Lack) and not is_empty(block)]
-        if kept := [block for block, after in pairwise([*kept, Heading("")]) if not _are_headings(block, after)]:
-            sections.append(Section(title, list(map(_whole_if_nearly, kept))))
-    if lacks := list(dict.fromkeys(block for block in every if isinstance(block, Lack))):
-        sections.append(Section("What these files cannot tell", lacks))
-    return sections
+def _parts(section: str, blocks: Iterable[Block], run: str | None = None) -> list[Part]:
+    return [Part(_whole_if_nearly(block), section, run) for block in blocks if not is_empty(block)]
 
 
 def _whole_if_nearly(block: Block) -> Block:
@@ -145,51 +95,76 @@ def _whole_if_nearly(block: Block) -> Block:
     return block
 
 
-def _are_headings(*blocks: Block) -> bool:
-    return all(isinstance(block, Heading) for block in blocks)
-
-
-def _add_runs_in_detail(db: Engine, parts: _Parts) -> list[str]:
-    """Add to `parts` the blocks of the few runs that are shown in detail, and return those runs."""
+def _timed_runs(db: Engine, findings: Sequence[Finding]) -> list[str]:
+    """Return the runs with timings: those with findings, then a history's key runs, and then the busiest."""
     runs = [run for (run,) in db.rows(_BUSIEST_RUNS)]
-    which = "with the most op time"
-    if len(runs) > _MAX_RUNS and is_history(db):
-        key = key_runs(db, _MAX_RUNS)
-        runs.sort(key=lambda run: key.index(run) if run in key else _MAX_RUNS)
-        which = "latest or most remarkable"
-    shown: dict[str, _Parts] = {}
-    chart_bytes = 0
-    for run in runs[:_MAX_RUNS]:
-        if chart_bytes < _CHART_BYTES:
-            shown[run] = {title: [] for title in parts}
-            for analysis in ANALYSES:
-                blocks = list(analysis.run_blocks(db, run))
-                shown[run][analysis.section] += blocks
-                chart_bytes += sum(map(_size, blocks))
-    if len(runs) > len(shown):
-        first = next(title for title in parts if any(of_run[title] for of_run in shown.values()))
-        parts[first].append(
-            f"Of {len(runs):,} runs, the {len(shown)} {which} are shown in detail here and below."
-            " For another, make a report with --only, or pass run= to tfs.plot."
-        )
-    for run, of_run in sorted(shown.items()):
-        for title, blocks in of_run.items():
-            if blocks and len(runs) > 1:
-                parts[title].append(Heading(run))
-            parts[title] += blocks
-    return list(shown)
+    key = key_runs(db, _MOST_RUNS_OF_A_HISTORY) if len(runs) > 1 and is_history(db) else []
+    return [run for run in dict.fromkeys([*(each.run for each in findings), *key, *runs]) if run in runs]
 
 
-def _size(block: Block) -> int:
-    """Estimate how many bytes a block adds to the page."""
-    match block:
-        case Figure():
-            return len(json.dumps(block.spec(), ensure_ascii=False).encode())
-        case Timeline():
-            return sum(map(len, block.steps.values()))
-        case ShownTable():
-            return sum(len(str(value).encode()[:700]) + 60 for row in block.rows[:100] for value in row)
-    return 0
+def _add_analyses(focus: Focus, runs: list[str], parts: list[Part], most_bytes: int) -> list[str]:
+    """Add the parts of every analysis, and return those of these runs that there was room for."""
+    found = [
+        _parts(each.section, [*each.blocks(focus.engine_for(each), True), *each.caveats(focus.engine_for(each))])
+        for each in ANALYSES
+    ]
+    room = most_bytes - sum(part.num_bytes for own in (parts, *found) for part in own)
+    kept: list[str] = []
+    for run in runs:
+        of_run = [_parts(each.section, each.run_blocks(focus.detail, run), run) for each in ANALYSES]
+        room -= sum(part.num_bytes for own in of_run for part in own)
+        if kept and room < 0:
+            break
+        kept.append(run)
+        found = [own + more for own, more in zip(found, of_run, strict=True)]
+    parts += [part for own in found for part in own]
+    return kept
+
+
+def _verdict(focus: Focus, findings: Sequence[Finding], parts: Sequence[Part]) -> str:
+    """Return the verdict. A comparison's comes before any finding, and a run with an alarm is never called healthy."""
+    alarms = [(part.section, part.block) for part in parts if isinstance(part.block, Alarm)]
+    for section, alarm in alarms:
+        if section == _BASELINE or not findings:
+            return f"{sentence(alarm.headline)} {alarm.text.partition('. ')[0].removesuffix('.')}."
+    return verdict(focus, findings) or "Nothing stands out."
+
+
+def _one_step_time(answers: list[Part]) -> list[Part]:
+    """Return the answers without a run's median step, if a comparison gives its mean."""
+    is_compared = any(part.section == _BASELINE for part in answers)
+    return [part for part in answers if not (is_compared and part.section == _TIME)]
+
+
+def _alarms(parts: Sequence[Part]) -> Iterator[Callout]:
+    """Yield each alarm, with a link to the table of its section that it is about, or else to the first."""
+    for part in parts:
+        if isinstance(alarm := part.block, Alarm):
+            links = evidence.of_alarm(alarm, [each for each in parts if each.section == part.section])
+            yield Callout(
+                alarm.headline, alarm.text, "", "alarm" if alarm.is_bad else "good", alarm.code, alarm.language, links
+            )
+
+
+def _findings(findings: Sequence[Finding], parts: Sequence[Part], *, name_runs: bool) -> Iterator[Callout]:
+    name_runs = name_runs or len({each.run for each in findings}) > 1
+    for each in findings[:_MOST_FINDINGS]:
+        is_harm = each.kind in ("nan", "divergence")  # it can be of a run without steps, which `name_runs` leaves out
+        text = f"{each.run}: {each.text}" if is_harm or (name_runs and each.kind != "trend") else each.text
+        links = list(evidence.of_finding(each, parts))
+        yield Callout(each.headline, text, each.remedy or "", "alarm" * is_harm, each.query, "SQL", links)
+
+
+def _sections(parts: Sequence[Part], callouts: Sequence[Callout]) -> Iterator[Section]:
+    """Yield the sections that are not empty. Those with a finding's evidence are open, or else the first one."""
+    lacks = dict.fromkeys(part.block.cause for part in parts if isinstance(part.block, Lack))
+    shown = [part for part in parts if not isinstance(part.block, Alarm | Answer | Lack)]
+    shown += [Part(sentence(cause), _LACKS) for cause in lacks]
+    by_title = {title: [part for part in shown if part.section == title and part.is_shown] for title in _QUESTIONS}
+    titles = [title for title, own in by_title.items() if own]
+    opened = {link.part.section for callout in callouts for link in callout.links} or set(titles[:1])
+    for title in titles:
+        yield Section(title, _QUESTIONS[title], by_title[title], title in opened or title == "Sweep")
 
 
 def _name(db: Engine) -> str:
@@ -224,13 +199,3 @@ def _path_end(db: Engine, parts: int) -> str:
 def _run_names(db: Engine) -> str:
     runs = db.rows("SELECT run FROM shared_run_times ORDER BY run")
     return ", ".join(short(run, 60) for (run,) in runs) if 0 < len(runs) <= 3 else counted(len(runs), "run")
-
-
-def _facts(db: Engine, changes: pa.Table | None) -> dict[str, str]:
-    (counts,) = db.records(_HISTORY_COUNTS if db.is_long_history else _COUNTS)
-    facts = {noun if count == 1 else f"{noun}s": f"{count:,}" for noun, count in counts.items() if count}
-    if changes is not None and (step := diff_sections.step_row(changes)):
-        facts = {"mean step, after the warm-up": duration(step["new"]), **facts}
-    elif not db.is_long_history and (ns := db.value(_MEDIAN)) is not None:
-        facts = {"median step" if counts["step"] > 1 else "step time": duration(ns), **facts}
-    return facts

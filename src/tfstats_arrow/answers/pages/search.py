@@ -1,17 +1,15 @@
 """This module builds the index behind a report's search box."""
 
-import math
 from collections import defaultdict
 
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses import ANALYSES
-from tfstats_arrow.answers.blocks.explorable import Index, packed_within
 from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.model import MOST_INDEX_ROWS, Index, ShownTable, rows_of
 from tfstats_arrow.answers.blocks.queries import one_of
 from tfstats_arrow.engine.engine import Engine, Record
 
-_MOST_ROWS, _MOST_BYTES, _MOST_CHARS = 20_000, 900_000, 400
 _BY_DEVICE = [("run", "ascending"), ("device", "ascending")]
 
 
@@ -27,15 +25,22 @@ def index(db: Engine, runs: list[str], changes: pa.Table | None) -> Index | None
     if changes is not None and "Nodes" in lists:
         lists["Nodes"] = _with_changes(db, lists["Nodes"], changes)
     name_runs = db.has("SELECT 1 FROM sources HAVING count(DISTINCT run) > 1")
-    data, most = packed_within(_MOST_BYTES, _MOST_ROWS, lambda most: _data(lists, most, name_runs))
-    notes = [
-        f"Of {len(rows):,} {title.lower()}, this page has only the {most:,} largest."
+    has_one_device = "Nodes" in lists and len(lists["Nodes"]["device"].unique()) == 1
+    unshown = ["full_name", *["run"] * (not name_runs), *["device"] * has_one_device]
+    tables = [
+        ShownTable(
+            title,
+            rows.column_names,
+            rows_of(rows.slice(0, MOST_INDEX_ROWS)),
+            unshown=unshown,
+            totals={"rows": len(rows)},
+            wholes={"kernel": "full_name"},
+        )
         for title, rows in lists.items()
-        if len(rows) > most
     ]
-    if runs and db.has(f"FROM nodes WHERE NOT ({condition})"):
-        notes.append("Timings can be searched for only the runs that are shown in detail.")
-    return Index(data, list(lists), notes)
+    has_others = runs and db.has(f"FROM nodes WHERE NOT ({condition})")
+    notes = ["Timings can be searched for only the runs in the selector."] if has_others else []
+    return Index(tables, _devices(lists["Nodes"], name_runs) if "Nodes" in lists else [], notes)
 
 
 def _with_changes(db: Engine, nodes: pa.Table, changes: pa.Table) -> pa.Table:
@@ -50,24 +55,10 @@ def _with_changes(db: Engine, nodes: pa.Table, changes: pa.Table) -> pa.Table:
     return db.arrow(query, numbered=numbered, changes=changes)
 
 
-def _data(lists: dict[str, pa.Table], most: int, name_runs: bool) -> Record:
-    """Return the lists as scripts/search.js takes them."""
-    shown = []
-    is_one_device = "Nodes" in lists and len(lists["Nodes"]["device"].unique()) == 1
-    for title, table in lists.items():
-        left_out = set() if name_runs else {"run"}
-        if "device" in table.column_names and is_one_device:
-            left_out.add("device")
-        columns = [name for name in table.column_names if name not in left_out]
-        rows = [list(map(_plain, row.values())) for row in table.select(columns).slice(0, most).to_pylist()]
-        shown.append({"title": title, "columns": columns, "rows": rows})
-    return {"lists": shown, "devices": _devices(lists["Nodes"], most, name_runs) if "Nodes" in lists else []}
-
-
-def _devices(nodes: pa.Table, most: int, name_runs: bool) -> list[Record]:
+def _devices(nodes: pa.Table, name_runs: bool) -> list[Record]:
     """Return the roots of the tree of scopes: each device, with its time and the indices of its nodes."""
     rows = defaultdict(list)
-    for number, node in enumerate(nodes.select(["run", "device"]).slice(0, most).to_pylist()):
+    for number, node in enumerate(nodes.select(["run", "device"]).slice(0, MOST_INDEX_ROWS).to_pylist()):
         rows[node["run"], node["device"]].append(number)
     totals = nodes.group_by(["run", "device"], use_threads=False).aggregate([("total_ns", "sum")])
     return [
@@ -78,9 +69,3 @@ def _devices(nodes: pa.Table, most: int, name_runs: bool) -> list[Record]:
         }
         for run, device, ns in (total.values() for total in totals.sort_by(_BY_DEVICE).to_pylist())
     ]
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, float):
-        return float(f"{value:.6g}") if math.isfinite(value) else str(value)
-    return short(value, _MOST_CHARS) if isinstance(value, str) else value

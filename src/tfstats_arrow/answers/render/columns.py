@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from tfstats_arrow.answers.blocks.model import ShownTable
-from tfstats_arrow.answers.blocks.units import readable
+from tfstats_arrow.answers.blocks.model import ShownTable, Verbatim
+from tfstats_arrow.answers.blocks.units import Amount, readable
 
 _HEADINGS = {
     "dur_ns": "time",
     "mfu": "MFU",
+    "nan_step": "not finite at",
     "gflops_per_second": "GFLOP/s",
     "gb_per_second": "GB/s",
     "bus_gb_per_second": "bus GB/s",
@@ -29,9 +30,11 @@ def columns_of(table: ShownTable, count: int) -> list[ShownColumn]:
         values = [row[index] for row in table.rows[:count]]
         if name not in table.unshown and any(value is not None for value in values):
             has_numbers = any(isinstance(value, int | float) for value in values)
+            has_amounts = any(isinstance(value, Amount) for value in values)
             heading = _HEADINGS.get(name) or (readable(name, 0)[0] if has_numbers else name).replace("_", " ")
+            heading = name if isinstance(name, Verbatim) else heading
             cells = [_cell(name, value) for value in values]
-            columns.append(ShownColumn(name, heading, has_numbers or name in table.figures, values, cells))
+            columns.append(ShownColumn(name, heading, has_numbers or has_amounts, values, cells))
     return columns
 
 
@@ -52,7 +55,7 @@ def _cell(column: str, value: Any) -> str:
         return "-"
     if isinstance(value, int | float) and not column.endswith("_id"):
         return readable(column, value)[1]
-    return str(value)
+    return value if isinstance(value, str) else str(value)
 
 
 def shortened(text: str, most_chars: int) -> str:

@@ -4,21 +4,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
-from tfstats_arrow.answers.analyses.bottleneck import HIDDEN_SHARE, Bottleneck
+from tfstats_arrow.answers.analyses.bottleneck import HIDDEN_SHARE, LEAST_SHARE, Bottleneck
 from tfstats_arrow.answers.analyses.causes import wording
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
-from tfstats_arrow.answers.blocks.model import Block, Finding, top
+from tfstats_arrow.answers.blocks.model import Block, Finding, ShownTable, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats.xspace.known_names import NNX_JIT_ARGUMENT, READS_VARIABLE
 from tfstats_arrow.views import advice
+from tfstats_arrow.views.accounts import ACTIVITIES
 
 _PLACES = """
     SELECT reason, coalesce(function || ' (' || line || ')', line, layer, name)
                || if(reason = 'collective' AND num_places > 1, ' and ' || (num_places - 1) || ' more', '') AS place,
            dur_ns, run_share
     FROM (SELECT *, parse_filename(source_file) || ':' || source_line AS line FROM bottlenecks)
-    WHERE {where} AND reason <> 'sync'"""
+    WHERE {where}"""
+_IS_LARGE = f"greatest(run_share, steady_share) >= {LEAST_SHARE}"
+_IN_PLAIN_WORDS = ACTIVITIES | {
+    "python": "Python",
+    "product": "products and convolutions",
+    "op": "other ops",
+    "host_callback": "calls back to Python",
+    "sync": "fetching a result",
+}
+_KINDS = {"input", "compile", "collectives", *(kind for kind, _, _ in wording.CAUSES.values())}
 _MOST_OVERHEAD_NS = 5e6  # in a step. More than this is no fixed cost that a larger batch would spread.
 # The arrays that the largest program which ran under nnx.jit takes.
 _NNX_ARRAYS = """
@@ -93,16 +103,20 @@ def _without_a_place(db: Engine, row: Bottleneck) -> Finding:
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if not full and db.has("FROM nodes"):
         for where, of_run in each_key_run(db):
-            yield _places(db, of_run, where, full=False)
+            yield _places(db, f"What takes the time{of_run}", f"{where} AND reason <> 'sync'", full=False)
 
 
-def _places(db: Engine, of_run: str, where: str, *, full: bool) -> Block:
-    title = f"What takes the time{of_run}"
+def _places(db: Engine, title: str, where: str, *, full: bool) -> ShownTable:
     return top(db, title, _PLACES, adds_up="dur_ns run_share", limit=8 if full else 5, full=full, where=where)
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
-    yield _places(db, "", equals("run", run), full=True)
+    for title, condition in (
+        ("What takes the time, by function and line", "reason <> 'sync'"),
+        ("What overlapping the host with the device would save", f"reason = 'sync' AND {_IS_LARGE}"),
+    ):
+        places = _places(db, title, f"{equals('run', run)} AND {condition}", full=True)
+        yield replace(places, rows=[[_IN_PLAIN_WORDS[reason], *rest] for reason, *rest in places.rows], backs=_KINDS)
 
 
 ANALYSIS = Analysis(

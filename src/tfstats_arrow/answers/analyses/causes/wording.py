@@ -23,8 +23,8 @@ IN_THE_LOOP = (
 IN_THE_FRAMEWORK = (
     "The framework itself keeps {row.waiter} waiting{within} for {row.cost}, between a launch and its ops.",
     _remedy(
-        "Query the view time_by_host_event for what it does then. Often it allocates large buffers, which donating"
-        " them avoids, or handles very many arguments."
+        "Look at the top host events for what it does then. Often it allocates large buffers, which donating them"
+        " avoids, or handles very many arguments."
     ),
 )
 

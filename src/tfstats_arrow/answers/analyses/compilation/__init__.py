@@ -31,7 +31,8 @@ _MOST_CHANGES, _LEAST_CAVEAT_SHARE = 2, 0.5
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if db.has(_MAY_COMPILE):
         run = "run, " if has_several_runs(db) else ""
-        yield top(db, "Compilations", _LISTED, adds_up="dur_ns", limit=3, full=full, run=run)
+        listed = top(db, "Compilations", _LISTED, adds_up="dur_ns", limit=3, full=full, run=run)
+        yield replace(listed, backs=["compile"])
 
 
 def _caveats(db: Engine) -> Iterator[str]:

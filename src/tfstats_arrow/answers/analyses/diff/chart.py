@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
+from tfstats_arrow.answers.analyses.diff.snippets import over_diff
 from tfstats_arrow.answers.analyses.diff.wording import cell, place_of
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.queries import checked_limit, fill, one_of
+from tfstats_arrow.answers.blocks.queries import checked_limit, fill, one_of, python_over
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import Error
@@ -77,7 +78,8 @@ def steps_beside(baseline: Engine, db: Engine) -> Figure | None:
         ],
     }
     notes = ["Of a long run, only some steps are drawn."] if max(row["position"] for row in rows) >= _MOST else []
-    code = f'[side.sql("""{query}""").df() for side in (baseline, db)]'
+    both = f"SELECT 'baseline' AS side, * FROM old UNION ALL SELECT 'new', * FROM ({query})"
+    code = python_over(both, old=f'baseline.sql("""{query}""").df()')
     return Figure("Step time, beside the baseline", notes, rows, view, code, "Python")
 
 
@@ -133,8 +135,7 @@ def diff(changes: pa.Table, subject: str | None, limit: int) -> Figure:
             )
     if subject != "tensor" and "same" in verdicts:
         notes.append('"Same" is within the noise, too small to matter, or like the machine.')
-    code = f'db.sql("""{query}""", tables={{"changes": tfs.diff(baseline, db)}})'
-    return Figure(_TITLES[subject], notes, rows, view, code, "Python")
+    return Figure(_TITLES[subject], notes, rows, view, over_diff(query), "Python")
 
 
 def _text(row: Record, subject: str) -> str:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.answers.analyses.diff.program_changes import METRICS, NO_LINE
+from tfstats_arrow.answers.analyses.diff.snippets import code_for
 from tfstats_arrow.answers.blocks.model import ShownTable
-from tfstats_arrow.answers.blocks.units import counted, signed_size
+from tfstats_arrow.answers.blocks.units import amount, counted, signed_size
 from tfstats_arrow.engine.engine import Record
 
 NOUNS = dict(zip(METRICS, ("FLOPs", "bytes", "collectives", "peak"), strict=True))
@@ -53,23 +54,16 @@ def _by_line(rows: Sequence[Record]) -> list[list[Record]]:
     return list(lines.values())
 
 
-def tables(rows: Sequence[Record], code: str) -> Iterator[ShownTable]:
+def tables(rows: Sequence[Record]) -> Iterator[ShownTable]:
     for own in _differing(rows):
         cells = []
         for line in _by_line(own):
-            deltas = {row["metric"]: row["delta"] for row in line if row["delta"]}
-            amounts = (
-                deltas.get(metric) and (f"{deltas[metric]:+,.0f}" if metric == "flops" else signed_size(deltas[metric]))
-                for metric in METRICS
-            )
-            cells.append([line[0]["name"], *amounts, line[0]["detail"]])
-        headings = ["line", *NOUNS.values(), "detail"]
-        yield ShownTable(
-            f"The change of {own[0]['series']}, by line",
-            headings,
-            cells,
-            code,
-            "Python",
-            limit=_MOST_LINES,
-            figures=NOUNS.values(),
-        )
+            deltas = {row["metric"]: _delta(row) for row in line if row["delta"]}
+            cells.append([line[0]["name"], *map(deltas.get, METRICS), line[0]["detail"]])
+        title, headings = f"The change of {own[0]['series']}, by line", ["line", *NOUNS.values(), "detail"]
+        code = code_for([row for row in own if row["subject"] == "line"])
+        yield ShownTable(title, headings, cells, code, "Python", limit=_MOST_LINES)
+
+
+def _delta(row: Record) -> str:
+    return amount(f"{row['delta']:+,.0f}" if row["metric"] == "flops" else signed_size(row["delta"]), row["delta"])

@@ -13,7 +13,7 @@ from tfstats_arrow.views import advice
 from tfstats_arrow.views.accounts import By
 
 _NEW_SERIES = "the baseline has no steps like those marked {!r}, so their time was not compared"
-_LACKS_RUN = "the new side has no timings of the run {}; --only picks the runs to compare"
+_LACKS_RUN = "the new side has no timings of the run {}; `--only` picks the runs to compare"
 
 
 def trace_changes(base: Engine, new: Engine, thresholds: Thresholds, by: By) -> Iterator[Change]:

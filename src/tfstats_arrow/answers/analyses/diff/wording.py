@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.answers.analyses.diff import program_wording
 from tfstats_arrow.answers.analyses.diff.changes import PARTS
+from tfstats_arrow.answers.analyses.diff.snippets import code_for
 from tfstats_arrow.answers.blocks.model import Block, Heading, Notes, ShownTable, Verdict
-from tfstats_arrow.answers.blocks.units import at_most, counted, readable, sentence
+from tfstats_arrow.answers.blocks.units import amount, at_most, counted, readable, sentence
 from tfstats_arrow.engine.engine import Record
 
-CODE = "tfs.diff(baseline, db).to_pandas()"
 _NUMBERS = ("base", "new", "delta", "relative_delta", "max_delta", "p_value", "explained_share")
 # The heading of each column, in each table.
 _OF_ALL = {"verdict": "verdict", "subject": "subject", "name": "name", "base": "base", "new": "new", "delta": "change"}
@@ -113,7 +113,7 @@ def tables(rows: Sequence[Record]) -> Iterator[ShownTable]:
         _OF_PROGRAMS,
         [row | {"metric_name": program_wording.NOUNS[row["metric"]]} for row in totals],
     )
-    yield from program_wording.tables(rows, CODE)
+    yield from program_wording.tables(rows)
     others = [row for row in differing if row["subject"] not in ("tensor", "program") and not _is_time(row)]
     yield _table("Other changes", _OF_OTHERS, others)
     title = "Tensors: the norm of each side and of their difference"
@@ -138,15 +138,20 @@ def _adding_up(whole: Record, parts: Sequence[Record]) -> list[Record]:
         rest = {key: whole[key] - sum(part[key] or 0 for part in shown) for key in ("base", "new", "delta")}
         name = f"({counted(len(parts) - len(shown), 'other part')})"
         shown.append(dict.fromkeys(whole) | rest | {"name": name, "metric": "dur_ns"})
-    shown.append(whole | {"name": "(in all)", "detail": None})
+    shown.append(whole | {"label": "(in all)", "detail": None})
     has_shares = has_moved and sum(min(row["delta"] / whole["delta"], 0) for row in shown) >= -_MOST_OPPOSED
     return [row | {"explained_share": row["delta"] / whole["delta"] if has_shares else None} for row in shown]
 
 
 def _table(title: str, headings: dict[str, str], rows: Sequence[Record]) -> ShownTable:
-    cells = [[cell(row, column) for column in headings] for row in rows]
-    figures = [heading for column, heading in headings.items() if column in _NUMBERS]
-    return ShownTable(title, list(headings.values()), cells, CODE, "Python", limit=len(cells), figures=figures)
+    cells = [[_sortable(row, column) for column in headings] for row in rows]
+    code = code_for(rows, [column for column in headings if column in _NUMBERS])
+    return ShownTable(title, list(headings.values()), cells, code, "Python", limit=len(cells))
+
+
+def _sortable(row: Record, column: str) -> str | None:
+    text = cell(row, column)
+    return amount(text, row[column]) if text and column in _NUMBERS else text
 
 
 def cell(row: Record, column: str) -> str | None:

@@ -7,9 +7,9 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need
 from tfstats_arrow.answers.analyses.efficiency import chart
 from tfstats_arrow.answers.blocks.figure import NoDataError
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
-from tfstats_arrow.answers.blocks.model import Block, Lack, Notes, table
+from tfstats_arrow.answers.blocks.model import Answer, Block, Lack, Notes, table
 from tfstats_arrow.answers.blocks.queries import equals
-from tfstats_arrow.answers.blocks.units import sentence
+from tfstats_arrow.answers.blocks.units import amount, sentence
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
@@ -48,14 +48,25 @@ _ABOVE_PEAK = "FROM mfu_losses WHERE {} AND peak_share < -0.001"
 _TOO_LOW = "The products ran faster than the peak allows, so the peak is stated too low, and the MFU is too high."
 
 
-def _mfu_blocks(db: Engine, where: str, of_run: str) -> Iterator[Block]:
+def _mfu_blocks(db: Engine, where: str, of_run: str, *, full: bool = False) -> Iterator[Block]:
     """Yield each device's MFU, without the columns that no device has, and where the rest of the peak went."""
     whole = table(db, f"Model FLOPs utilisation{of_run}", _MFU, limit=4, where=where)
     empty = [name for place, name in enumerate(whole.columns) if all(row[place] is None for row in whole.rows)]
-    yield replace(whole, unshown=empty, figures=("mfu", "gflops_per_second"))
+    rows = [[device, _sortable(mfu), _sortable(rate), *rest] for device, mfu, rate, *rest in whole.rows]
+    yield replace(whole, rows=rows, unshown=empty)
     if "mfu" not in empty:
-        yield table(db, f"Where the rest of the peak went{of_run}", _LOSSES, where=where)
+        losses = table(db, f"Where the rest of the peak went{of_run}", _LOSSES, where=where)
+        if full:
+            ((mfu, is_whole),) = db.rows(f"SELECT avg(mfu), bool_and(is_whole) FROM mfu WHERE {where} AND mfu >= 0")
+            yield Answer("MFU" if is_whole else "MFU, at least", f"{mfu:.1%}")
+            yield chart.down_to_mfu(losses, mfu)
+        else:
+            yield losses
         yield Notes("Share of peak", [_TOO_LOW] if db.has(_ABOVE_PEAK.format(where)) else [])
+
+
+def _sortable(text: str | None) -> str | None:
+    return text and amount(text, float(text.removeprefix("at least ").removesuffix("%").replace(",", "")))
 
 
 def _leading_blocks(db: Engine, full: bool) -> Iterator[Block]:
@@ -82,7 +93,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
-    yield from _mfu_blocks(db, equals("run", run), "")
+    yield from _mfu_blocks(db, equals("run", run), "", full=True)
     try:
         yield chart.roofline(db, run, None)
     except NoDataError as error:

@@ -1,9 +1,10 @@
-"""This module draws the roofline: a device's nodes under the limits that its peaks set."""
+"""This module draws a device's nodes under the limits that its peaks set, and the losses from its peak to its MFU."""
 
 import math
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
+from tfstats_arrow.answers.blocks.model import ShownTable
 from tfstats_arrow.answers.blocks.queries import equals, fill, where
 from tfstats_arrow.answers.blocks.units import counted, duration, sentence
 from tfstats_arrow.engine.engine import Engine, Record
@@ -18,6 +19,42 @@ _BUSIEST = """
     ORDER BY contains(device, 'CPU'), sum(total_ns) DESC, run, device LIMIT 1"""
 _NODES = "FROM {view} WHERE {place}"
 ABOVE_PEAK = "A node can pass a peak if caches serve its bytes, or if the peak is stated too low."
+_LOSSES = {
+    "input": "waiting for input",
+    "compile": "compiling",
+    "collective": "waiting for collectives",
+    "transfer": "waiting for transfers",
+    "launch": "launching ops",
+    "host": "waiting for the host",
+    "unknown": "time whose events were lost",
+    "recomputation": "recomputing",
+    "memory_bound": "ops that memory holds back",
+    "slow_products": "products that run below the peak",
+    "other_ops": "ops that are no products",
+    "uncounted": "ops without a count",
+}
+
+
+def down_to_mfu(losses: ShownTable, mfu: float) -> Figure:
+    """Return a waterfall that takes each loss from the peak in turn. `losses` has a name and a share in each row."""
+    rows = [{"label": "the peak", "x": 0.0, "x2": 1.0, "text": "100%", "colour": fig.GREY}]
+    left = 1.0
+    for loss, share in losses.rows:
+        ends = sorted([left, left := left - share])
+        rows.append({"label": _LOSSES[loss], "x": ends[0], "x2": ends[1], "text": f"{-share:+.1%}", "colour": fig.RED})
+    rows.append({"label": "MFU", "x": 0.0, "x2": mfu, "text": f"{mfu:.1%}", "colour": fig.BLUE})
+    scale = {"nice": False, **fig.room_for(["-100.0%"])}
+    x = fig.number("x", "share of the peak", axis={"format": "%"}, scale=scale)
+    view = {
+        "height": 22 * len(rows),
+        "encoding": {"y": fig.bands([str(row["label"]) for row in rows])},
+        "layer": [
+            fig.layer({"type": "bar", "height": 16}, x=x, x2={"field": "x2"}, color={"field": "colour", "scale": None}),
+            fig.layer({"type": "text", "align": "left", "dx": 5}, x=x | {"field": "x2"}, text={"field": "text"}),
+        ],
+    }
+    notes = ["MFU is the share of the peak that goes into the model's products. This is a mean over the devices."]
+    return Figure("From the peak down to the MFU", notes, rows, view, losses.code)
 
 
 def roofline(

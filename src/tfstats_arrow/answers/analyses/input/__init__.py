@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
+from tfstats_arrow.answers.analyses.analysis import Analysis, Searchable, Stakes
 from tfstats_arrow.answers.blocks.model import Block, Finding, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.definitions import sql_beside
@@ -37,6 +37,9 @@ _TREE = """
     SELECT repeat('· ', depth) || sort AS stage, label, calls, total_ns, own_ns, waited_ns, function_ns,
            if(is_bottleneck, 'bottleneck', NULL) AS verdict
     FROM input_stages WHERE {where}"""
+_STAGES = """
+    SELECT run, iterator AS stage, label, calls, total_ns, own_ns, waited_ns FROM input_stages WHERE {runs}
+    ORDER BY waited_ns DESC, total_ns DESC, run, stage"""
 _PIPELINES_SHARE = """
     SELECT sum(dur_ns) FILTER (p.node_id IS NOT NULL) / nullif(sum(dur_ns), 0)
     FROM ops LEFT JOIN shared_pipeline_nodes p USING (node_id) WHERE device_ns IS NULL"""
@@ -66,7 +69,9 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     if db.has(_HAS_STAGES.format(where=where)):
         title = "Input pipeline, from the model back to the source"
         note = "Waited is the part of a stage's own time in which the model waited for it."
-        yield replace(table(db, title, _TREE, limit=_MOST_STAGES, where=where), note=note)
+        stages = table(db, title, _TREE, limit=_MOST_STAGES, where=where)
+        slowest = next((number for number, (*_, verdict) in enumerate(stages.rows) if verdict), None)
+        yield replace(stages, note=note, backs=["input"], key_row=slowest)
 
 
 def _caveats(db: Engine) -> Iterator[str]:
@@ -117,6 +122,7 @@ ANALYSIS = Analysis(
     "Wall clock",
     sql_beside(__file__),
     reused=("input_stages",),
+    searchable=(Searchable("Stages of the input pipeline", _STAGES, _HAS_STAGES.format(where="true")),),
     run_blocks=_run_blocks,
     caveats=_caveats,
     findings=_findings,

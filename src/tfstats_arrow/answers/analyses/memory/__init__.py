@@ -6,11 +6,11 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Stakes
 from tfstats_arrow.answers.analyses.memory import chart, holders, programs, savings
 from tfstats_arrow.answers.blocks.figure import NoDataError
-from tfstats_arrow.answers.blocks.model import Block, Finding, Lack, table
+from tfstats_arrow.answers.blocks.model import Answer, Block, Finding, Lack, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import size
 from tfstats_arrow.engine.definitions import sql_beside
-from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
 
 _LEAST_BYTES, _LEAST_SHARE = savings.LEAST_BYTES, 0.3
@@ -41,6 +41,10 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     # A report shows the holders of a program that ran with its run.
     if db.has("FROM hlo_programs") and not (full and db.has("FROM compiled_ops")):
         yield from programs.holders(db, "true", full=full)
+    if full and db.has("FROM hlo_programs"):
+        yield savings.listed(db)
+        if not db.has("FROM nodes"):
+            yield from programs.answers(db)
 
 
 def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
@@ -49,11 +53,19 @@ def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
     except NoDataError as error:
         yield Lack(error.cause)
         return
+    yield _answer(peak)
     yield chart.memory(db, peak)
     yield from holders.grouped(db, peak)
     if peak["program_id"] is None:
-        yield holders.nodes(db, peak)
+        yield replace(holders.nodes(db, peak), backs=["memory"])
     yield from programs.holders(db, equals("run", peak["run"]), full=True)
+
+
+def _answer(peak: Record) -> Answer:
+    if peak["total_held_bytes"] and not peak["is_partial"]:
+        return Answer(f"peak memory of {peak['device']}", size(peak["total_held_bytes"]))
+    label = "peak memory, in large buffers" if peak["is_partial"] else "a step's own peak memory"
+    return Answer(label if peak["program_id"] is None else programs.PLANNED, size(peak["peak_bytes"]))
 
 
 def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.memory.holders import place_of_peak
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure
-from tfstats_arrow.answers.blocks.model import Block, top
+from tfstats_arrow.answers.blocks.model import Answer, Block, top
 from tfstats_arrow.answers.blocks.queries import fill, step_name
 from tfstats_arrow.answers.blocks.units import signed_size, size
 from tfstats_arrow.engine.engine import Engine, Record
 
 _BINS = 300
+PLANNED = "peak memory, as planned"
 _BUFFER = "dtype || coalesce(replace(shape::VARCHAR, ' ', ''), '')"
 _LINE = "parse_filename(source_file) || ':' || source_line"
 # A profile also lists programs that it never ran, and XProf leaves a dump of each beside it.
@@ -47,6 +48,10 @@ def holders(db: Engine, condition: str, *, full: bool) -> Iterator[Block]:
             db, title, _HOLDERS, adds_up="held_bytes peak_share", limit=limit, full=full, program_id=program_id
         )
         yield replace(listed, note="Arguments, such as weights, are in it. Other arrays on the device are not.")
+
+
+def answers(db: Engine) -> Iterator[Answer]:
+    yield from (Answer(PLANNED, size(peak)) for *_, peak in db.rows(_LARGEST.format("true")))
 
 
 def caveats(db: Engine) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """This module words the findings on what would lower the memory of each run's largest program."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tfstats_arrow.answers.analyses.memory.programs import RAN_OR_DUMPED
-from tfstats_arrow.answers.blocks.model import Finding
+from tfstats_arrow.answers.blocks.model import Finding, ShownTable, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import at_most, counted, size
 from tfstats_arrow.engine.engine import Engine, Record
@@ -26,10 +27,16 @@ _OF_LARGEST = f"""
         SELECT program_id, name AS program, argument_bytes, run IN (SELECT run FROM compiled_ops) AS has_run
         FROM (SELECT * {RAN_OR_DUMPED}) LEFT JOIN sizes USING (program_id)
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY coalesce(peak_bytes, argument_bytes) DESC, program_id) = 1)
-    FROM program_savings JOIN largest USING (program_id) WHERE saved_bytes >= {LEAST_BYTES}"""
+    FROM program_savings JOIN largest USING (program_id)"""
+_LISTED = f"""
+    SELECT {{run}}reason AS through, name AS largest_array, dtype || replace(shape::VARCHAR, ' ', '') AS shape,
+           parse_filename(source_file) || ':' || source_line AS line, num_arrays AS arrays,
+           saved_bytes AS saves_up_to_bytes, peak_share
+    FROM ({_OF_LARGEST}) WHERE coalesce(peak_share >= 0.05, true) ORDER BY saved_bytes DESC, run, reason"""
 
 
 class _Saving(NamedTuple):
+    action: str
     text: str
     remedy: str
     least_share: float  # of the peak
@@ -38,12 +45,14 @@ class _Saving(NamedTuple):
 
 _SAVINGS = {
     "donation": _Saving(
+        "donating arguments",
         "{program} does not donate {arguments}, which could save up to {saved}{of_peak}.",
         "Use donate_argnums or donate_argnames in jax.jit, unless you need the old values after the call.",
         0.1,
         0.3,
     ),
     "replication": _Saving(
+        "sharding",
         "{program} repeats {name}, {array}, on {num_copies} devices{and_others}; sharding could save up to {saved}"
         "{of_peak} on each.",
         "Name more axes of the mesh in the PartitionSpec. Gathering an array again can take some of that back.",
@@ -51,6 +60,7 @@ _SAVINGS = {
         1,
     ),
     "attention": _Saving(
+        "a fused attention",
         "{origin} materialises the attention matrix, {array}{times}; avoiding that could save up to {saved}{of_peak}.",
         "Use a fused attention, such as jax.nn.dot_product_attention with implementation='cudnn' or a Pallas kernel."
         " Or attend to a block of queries at a time, under jax.checkpoint.",
@@ -58,12 +68,14 @@ _SAVINGS = {
         0.3,
     ),
     "temporary": _Saving(
+        "computing in parts",
         "{temporaries}, {array} from {origin}, {hold} {peak_share:.0%} of the {peak} that {program} needs.",
         IN_PARTS,
         0.3,
         0.3,
     ),
     "activations": _Saving(
+        "recomputing",
         "{program} keeps {arrays} of the forward pass for the backward one; recomputing could save up to {saved}"
         "{of_peak}. The largest is {array}, from {origin}.",
         "Wrap each layer in jax.checkpoint, which costs a second forward pass, or use a smaller batch.",
@@ -71,6 +83,7 @@ _SAVINGS = {
         1,
     ),
     "padding": _Saving(
+        "sizes that need no padding",
         "Padding takes {saved}{of_peak} in {program}, most of it in {array} from {origin}.",
         "A TPU rounds the last two dimensions in memory up to multiples of 8 and 128. Choose sizes that are such"
         " multiples, or reshape so that a short dimension is not one of those two.",
@@ -81,10 +94,20 @@ _SAVINGS = {
 _LEAST_OF_SEVERAL = 4 * LEAST_BYTES  # any program has a few arrays of one size at work
 
 
+def listed(db: Engine) -> ShownTable:
+    """Return a table of what would lower the peak of each run's largest program, be it worth a finding or not."""
+    has_runs = db.has("SELECT 1 FROM hlo_programs HAVING count(DISTINCT run) > 1")
+    found = table(db, "What could lower the peak", _LISTED, run="run, " * has_runs)
+    place = found.columns.index("through")
+    rows = [[*row[:place], _SAVINGS[row[place]].action, *row[place + 1 :]] for row in found.rows]
+    note = "Each is the most that it could save. They overlap, so they do not add up."
+    return replace(found, rows=rows, note=note, backs=["memory"])
+
+
 def findings(db: Engine) -> Iterator[Finding]:
     if not db.has(f"FROM ({_MAY_SAVE}) WHERE size >= {LEAST_BYTES}"):
         return
-    rows = [row for row in db.records(_OF_LARGEST) if _is_worth_it(row)]
+    rows = [row for row in db.records(f"{_OF_LARGEST} WHERE saved_bytes >= {LEAST_BYTES}") if _is_worth_it(row)]
     recomputable = {row["program_id"] for row in rows if row["reason"] == "activations"}
     for row in rows:
         # Many temporaries of one size are the activations over again.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
 from tfstats_arrow.answers.blocks.key_runs import key_runs_first
-from tfstats_arrow.answers.blocks.model import Block, Lack, table, with_rest
+from tfstats_arrow.answers.blocks.model import Answer, Block, Lack, table, with_rest
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
@@ -44,6 +44,7 @@ _CONTENTS = {
           AND run NOT IN (SELECT run FROM tensors WHERE role = 'copy' AND starts_with(name, '_all_variables/'))
         ORDER BY w.scope IS NOT NULL, elements DESC, w.scope""",
 }
+_VARIABLES = "SELECT num_elements FROM graph_weights WHERE graph_id = ? AND scope IS NULL AND kind = 'variable'"
 _NODES = """
     SELECT n.run, n.name, n.op, n.function, array_to_string(inputs, ', ') AS inputs, shape::VARCHAR AS shape, size_bytes
     FROM graph_nodes n LEFT JOIN graph_parameters USING (graph_node_id) ORDER BY size_bytes DESC, graph_node_id"""
@@ -62,6 +63,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     graphs = table(db, "Graphs", _GRAPHS, limit=4)
     yield graphs
     graph_id = int(graphs.rows[0][0])
+    if full and not db.has("FROM checkpoints") and (values := db.value(_VARIABLES, [graph_id])):
+        yield Answer("parameters, with any optimiser's slots", f"{values:,}")
     suffix = f" (graph {graph_id})" if len(graphs.rows) > 1 else ""
     for title, query in _CONTENTS.items():
         listed = table(db, title + suffix, query, limit=8 if full else 6, graph_id=graph_id)

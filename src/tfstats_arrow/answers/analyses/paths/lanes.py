@@ -36,6 +36,7 @@ _LAUNCHED = """
     WHERE step_id = ? AND kind IN ('kernel', 'copy') AND NOT is_duplicate"""
 _PATH = """
     SELECT coalesce(k.node_id, p.node_id) AS node_id, p.node_id AS op_id, name, op, NULL AS device, 'path' AS kind,
+           NULL::VARCHAR AS kernel,
            coalesce(k.start_ns, p.start_ns) AS start_ns, coalesce(k.dur_ns, p.dur_ns) AS dur_ns
     FROM path p LEFT JOIN launched k ON launch_id = p.node_id AND (k.kind = 'kernel' OR p.kind = 'launch')
     WHERE p.node_id IS NOT NULL"""
@@ -46,7 +47,8 @@ _MARKS = """
                        THEN (start_ns - {start}) // {bin} END AS bin
         FROM shown)
     SELECT device, kind, bin IS NOT NULL AS is_merged, count(*) AS rows, arg_max(name, dur_ns) AS name,
-           arg_max(op, dur_ns) AS op, min(op_id) AS op_id, sum(dur_ns)::BIGINT AS total_ns,
+           arg_max(op, dur_ns) AS op, arg_max(kernel, dur_ns) AS kernel,
+           min(op_id) AS op_id, sum(dur_ns)::BIGINT AS total_ns,
            min(start_ns) - {start} AS from_ns, max(start_ns + dur_ns) - {start} AS to_ns
     FROM binned GROUP BY device, kind, bin, if(bin IS NULL, node_id, NULL) ORDER BY from_ns, to_ns DESC, op_id"""
 _LANES = "SELECT DISTINCT device, kind FROM nodes WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate"
@@ -161,8 +163,8 @@ def described(step: Record) -> str:
     return f"{which}."
 
 
-def name_of(mark: Record) -> str:
-    name = fig.short(mark["name"], 120)
+def name_of(mark: Record, chars: int = 120) -> str:
+    name = fig.short(mark["name"], chars)
     return f"{name} and {mark['rows'] - 1:,} more" if mark["rows"] > 1 else name
 
 
@@ -172,7 +174,7 @@ def _lanes(marks: list[Record], on_path: set[int], waiting: set[str]) -> Iterato
         by_lane[mark["kind"] != "path", mark["device"] or "", list(_KINDS).index(mark["kind"])].append(mark)
     for _, lane in sorted(by_lane.items()):
         is_path = lane[0]["kind"] == "path"
-        levels = [0] * len(lane) if is_path else _levels(lane)
+        levels = [0] * len(lane) if is_path else levels_of(lane)
         for mark, level in zip(lane, levels, strict=True):
             mark |= {"level": level, "sort": _legend_entry(mark, on_path, waiting)}
         label = _KINDS[lane[0]["kind"]][0]
@@ -190,7 +192,7 @@ def _legend_entry(mark: Record, on_path: set[int], waiting: set[str]) -> str:
     return _ON_PATH if mark["kind"] != "launch" and mark["op_id"] in on_path else _KINDS[mark["kind"]][1]
 
 
-def _levels(lane: list[Record]) -> list[int]:
+def levels_of(lane: list[Record]) -> list[int]:
     """Return each mark's level in its lane: the first that is free when it starts, or else the one free soonest."""
     ends: list[int] = []
     levels = []

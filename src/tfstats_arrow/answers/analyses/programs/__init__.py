@@ -43,14 +43,14 @@ _UNMATCHED = """
 _LATE_ON_A_CPU = """
     SELECT coalesce(sum(late_ns), 0) / nullif(sum(self_ns), 0) FROM nodes JOIN compiled_ops USING (node_id)
     WHERE kind = 'op'"""
-_LINES = """
-    SELECT run, source_file || ':' || source_line AS line, source_function AS function, device, calls, own_ns,
+_LINES = f"""
+    SELECT run, {_LINE} AS line, source_function AS function, device, calls, own_ns,
            device_share, backward_ns, flops, held_bytes
-    FROM time_by_line WHERE {runs} AND source_line IS NOT NULL"""
+    FROM time_by_line WHERE {{runs}} AND source_line IS NOT NULL"""
 # A dump has a program before its optimisation too, and only the final one has a plan of its memory.
 _FINAL = "FROM hlo_programs QUALIFY peak_bytes IS NOT NULL OR count(peak_bytes) OVER (PARTITION BY run, name) = 0"
 _PLANNED_LINES = f"""
-    SELECT l.run, source_file || ':' || source_line AS line, source_function AS function, p.name AS program, l.flops,
+    SELECT l.run, {_LINE} AS line, source_function AS function, p.name AS program, l.flops,
            l.accessed_bytes, held_bytes
     FROM program_lines l JOIN ({_FINAL}) p USING (program_id) WHERE source_line IS NOT NULL
     ORDER BY l.flops DESC, l.accessed_bytes DESC, program_id, line"""

@@ -1,12 +1,13 @@
 """This analysis shows the collectives of a sharded program, and says why its devices wait in them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example
 from tfstats_arrow.answers.analyses.sharding import chart
 from tfstats_arrow.answers.analyses.sharding.findings import findings
 from tfstats_arrow.answers.blocks.key_runs import each_key_run
-from tfstats_arrow.answers.blocks.model import Block, drawn, table, top
+from tfstats_arrow.answers.blocks.model import Block, ShownTable, drawn, table, top
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -44,12 +45,13 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     if db.has(_EXCHANGES) and db.has(f"FROM time_by_collective WHERE {equals('run', run)}"):
         yield drawn(chart.collectives, db, run, 15)
-        yield _timed(db, "", equals("run", run), full=True)
+        yield replace(_timed(db, "", equals("run", run), full=True), backs=["collectives"])
         if db.has("FROM device_lags WHERE run = ? AND is_straggler", [run]):
-            yield table(db, "How long each device holds the others up", _LAGS, where=equals("run", run))
+            lags = table(db, "How long each device holds the others up", _LAGS, where=equals("run", run))
+            yield replace(lags, backs=["straggler"])
 
 
-def _timed(db: Engine, of_run: str, where: str, *, full: bool) -> Block:
+def _timed(db: Engine, of_run: str, where: str, *, full: bool) -> ShownTable:
     title = f"Collectives{of_run} (a device's time in all steady steps)"
     return top(db, title, _TIMED, adds_up="exposed_ns wait_ns", limit=8 if full else 4, full=full, where=where)
 

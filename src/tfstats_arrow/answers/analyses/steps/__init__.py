@@ -1,10 +1,11 @@
 """This analysis shows how long steps take, and finds slow steps, drift and stragglers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
 from tfstats_arrow.answers.analyses.steps.chart import step_times
-from tfstats_arrow.answers.blocks.model import Block, Finding, drawn
+from tfstats_arrow.answers.blocks.model import Answer, Block, Finding, drawn, table
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import counted, duration, sentence
 from tfstats_arrow.engine.definitions import sql_beside
@@ -40,13 +41,14 @@ _DRIFT = """
 _DRIFTER = """
     SELECT name FROM node_drift WHERE series_id = ? AND is_drifting AND growth_ns > 0 ORDER BY growth_ns DESC, name"""
 _FOR_OTHER_SHAPES = "Sort or bucket the examples by size, or limit the largest."
-_FOR_SLOW_STEPS = "Look at what else ran on the machine then, and at those steps' rows of wall_clock."
+_FOR_SLOW_STEPS = "Look at what else ran on the machine then. The view `wall_clock` has those steps' parts."
 _FOR_DRIFT = "Look for something that grows with each step, such as a list, a graph or an input."
 _FOR_STRAGGLERS = "Check that worker's machine, and its share of the data."
 _HAS_PEERS = """
     SELECT run FROM devices JOIN steps USING (step_id)
     GROUP BY run, job HAVING count(DISTINCT (host, replica, task)) > 1"""
 _STRAGGLERS = "SELECT run, worker, num_steps, work_ns, peers_ns FROM worker_times WHERE is_straggler"
+_WORKERS = "SELECT worker, num_steps AS steps, work_ns, peers_ns FROM worker_times WHERE {where}"
 _OUTSIDE_SHARE = """
     SELECT sum(o.dur_ns) FILTER (c.step_id IS NULL) / nullif(sum(o.dur_ns), 0)
     FROM ops o LEFT JOIN shared_whole_steps c USING (step_id) WHERE is_outside IS NOT true"""
@@ -114,6 +116,16 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield drawn(step_times, db, None)
 
 
+def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    query = "SELECT num_steps, median_step_ns FROM shared_run_times WHERE run = ? AND median_step_ns IS NOT NULL"
+    for steps, ns in db.rows(query, [run]):
+        yield Answer("median step" if steps > 1 else "step time", duration(ns))
+    if db.has(_HAS_PEERS):
+        yield replace(
+            table(db, "Each worker's work in a step", _WORKERS, where=equals("run", run)), backs=["straggler"]
+        )
+
+
 def _caveats(db: Engine) -> Iterator[str]:
     if not db.has("FROM steps WHERE is_outside"):
         return
@@ -134,6 +146,7 @@ ANALYSIS = Analysis(
     sql_beside(__file__),
     listed=("step_times", "step_excess", "step_drift", "node_drift"),
     blocks=_blocks,
+    run_blocks=_run_blocks,
     caveats=_caveats,
     findings=_findings,
 )

@@ -79,4 +79,4 @@ def step_times(db: Engine, run: str | None) -> Figure:
         notes.append(f"Reduced to the slowest and the fastest in each of {_BINS} stretches.")
     if found[0]["series"] > len(series):
         notes.append(f"The {len(series)} longest of {found[0]['series']:,} series.")
-    return Figure("Step time", notes + left_out, rows, view, query)
+    return Figure("Step time", notes + left_out, rows, view, query, backs=("slow_steps", "drift", "slow_run"))

@@ -11,15 +11,15 @@ from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
-from tfstats_arrow.answers.blocks.model import Block, Notes, ShownTable
+from tfstats_arrow.answers.blocks.model import Answer, Block, Notes, ShownTable, Verbatim
 from tfstats_arrow.answers.blocks.queries import checked_limit, literal
-from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.answers.blocks.units import amount, at_most, counted, duration
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
-_MOST_LEVELS, _MOST_SETTINGS = 6, 6
+_MOST_LEVELS, _MOST_SETTINGS, _MOST_COLUMNS = 6, 6, 30
 _LEAST_EXPLAINED, _MOSTLY = 0.05, 0.5  # of the variance of the trials' ranks
 _NAMING = re.compile(r"(log|logging|output|save|checkpoint|ckpt|root|run|work)_?(dir|path)$|run_name$")
 _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
@@ -75,21 +75,47 @@ def winner(db: Engine) -> str | None:
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    if full and db.has("FROM scalars"):
+        for best in db.computed("shared_trials").slice(0, 1).to_pylist():
+            if best["rank"]:
+                yield Answer(f"best {short(best['tag'], 40)}", f"{best['best_value']:.4g}")
     if not (trials := ranked(db)):
         return
     names, limit = settings_of(trials), 24 if full else 6
-    columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
-    rows = [
-        [*(trial[column] for column in columns), listed(trial["hparams"], names[:_MOST_SETTINGS]) or None]
-        for trial in trials[:100]
-    ]
-    title = f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}"
-    yield ShownTable(title, [*columns, "hparams"], rows, "FROM trials", limit=limit, totals={"rows": len(trials)})
+    yield _leaderboard(trials, names, limit, full=full)
     failed = [trial["run"] for trial in trials if not trial["rank"]]
     lost = [f"No finite result, which counts as the worst: {', '.join(at_most(3, failed))}."] if failed else []
     yield Notes("What each hyperparameter did", [*lost, *effects(trials, names)], limit=limit)
     if full:
         yield chart(db, None, 20)
+
+
+def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, full: bool) -> ShownTable:
+    """Return the table of the trials. A report has all of them, and a column for each hyperparameter."""
+    columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
+    rows = [[trial[column] for column in columns] for trial in (trials if full else trials[:100])]
+    if full:
+        settings = {name: _sortable([trial["hparams"].get(name) for trial in trials]) for name in names[:_MOST_COLUMNS]}
+    else:
+        settings = {"hparams": [listed(trial["hparams"], names[:_MOST_SETTINGS]) or None for trial in trials]}
+    rows = [[*row, *(values[number] for values in settings.values())] for number, row in enumerate(rows)]
+    return ShownTable(
+        f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}",
+        [*columns, *(map(Verbatim, settings) if full else settings)],
+        rows,
+        "FROM trials",
+        note=f"The first {_MOST_COLUMNS} of {len(names):,} hyperparameters." * (len(names) > _MOST_COLUMNS),
+        limit=limit,
+        totals={"rows": len(trials)},
+    )
+
+
+def _sortable(texts: Sequence[str | None]) -> list[str | None]:
+    """Return a hyperparameter's values, as amounts if all are numbers."""
+    try:
+        return [text and amount(text, float(text)) for text in texts]
+    except ValueError:
+        return list(texts)
 
 
 def _measure(trial: Record) -> str:

@@ -23,6 +23,9 @@ _TOP = """
     SELECT {keys}, sum(calls)::BIGINT AS calls, sum(work_ns)::BIGINT AS total_ns,
            sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY device), 0) AS device_share
     FROM {nodes} GROUP BY {groups} ORDER BY sum(work_ns) DESC, {groups}"""
+_TOP_NODES = """
+    SELECT name, op, device, calls::BIGINT AS calls, work_ns::BIGINT AS total_ns, device_share
+    FROM {nodes} ORDER BY work_ns DESC, name, op, device"""
 _TOP_LAYERS = """
     SELECT coalesce(if(scope IS NOT NULL, layer_of(name), NULL), '(in no layer)') AS layer,
            sum(if(is_backward(name), 0, work_ns))::BIGINT AS forward_ns,
@@ -79,6 +82,11 @@ _KERNELS = """
     JOIN (SELECT run, kernel, string_agg(DISTINCT op, ', ' ORDER BY op) AS op FROM nodes
           WHERE {runs} AND kind = 'kernel' GROUP BY run, kernel) USING (run, kernel)
     WHERE {runs} ORDER BY total_ns DESC, run, device, short_name"""
+_EVENTS = """
+    SELECT run, if(kind = 'copy', coalesce(kernel, name), name) AS name, if(kind = 'runtime', 'event', kind) AS kind,
+           device, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns, sum(transfer_bytes)::BIGINT AS moved_bytes
+    FROM nodes WHERE {runs} AND kind IN ('runtime', 'copy', 'transfer') AND NOT is_duplicate
+    GROUP BY ALL ORDER BY total_ns DESC, 1, 2, 3, 4"""
 # Nobody expects timings of a checkpoint, and a trace that has none says so in `problems`.
 _TIMINGS_EXPECTED = """
     FROM sources ANTI JOIN checkpoints USING (source_id) WHERE NOT EXISTS (FROM problems WHERE kind = 'no_timings')"""
@@ -101,12 +109,10 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
-    condition, keys = equals("run", run), "name, op, device"
-    nodes, notes = charts.folded_nodes(db, condition)
+    condition = equals("run", run)
+    nodes, notes = charts.totals_by(db, "name, op", condition, fold=True)
     yield drawn(charts.top_ops, db, "op", run, None, 10, True)
-    listed = top(
-        db, "Top nodes", _TOP, adds_up="calls total_ns", limit=8, full=True, nodes=nodes, keys=keys, groups=keys
-    )
+    listed = top(db, "Top nodes", _TOP_NODES, adds_up="calls total_ns", limit=8, full=True, nodes=nodes)
     yield replace(listed, note=" ".join(notes))
     yield from _kernels_and_host_events(db, condition, limit=8, full=True)
     if db.has("FROM node_totals WHERE run = ? AND scope IS NOT NULL AND work_ns > 0", [run]):
@@ -121,7 +127,7 @@ def _kernels_and_host_events(db: Engine, condition: str, *, limit: int, full: bo
     if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'"):
         kernels = listed("Top kernels", _TOP_KERNELS, adds_up="calls total_ns kernel_share")
         note = _summed_over_devices(db, "nodes", f"{condition} AND kind = 'kernel'") if full else ""
-        yield replace(kernels, unshown=["kernel"], note=note)
+        yield replace(kernels, unshown=["kernel"], wholes={"short_name": "kernel"}, note=note)
     if db.has(f"FROM shared_profile_steps WHERE {condition}"):
         yield listed("Top host events other than ops (waiting included)", _HOST_EVENTS, adds_up="calls self_ns")
 
@@ -173,6 +179,7 @@ ANALYSIS = Analysis(
         Searchable("Layers", _LAYERS, "FROM nodes WHERE name LIKE '%/%'"),
         Searchable("Nodes", _NODES, "FROM nodes"),
         Searchable("Kernels", _KERNELS, "FROM nodes WHERE kind = 'kernel'"),
+        Searchable("Copies and host events", _EVENTS, "FROM nodes WHERE kind IN ('runtime', 'copy', 'transfer')"),
     ),
     blocks=_blocks,
     run_blocks=_run_blocks,

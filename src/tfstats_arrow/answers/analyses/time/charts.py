@@ -12,16 +12,25 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.views import advice
 
 _TOP = """
-    SELECT device, {by}, sum(calls)::BIGINT AS calls, sum(work_ns)::BIGINT AS total_ns,
-           sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY device), 0) AS device_share,
-           count(*) OVER () AS rows, (sum(sum(work_ns)) OVER ())::BIGINT AS all_ns
-    FROM {nodes} WHERE work_ns IS NOT NULL
-    GROUP BY device, {by} ORDER BY sum(work_ns) DESC, device, {by} LIMIT {limit}"""
+    SELECT device, {by}, calls::BIGINT AS calls, work_ns::BIGINT AS total_ns, device_share,
+           count(*) OVER () AS rows, (sum(work_ns) OVER ())::BIGINT AS all_ns
+    FROM {nodes} WHERE work_ns IS NOT NULL ORDER BY work_ns DESC, device, {by} LIMIT {limit}"""
+# Only what all the devices of a group run is averaged over them. Replicas often have names of their own.
 _FOLDED = """(
-        SELECT alike AS device, name, op, ceil(sum(n.calls) / devices) AS calls, sum(n.work_ns) / devices AS work_ns
-        FROM node_totals n JOIN (SELECT run, device, alike, count(*) OVER (PARTITION BY run, alike) AS devices
-                                 FROM time_by_device WHERE {where}) USING (run, device)
-        WHERE {where} GROUP BY alike, devices, name, op)"""
+        SELECT if(count(DISTINCT device) = devices, alike, min(device)) AS device, {by},
+               ceil(sum(calls) / count(DISTINCT device)) AS calls, sum(work_ns) / count(DISTINCT device) AS work_ns,
+               sum(work_ns) / sum(all_ns) AS device_share
+        FROM (SELECT device, {by}, sum(n.calls) AS calls, sum(n.work_ns) AS work_ns, alike, devices, all_ns,
+                     count(*) OVER (PARTITION BY alike, {by}) = devices AS is_on_all
+              FROM node_totals n
+              JOIN (SELECT run, device, alike, work_ns AS all_ns, count(*) OVER (PARTITION BY run, alike) AS devices
+                    FROM time_by_device WHERE {where}) USING (run, device)
+              WHERE {where} GROUP BY device, {by}, alike, devices, all_ns)
+        GROUP BY alike, devices, {by}, if(is_on_all, NULL, device))"""
+_UNFOLDED = """(
+        SELECT device, {by}, sum(calls) AS calls, sum(work_ns) AS work_ns,
+               sum(work_ns) / nullif(sum(sum(work_ns)) OVER (PARTITION BY device), 0) AS device_share
+        FROM node_totals WHERE {where} GROUP BY device, {by})"""
 _NOUNS = {"op": "op types", "name": "nodes"}
 _BUSIEST = """
     SELECT device, sum(work_ns)::BIGINT AS total_ns FROM node_totals WHERE {where} AND work_ns > 0
@@ -39,22 +48,23 @@ _HEIGHT, _LINE = 480, 11  # pixels
 _Tree = dict[tuple[str, ...], list[tuple[tuple[str, ...], int]]]  # a scope's parts, to those inside and their time
 
 
-def folded_nodes(db: Engine, condition: str) -> tuple[str, list[str]]:
-    """Return SQL for these rows of `node_totals` with devices that work alike as one, and a note if any do."""
-    if db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'") and db.has(
-        f"FROM time_by_device WHERE {condition} AND alike <> device"
-    ):
-        return _FOLDED.format(where=condition), [
-            "For devices that work alike, the figures are those of one, on average."
-        ]
-    return f"(FROM node_totals WHERE {condition})", []
+def totals_by(db: Engine, by: str, condition: str, *, fold: bool) -> tuple[str, list[str]]:
+    """Return SQL that sums these rows of `node_totals` by device and the columns `by`, and any note on it.
+
+    With `fold`, devices that work alike are one.
+    """
+    has_kernels = fold and db.has(f"FROM nodes WHERE {condition} AND kind = 'kernel'")
+    if has_kernels and db.has(f"FROM time_by_device WHERE {condition} AND alike <> device"):
+        note = "A row of several devices that work alike has the figures of one, on average."
+        return _FOLDED.format(by=by, where=condition), [note]
+    return _UNFOLDED.format(by=by, where=condition), []
 
 
 def top_ops(db: Engine, by: str, run: str | None, device: str | None, limit: int, fold: bool = False) -> Figure:
     if by not in _NOUNS:
         raise Error(f"by must be 'op' or 'name', not {by!r}")
     condition = where(db, "nodes", run=run, device=device)
-    nodes, folded = folded_nodes(db, condition) if fold else (f"(FROM node_totals WHERE {condition})", [])
+    nodes, folded = totals_by(db, by, condition, fold=fold)
     query = fill(_TOP, by=by, nodes=nodes, limit=checked_limit(limit))
     if not (found := db.records(query)):
         raise NoDataError(advice.TIMINGS.explained(db, run))
@@ -97,21 +107,21 @@ def scopes(db: Engine, run: str | None, device: str | None) -> Figure:
     for cell in cells:
         hue = hue if cell["level"] else hues.get(cell["scope"], fig.GREY)
         share = cell["ns"] / total
-        text = f"{fig.short(cell['label'], 135 // levels - 5)} ({share:.0%})" if share * height >= _LINE else ""
+        text = f"{share:.0%} {fig.short(cell['label'], 135 // levels - 4)}" if share * height >= _LINE else ""
         box = {"x": cell["level"], "x2": cell["level"] + 1, "y": cell["at"] / total, "y2": cell["at"] / total + share}
         tip = {"scope": cell["scope"], "time": duration(cell["ns"]), "share": f"{share:.1%}"}
         rows.append({**box, **tip, "text": text, "colour": fig.PALE if cell["is_rest"] else hue})
     x = fig.number("x", axis=None, scale={"domain": [0, levels], "nice": False})
     y = fig.number("y", axis={"format": "%", "grid": False}, scale={"domain": [0, 1], "reverse": True})
     boxes = {"x2": {"field": "x2"}, "y2": {"field": "y2"}, "color": {"field": "colour", "scale": None}}
+    room = {"expr": f"width / {levels} - 6"}
     view = {
         "height": height,
-        "usermeta": {"needs_full_width": True},  # as the text is cut to fit the boxes
         "encoding": {"x": x, "y": y, "tooltip": fig.tooltip("scope", "time", "share")},
         "layer": [
             fig.layer({"type": "rect", "stroke": "white", "strokeWidth": 0.7, "fillOpacity": 0.55}, **boxes),
             fig.layer(
-                {"type": "text", "align": "left", "baseline": "top", "dx": 4, "dy": 1, "fontSize": 10},
+                {"type": "text", "align": "left", "baseline": "top", "dx": 4, "dy": 1, "fontSize": 10, "limit": room},
                 text={"field": "text"},
             ),
         ],

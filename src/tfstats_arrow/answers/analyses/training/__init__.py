@@ -7,7 +7,7 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Nee
 from tfstats_arrow.answers.analyses.training import chart, nans, progress
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
-from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable, table
+from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, Finding, ShownTable, table
 from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.decode.files.listing import natural_order
@@ -16,9 +16,8 @@ from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
-from tfstats_arrow.views.logs import records_of
+from tfstats_arrow.views.logs import records_of, validations
 
-_MOST_CHARTS = 4
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
@@ -36,6 +35,12 @@ _SERIES = """
            nullif(num_superseded, 0) AS superseded
     FROM scalar_series WHERE {runs} AND {tags}
         AND ({pairs})"""
+_ALL_SERIES = """
+    SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
+           nullif(num_superseded, 0) AS superseded
+    FROM scalar_series JOIN (SELECT run, tag, rank FROM shared_ranked_tags) USING (run, tag)
+    ORDER BY nan_step IS NULL, rank, run, tag"""
+_RESTARTS = "SELECT run, from_step, to_step, lost_ns, paused_ns, redone_ns FROM restarts"
 _REPEATS = """
     WITH repeated AS (
         SELECT run, step FROM steps
@@ -49,15 +54,25 @@ _REPEATS = """
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     limit = 24 if full else 8
     if db.has("FROM scalars"):
-        yield _main_scalars(db, limit)
-        yield table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         if full:
-            yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
+            yield chart.curves(db)
+        yield table(db, "Scalars", _ALL_SERIES) if full else _main_scalars(db, limit)
+        speeds = table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
+        yield replace(speeds, backs=["slowdown", "stalls"])
+        if full:
+            yield replace(table(db, "Restarts", _RESTARTS), backs=["restart"])
+            if speeds.rows and not db.has("FROM nodes") and not _is_of_several_trainings(speeds):
+                yield Answer("median step, by the log", duration(max(speeds.rows, key=lambda row: row[1])[2]))
     if hparams := hparams_by_run(db):
         yield _hparams(hparams, limit)
     # A report reads checkpoints that are too large for the findings.
     if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
-        yield from (Alarm("nan", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
+        yield from (Alarm("NaN", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
+
+
+def _is_of_several_trainings(speeds: ShownTable) -> bool:
+    runs = [run for run, *_ in speeds.rows]
+    return len(runs) - len(validations(runs)) > 1
 
 
 def _main_scalars(db: Engine, limit: int) -> ShownTable:

@@ -2,14 +2,19 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
+from itertools import accumulate, groupby
+from statistics import median_low
 
 from tfstats_arrow.answers.blocks import figure as fig
+from tfstats_arrow.answers.blocks.explorable import Curves
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
-from tfstats_arrow.answers.blocks.queries import fill, literal, one_of, where
+from tfstats_arrow.answers.blocks.queries import equals, fill, literal, one_of, where
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.decode.files.listing import natural_order
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
+from tfstats_arrow.views.logs import records_of
 
 _MAIN_TAGS = """
     SELECT tag FROM shared_ranked_tags WHERE {where} GROUP BY tag
@@ -17,21 +22,33 @@ _MAIN_TAGS = """
 _CURVES = """
     SELECT run, tag, count(*) AS num_values, bool_or(NOT isfinite(value)) AS has_gaps, max(wall_time_ns) AS ended_ns
     FROM scalars WHERE {where} GROUP BY run, tag ORDER BY has_gaps DESC, ended_ns DESC, run, tag"""
-# For each bin of steps, the lowest and highest finite values, and the first that is not finite.
+# For each bin of steps, the lowest and highest finite values, and the first that is not finite. The values of a job
+# that a later one replaced are a branch of their own.
 _POINTS = """
     WITH placed AS (
-        SELECT run, tag, step, value, row_number() OVER (curve ORDER BY step, scalar_id) AS place,
+        SELECT run, tag, step, value, if(is_superseded, source_id, NULL) AS branch,
+               row_number() OVER (curve ORDER BY step, scalar_id) AS place,
                count(*) OVER curve AS num_values, (place - 1) * {bins} // num_values AS bin
-        FROM scalars WHERE {where} AND NOT is_superseded WINDOW curve AS (PARTITION BY run, tag)),
+        FROM scalars WHERE {where} WINDOW curve AS (PARTITION BY run, tag, if(is_superseded, source_id, NULL))),
     picked AS (
-        SELECT run, tag, any_value(num_values) AS num_values, unnest(list_distinct([
+        SELECT run, tag, branch, any_value(num_values) AS num_values, sum(value / 1e9) / count(*) * 1e9 AS mean,
+               unnest(list_distinct([
             arg_min((place, step, value), (if(isfinite(value), value, 0), place)) FILTER (isfinite(value)),
             arg_max((place, step, value), (if(isfinite(value), value, 0), place)) FILTER (isfinite(value)),
             min((place, step, value)) FILTER (NOT isfinite(value) OR place IN (1, num_values))])) AS point
-        FROM placed GROUP BY run, tag, bin, isfinite(value))
-    SELECT run, tag, point[2] AS step, point[3] AS value, num_values FROM picked ORDER BY run, tag, point[1]"""
+        FROM placed GROUP BY run, tag, branch, bin, isfinite(value))
+    SELECT run, tag, branch, point[2] AS step, point[3] AS value, mean, num_values FROM picked
+    ORDER BY run, tag, branch, point[1]"""
+# Each tag counts its own steps, so a restart is found in it by its time.
+_RESTARTS = """
+    SELECT run, tag, arg_min(step, (s.wall_time_ns, scalar_id)) AS step FROM scalars s JOIN restarts r USING (run)
+    WHERE {where} AND s.wall_time_ns >= r.wall_time_ns GROUP BY run, tag, r.wall_time_ns ORDER BY ALL"""
 _MOST_CURVES, _MOST_BINS, _BINS_IN_ALL = 50, 250, 2000
+# A report has room for this many, and draws the first few tags at the start.
+_REPORT_TAGS, _REPORT_RUNS, _REPORT_CURVES, _REPORT_BINS, _DRAWN_TAGS = 300, 100, 2000, 15_000, 4
 _LOG_SCALE_RATIO = 100
+_OFF_SCALE = 10  # times the largest value of a usual curve
+_USUAL_START = 1000  # times that value. A curve that begins beyond this has already blown up.
 
 _Curve = tuple[str, str]  # a run and a tag
 
@@ -40,34 +57,100 @@ def main_tags(db: Engine, limit: int, condition: str = "true") -> list[str]:
     return [tag for (tag,) in db.rows(fill(_MAIN_TAGS, where=condition, limit=limit))]
 
 
+class _Points:
+    """The reduced values of some curves, and the steps at which they restart."""
+
+    def __init__(self, db: Engine, found: list[Record], bins: int) -> None:
+        condition = " AND ".join(one_of(key, {row[key] for row in found}) for key in ("run", "tag"))
+        self.bins, self.query = bins, fill(_POINTS, where=condition, bins=bins)
+        self.values: dict[_Curve, list[Record]] = defaultdict(list)
+        self.restarts: dict[_Curve, list[int]] = defaultdict(list)
+        for row in db.records(self.query):
+            self.values[row["run"], row["tag"]].append(row)
+        for run, tag, step in db.rows(fill(_RESTARTS, where=condition)) if records_of("restarts", db) else []:
+            self.restarts[run, tag].append(step)
+
+
 def scalars(db: Engine, tag: str | None, run: str | None) -> Figure:
     if not db.has("FROM scalars"):
         raise NoDataError(advice.SCALARS.explained(db))
     of_run = where(db, "scalars", run=run)
     tags = main_tags(db, 1, of_run) if tag is None else _tags_like(db, tag, of_run)
     found = db.records(fill(_CURVES, where=f"{of_run} AND {one_of('tag', tags)}"))
-    curves = [(row["run"], row["tag"]) for row in found[:_MOST_CURVES]]
-    bins = min(_MOST_BINS, _BINS_IN_ALL // len(curves))
-    condition = f"{one_of('run', {run for run, _ in curves})} AND {one_of('tag', {tag for _, tag in curves})}"
-    query = fill(_POINTS, where=condition, bins=bins)
-    points: dict[_Curve, list[Record]] = defaultdict(list)
-    for row in db.records(query):
-        points[row["run"], row["tag"]].append(row)
-    colours, labels = _legend(curves, has_several_tags=len(tags) > 1)
-    # The first curve is drawn last, on top.
-    rows = [row for number, curve in enumerate(curves[::-1]) for row in _rows(points[curve], labels[curve], number)]
+    shown = found[:_MOST_CURVES]
+    points = _Points(db, shown, min(_MOST_BINS, _BINS_IN_ALL // len(shown)))
+    return _figure(tags[0] if len(tags) == 1 else str(tag), shown, len(found), points)
 
-    held = sum(points[curve][0]["num_values"] for curve in curves)
-    notes = [f"{counted(held, 'value')} of {counted(len({run for run, _ in curves}), 'run')}."]
-    if superseded := sum(row["num_values"] for row in found[:_MOST_CURVES]) - held:
-        notes.append(f"Left out are {superseded:,} that a restart superseded.")
+
+def curves(db: Engine) -> Curves:
+    """Return a chart of each tag for a report. Tags that went wrong come first, and then the main ones."""
+    every = db.records(fill(_CURVES, where="true"))
+    by_tag = defaultdict(list)
+    for curve in every:
+        by_tag[curve["tag"]].append(curve)
+    odd = {event["tag"] for event in records_of("events", db)} | {row["tag"] for row in every if row["has_gaps"]}
+    ranked = sorted(main_tags(db, len(by_tag)), key=lambda tag: tag not in odd)
+    shown = {tag: by_tag[tag][:_REPORT_RUNS] for tag in ranked[:_REPORT_TAGS]}
+    so_far = accumulate(map(len, shown.values()))
+    shown = {tag: found for (tag, found), count in zip(shown.items(), so_far, strict=True) if count <= _REPORT_CURVES}
+    kept = [curve for found in shown.values() for curve in found]
+    points = _Points(db, kept, min(2 * _MOST_BINS, _REPORT_BINS // len(kept)))
+    charts = {
+        tag: replace(
+            _figure(tag, found, len(by_tag[tag]), points),
+            code=f"SELECT run, step, value, is_superseded FROM scalars WHERE {equals('tag', tag)} ORDER BY run, step",
+        )
+        for tag, found in shown.items()
+    }
+    note = f"This page holds {len(shown):,} of the {len(by_tag):,} tags." * (len(shown) < len(by_tag))
+    return Curves(charts, _DRAWN_TAGS, _runs_to_colour(db, kept), note)
+
+
+def _runs_to_colour(db: Engine, found: list[Record]) -> list[str]:
+    """Return the runs of these curves: one that is not finite, the best trials, and the others."""
+    runs = dict.fromkeys(curve["run"] for curve in found)
+    trials = db.computed("shared_trials")["run"].to_pylist()[: len(fig.PALETTE)] if len(runs) > len(fig.PALETTE) else []
+    best = [run for trial in trials for run in runs if run == trial or run.startswith(f"{trial}/")]
+    broken = [curve["run"] for curve in found if curve["has_gaps"]][:1]
+    return list(dict.fromkeys([*broken, *best, *sorted(runs, key=natural_order)]))
+
+
+def _figure(title: str, found: list[Record], num_curves: int, points: _Points) -> Figure:
+    """Return the chart of these rows of `_CURVES`, which were picked among `num_curves`."""
+    chosen = [(row["run"], row["tag"]) for row in found]
+    colours, labels = _legend(chosen, has_several_tags=len({tag for _, tag in chosen}) > 1)
+    # The first curve is drawn last, on top.
+    lines = [list(line) for curve in chosen[::-1] for _, line in groupby(points.values[curve], lambda p: p["branch"])]
+    limit = _limit_of_scale(lines)
+    rows = [
+        row for n, line in enumerate(lines) for row in _rows(line, labels[line[0]["run"], line[0]["tag"]], n, limit)
+    ]
+    held = sum(line[0]["num_values"] for line in lines if line[0]["branch"] is None)
+    notes = [f"{counted(held, 'value')} of {counted(len({run for run, _ in chosen}), 'run')}."]
+    if superseded := sum(row["num_values"] for row in found) - held:
+        notes.append(f"A faint line has the {superseded:,} that a restart superseded.")
     if any(row["breaks"] for row in rows):
         notes.append("A dashed line marks the first step that is NaN or infinite.")
-    if held > len(rows):
-        notes.append(f"Reduced to the lowest and the highest in each of {bins} stretches.")
-    if len(found) > len(curves):
-        notes.append(f"Of {len(found):,} curves, {len(curves)}: any that are not finite, and the latest.")
-    return Figure(tags[0] if len(tags) == 1 else str(tag), notes, rows, _view(rows, colours), query)
+    if held + superseded > len(rows):
+        notes.append(f"Reduced to the lowest and the highest in each of {points.bins} stretches.")
+    if beyond := [abs(row["y"]) for row in rows if row["is_off_scale"]]:
+        notes.append(f"Values up to {max(beyond):.3g} run off the scale, unless their run is drawn alone.")
+    if num_curves > len(chosen):
+        notes.append(f"Of {num_curves:,} curves, {len(chosen)}: any that are not finite, and the latest.")
+    restarts = [
+        {"run": run, "tag": tag, "step": step, "value": "restart", "label": labels[run, tag], "restart": "restart"}
+        for run, tag in chosen
+        for step in points.restarts[run, tag]
+    ]
+    return Figure(title, notes, rows + restarts, _view(rows, colours), points.query)
+
+
+def _limit_of_scale(lines: list[list[Record]]) -> float:
+    """Return the size beyond which a value is off the scale, so that a blow-up does not flatten the other lines."""
+    sizes = [own for line in lines if (own := [abs(point["value"]) for point in line if math.isfinite(point["value"])])]
+    if not (usual := median_low([max(own) for own in sizes] or [0])):
+        return math.inf
+    return float(_OFF_SCALE * max([usual, *(own[0] for own in sizes if own[0] < _USUAL_START * usual)]))
 
 
 def _tags_like(db: Engine, pattern: str, of_run: str) -> list[str]:
@@ -96,26 +179,35 @@ def _legend(curves: list[_Curve], *, has_several_tags: bool) -> tuple[dict[str, 
     return colours, dict.fromkeys(curves, others) | dict(zip(named, texts, strict=True))
 
 
-def _rows(points: list[Record], label: str, number: int) -> list[Record]:
+def _rows(points: list[Record], label: str, number: int, limit: float) -> list[Record]:
     first_gap = next((point for point in points if not math.isfinite(point["value"])), None)
     return [
         {
             **{key: point[key] for key in ("run", "tag", "step")},
             "y": point["value"],
+            "mean": float(f"{point['mean']:.6g}"),  # of its bin, which a report smooths
             "value": f"{point['value']:.6g}",
             "label": label,
             "curve": number,
             "breaks": point is first_gap,
+            "is_abandoned": point["branch"] is not None,
+            "is_off_scale": limit < abs(point["value"]) < math.inf,
         }
         for point in points
     ]
 
 
 def _view(rows: list[Record], colours: dict[str, str]) -> Record:
-    finite = [row["y"] for row in rows if math.isfinite(row["y"])]
+    finite = [row["y"] for row in rows if math.isfinite(row["y"]) and not row["is_off_scale"]]
     y = fig.number("y", None, scale={"zero": False}, axis={"format": "~g"})
     if finite and 0 < _LOG_SCALE_RATIO * min(finite) < max(finite):
         y = fig.number("y", "log scale", scale={"type": "log"}, axis={"format": "~g"})
+    if any(row["is_off_scale"] for row in rows):
+        y["scale"] |= {"domain": [min(finite), max(finite)], "padding": 8}
+    faint = {"condition": {"test": "datum.is_abandoned", "value": 0.25}, "value": 1}
+    line = {"type": "line", "strokeWidth": 1.5, "clip": True}
+    dots = {"type": "circle", "size": 24 if len(rows) < 200 else 4, "clip": True}
+    caption = {"type": "text", "align": "left", "baseline": "top", "dx": 3, "clip": True}
     return {
         "height": 220,
         "encoding": {
@@ -124,8 +216,10 @@ def _view(rows: list[Record], colours: dict[str, str]) -> Record:
             "tooltip": fig.tooltip("run", "tag", "step", "value"),
         },
         "layer": [
-            fig.layer({"type": "line", "strokeWidth": 1.5}, y=y, detail={"field": "curve", "type": "ordinal"}),
-            fig.layer({"type": "circle", "size": 24 if len(rows) < 200 else 4, "opacity": 1}, y=y),
-            fig.layer({"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5}, "breaks"),
+            fig.layer(line, y=y, detail={"field": "curve", "type": "ordinal"}, opacity=faint),
+            fig.layer(dots, y=y, opacity=faint),
+            fig.layer({"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5, "clip": True}, "breaks"),
+            fig.layer({"type": "rule", "strokeDash": [1, 2], "clip": True}, "restart"),
+            fig.layer(caption, "restart", y={"value": 0}, text={"field": "restart"}),
         ],
     }

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Stakes
-from tfstats_arrow.answers.analyses.trend import chart
+from tfstats_arrow.answers.analyses.trend import chart, closer_look
 from tfstats_arrow.answers.blocks.hparams import listed, shortened, varying
 from tfstats_arrow.answers.blocks.model import Block, Finding, Notes, ShownTable, table_of
-from tfstats_arrow.answers.blocks.queries import equals, one_of
-from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.answers.blocks.queries import equals, one_of, python_over
+from tfstats_arrow.answers.blocks.units import amount, at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import hparams_by_run
 from tfstats_arrow.views.moved_lines import Line
@@ -16,6 +16,10 @@ from tfstats_arrow.views.trend_levels import FEWEST_VALUES
 
 _TREND = "FROM shared_run_trend"
 _COMPARE = "Compare the two with `tfstats diff`, to see what changed."
+_CODE = python_over(
+    "SELECT run, wall_ns, final_loss, verdict, change_share, name, labels FROM trend WHERE change_ns <> 0",
+    trend="db.trend()",
+)
 _MOST_SETTINGS = 4
 _HIGH_NOISE = 0.1
 _ABOUT_ALL = 1.3  # of a change. That is between medians of runs, and a part's between their means.
@@ -27,6 +31,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         if full:
             yield chart.trend(db)
         yield _departures(runs, 20 if full else 6)
+        if full:
+            yield from closer_look.blocks(db, runs)
 
 
 def on_screen(db: Engine, trend: list[Record], *, every_run: bool) -> list[Block]:
@@ -100,14 +106,14 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
             "mean_step_ns": run["wall_ns"],
             "loss_value": run["final_loss"],
             "verdict": run["verdict"],
-            "change": f"{run['change_share']:+.1%}" if run["change_ns"] else None,
+            "change": amount(f"{run['change_share']:+.1%}", run["change_share"]) if run["change_ns"] else None,
             "explained by": run["name"],
             "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()) or None,
             "hparams": listed(run["hparams"], run["hparams"]) or None,
         }
         for run in runs
     ]
-    return table_of(title, records, "db.trend()", limit=limit, figures=["change"])
+    return table_of(title, records, _CODE, limit=limit, backs=["trend"])
 
 
 def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:

@@ -1,12 +1,13 @@
 """This analysis shows where the wall clock goes: when devices are idle, and what they wait for."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.analyses.waits import chart
 from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS, chosen_or_key_runs
-from tfstats_arrow.answers.blocks.model import Block, drawn, table
-from tfstats_arrow.answers.blocks.queries import fill, has_several_runs
+from tfstats_arrow.answers.blocks.model import Answer, Block, drawn, table
+from tfstats_arrow.answers.blocks.queries import equals, fill, has_several_runs
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -28,7 +29,10 @@ _SEVERAL_ACCELERATORS = "SELECT 1 FROM devices WHERE role = 'stream' HAVING coun
 _OWN_SPANS = """
     SELECT {run}device, sum(own_span_ns)::BIGINT AS own_span_ns, sum(busy_ns) / sum(own_span_ns) AS busy_share
     FROM device_activity SEMI JOIN shared_devices_apart USING (step_id, device)
-    WHERE own_span_ns > 0 GROUP BY run, device ORDER BY run, device"""
+    WHERE {where} AND own_span_ns > 0 GROUP BY run, device ORDER BY run, device"""
+_COMPUTING = """
+    SELECT device, sum(if(cause = 'compute', dur_ns, 0)) / sum(dur_ns) FROM step_breakdown
+    WHERE run = ? AND is_main AND is_steady GROUP BY device HAVING sum(if(cause = 'unknown', -dur_ns, dur_ns)) > 0"""
 _MOST_DEVICES = 4
 
 
@@ -36,12 +40,17 @@ def _has_devices_apart(db: Engine) -> bool:
     return db.has(_SEVERAL_ACCELERATORS) and db.has("FROM shared_devices_apart")
 
 
+def _range_of(rows: list[tuple[Any, ...]]) -> str:
+    """Return a phrase such as `70% to 75%`, for the shares in the rows' last column."""
+    shares = sorted(share for *_, share in rows)
+    return " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
+
+
 def verdict(db: Engine) -> str | None:
     """Return the verdict on a run whose devices work far apart, or None for any other."""
     if not _has_devices_apart(db):
         return None
-    shares = sorted(share for *_, share in db.rows(fill(_OWN_SPANS, run="")))
-    busy = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
+    busy = _range_of(db.rows(fill(_OWN_SPANS, run="", where="true")))
     return f"Each device is busy for {busy} of its own span. They work far apart, so the step's length says little."
 
 
@@ -59,7 +68,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         title += f" (of the runs, {KEY_RUNS_IN_WORDS})"
         where += f" AND {runs}"
     if _has_devices_apart(db):
-        yield table(db, "How busy each device is in its own span", _OWN_SPANS, run="run, " * has_several_runs(db))
+        run = "run, " * has_several_runs(db)
+        yield table(db, "How busy each device is in its own span", _OWN_SPANS, run=run, where="true")
         where += " AND step_id NOT IN (SELECT step_id FROM shared_devices_apart)"
     ((causes, is_all_steady),) = db.rows(fill(_PRESENT, where=where))
     if not causes:
@@ -72,6 +82,11 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
+    if _has_devices_apart(db) and (own := db.rows(fill(_OWN_SPANS, run="", where=equals("run", run)))):
+        yield Answer("busy, each device in its own span", _range_of(own))
+    elif computing := db.rows(_COMPUTING, [run]):
+        devices = f"{len(computing):,} devices compute" if len(computing) > 1 else f"{computing[0][0]} computes"
+        yield Answer(f"of the steady time, {devices}", _range_of(computing))
     if has_several_runs(db) and _has_several_steps(db, run):
         yield drawn(chart.step_breakdown, db, run, None)
 
@@ -95,7 +110,7 @@ def _caveats(db: Engine) -> Iterator[str]:
     spans = [
         f"{own['device']} for {duration(own['span_ns'])} from {duration(own['after_ns'])} on" for own in step["devices"]
     ]
-    which = "the profile" if step["is_outside"] else f"step_id {step['step_id']}"
+    which = "the profile" if step["is_outside"] else f"a step (step_id {step['step_id']})"
     listed = ", ".join(spans if len(spans) <= _MOST_DEVICES else [*spans[:_MOST_DEVICES], "..."])
     others = f" The same goes for {counted(len(apart) - 1, 'more step')}." if len(apart) > 1 else ""
     yield (

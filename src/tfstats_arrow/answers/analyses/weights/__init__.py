@@ -1,10 +1,11 @@
 """This analysis shows what checkpoints hold."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Searchable
 from tfstats_arrow.answers.analyses.weights import charts
-from tfstats_arrow.answers.blocks.model import Alarm, Block, Notes, drawn, table, with_rest
+from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, Notes, drawn, table, with_rest
 from tfstats_arrow.answers.blocks.units import counted, size
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -33,6 +34,7 @@ _SCOPES = """
     FROM scopes WHERE depth = (SELECT min(depth) FROM (SELECT depth FROM scopes GROUP BY depth HAVING count(*) > 1))
     ORDER BY parameters DESC, scope"""
 
+_PARAMETERS = "SELECT parameters FROM tensor_scopes WHERE checkpoint_id = ? AND depth = 0"
 _LARGEST = """
     SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes, sharding FROM tensors
     WHERE checkpoint_id = {checkpoint_id} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
@@ -53,6 +55,8 @@ _TENSORS = """
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     for checkpoint_id, run, name in db.rows(_LATEST):
         yield table(db, "Checkpoints", _CHECKPOINTS, version=f" || {_VERSION}" if db.has(_SAVED_OVER) else "")
+        if full and (parameters := db.value(_PARAMETERS, [checkpoint_id])):
+            yield Answer("parameters", f"{parameters:,}")
         scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
         yield with_rest(scopes, "parameters weights_bytes optimiser_slots_bytes")
         largest = table(db, f"Largest tensors of {run}/{name}, weights first", _LARGEST, checkpoint_id=checkpoint_id)
@@ -66,7 +70,7 @@ def _values(db: Engine, full: bool) -> Iterator[Block]:
         unread = f"The {size(total)} of values were not looked at. `tfstats check` verifies them and finds NaNs."
         yield Notes("Values", [unread])
         return
-    not_finite = table(db, "Tensors with NaNs or infinities", _NOT_FINITE)
+    not_finite = replace(table(db, "Tensors with NaNs or infinities", _NOT_FINITE), backs=["nan"])
     yield not_finite if not_finite.rows else Notes("Values", [_all_finite(db)])
     if full:
         yield drawn(charts.tensors, db, None, "l2_norm", None)
@@ -75,7 +79,7 @@ def _values(db: Engine, full: bool) -> Iterator[Block]:
         text = f"The tensor {tensor} of {run}/{name} has {counted(infinities, 'infinite value')}."
         if len(not_finite.rows) > 1:
             text += f" In all, {len(not_finite.rows):,} stored tensors are not finite."
-        yield Alarm("not finite", text, not_finite.code)
+        yield Alarm("infinite", text, not_finite.code)
 
 
 def _all_finite(db: Engine) -> str:

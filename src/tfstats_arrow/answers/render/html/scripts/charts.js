@@ -1,37 +1,51 @@
 // Draws each Vega-Lite chart for the width that it has, so that its text never shrinks.
 (() => {
-  const [DESIGNED, WIDEST, MENU] = [860, 780, 38]; // pixels; at its widest, a chart still fits a printed page
-  const NARROWEST_WITH_LABELS = 620;
+  const { element, unpack, onWidth } = window.tfstats;
+  const [DESIGNED, WIDEST, NARROW, MENU] = [860, 780, 600, 38]; // pixels; at its widest, a chart still fits a printed page
 
-  function draw(chart) {
-    const source = chart.closest("figure").querySelector("script").textContent;
-    const room = chart.parentElement.clientWidth;
-    const hasMenu = room >= WIDEST + MENU;
-    // Boxes have their text cut to fit the full width, and bars need room for their labels.
-    const narrowest = source.includes('"needs_full_width"') ? WIDEST : source.includes('"labelLimit":380') ? NARROWEST_WITH_LABELS : 0;
-    const width = Math.min(Math.max(room, narrowest), WIDEST);
-    if (Number(chart.dataset.width) === width) return;
-    chart.dataset.width = width;
-    const { data, ...spec } = JSON.parse(source);
-    const fitted = JSON.parse(JSON.stringify(spec), (key, value) => {
-      if (key === "labelLimit") return Math.min(value, value === 380 ? 0.4 * width : 0.8 * width);
+  // On a phone, the name of each bar goes above it.
+  function fitted({ data, ...spec }, width) {
+    const above = { labelAlign: "left", labelBaseline: "bottom", labelPadding: 0, labelOffset: -9, labelLimit: width - 12 };
+    let hasBars = false;
+    const copy = JSON.parse(JSON.stringify(spec), (key, value) => {
+      if (key === "y" && value.field === "label") {
+        hasBars = true;
+        return { ...value, axis: { ...value.axis, ...(width < NARROW ? above : { labelLimit: 0.45 * width }) } };
+      }
+      if (key === "labelLimit") return Math.min(value, 0.8 * width);
       if (key === "columns") return Math.max(Math.floor((value * width) / DESIGNED), 1);
-      return key === "tickCount" && width < 500 ? 4 : value;
+      return key === "tickCount" && width < NARROW ? 4 : value;
     });
-    // `ast` has Vega interpret its expressions, as the page's policy forbids eval.
-    const actions = hasMenu && { export: true, source: false, compiled: false, editor: false };
-    const options = { renderer: "svg", ast: true, actions };
-    window.vegaEmbed(chart, { ...fitted, data, width, title: undefined }, options).catch((error) => {
-      chart.textContent = `This chart could not be drawn: ${error}`;
-      console.error(error);
-    });
+    return { ...copy, data, width, height: spec.height * (hasBars && width < NARROW ? 1.7 : 1), title: undefined };
   }
 
-  const drawAll = () => document.querySelectorAll(".chart").forEach(draw);
-  let waiting;
-  addEventListener("resize", () => {
-    clearTimeout(waiting);
-    waiting = setTimeout(drawAll, 200);
-  });
-  drawAll();
+  // Vega keeps each text's item on its element.
+  function showWholeNamesOnHover(chart, wholes) {
+    for (const text of chart.querySelectorAll("text")) {
+      const label = Reflect.get(text, "__data__")?.text;
+      const whole = Object.hasOwn(wholes, label) ? wholes[label] : label;
+      if (typeof whole === "string" && whole.trim() !== text.textContent.trim()) text.append(element("title", {}, whole));
+    }
+  }
+
+  // Returns Vega's view. `adjust` can change the chart's spec first.
+  async function drawChart(chart, adjust = (spec) => spec) {
+    const { spec, wholes } = await unpack(chart.dataset.chart);
+    const room = chart.parentElement.clientWidth;
+    const actions = room >= WIDEST + MENU && { export: true, source: false, compiled: false, editor: false };
+    try {
+      chart.drawn?.finalize();
+      // `ast` has Vega interpret its expressions, as the page's policy forbids eval.
+      chart.drawn = await window.vegaEmbed(chart, adjust(fitted(spec, Math.min(room, WIDEST))), { renderer: "svg", ast: true, actions });
+      showWholeNamesOnHover(chart, wholes);
+    } catch (error) {
+      chart.textContent = `This chart could not be drawn: ${error}`;
+      console.error(error);
+    }
+    chart.dispatchEvent(new Event("drawn"));
+    return chart.drawn?.view;
+  }
+
+  for (const chart of document.querySelectorAll("figure:not(.curve) > .chart")) onWidth(chart.parentElement, () => drawChart(chart));
+  window.tfstats.drawChart = drawChart;
 })();

@@ -1,99 +1,76 @@
-// The search box, and the tree of scopes.
-(async () => {
-  const { element, unpack, duration, size, share, count, hintAtScrolling, makeSortable } = window.tfstats;
-  const index = document.getElementById("index");
-  if (!index) return;
-  const { lists, devices } = await unpack(index.dataset.index);
-  const MOST_RESULTS = 25;
-  const FULL_NAME = "full_name"; // a column that is searched, but is too long for anything but a tooltip
-  const [FIRST_BRANCHES, FURTHER_BRANCHES] = [8, 40];
+// The search box. It finds rows of the lists that pages/search.py makes, and anything else that the page holds.
+(() => {
+  const { element, unpack, count, addressOf, remember, enliven, textOf } = window.tfstats;
+  const [FIRST_RESULTS, MOST_RESULTS] = [8, 200];
+  const input = document.querySelector("nav input");
+  const panel = document.querySelector(".results");
+  const runs = [...document.querySelectorAll("nav option")];
 
-  // The unit that ends a column's name decides how it is shown.
-  const UNITS = { ns: duration, bytes: size, share };
-  const unitOf = (column) => UNITS[column.split("_").at(-1)];
-  function shown(column, value) {
-    if (typeof value !== "number") return value ?? "-";
-    const sign = column.startsWith("change") && value > 0 ? "+" : "";
-    return sign + (unitOf(column) ?? count)(value);
-  }
+  const textsOf = (rows) => rows.map((row) => row.map((cell) => (cell.value === undefined ? `${textOf(cell)} ${cell.whole ?? ""}` : "")).join(" ").toLowerCase());
+  const withTexts = (data) => ({ ...data, texts: textsOf(data.rows) });
 
-  function resultsOf({ title, columns }, found) {
-    const rows = found.slice(0, MOST_RESULTS);
-    const full = columns.indexOf(FULL_NAME);
-    const used = [...columns.keys()].filter((at) => at !== full && rows.some((row) => row[at] !== null));
-    const look = (at) => {
-      if (rows.some((row) => typeof row[at] === "number")) return "number";
-      return rows.some((row) => row[at]?.length > 24) ? "long" : "words";
-    };
-    const heading = (at) => (unitOf(columns[at]) ? columns[at].replace(/_(ns|bytes)$/, "") : columns[at]);
-    const cell = (row, at) => {
-      const value = typeof row[at] === "number" ? { "data-value": row[at] } : {};
-      return element("td", { class: look(at), ...value }, shown(columns[at], row[at]));
-    };
-    const head = element("tr", {}, ...used.map((at) => element("th", { class: look(at) }, heading(at).replaceAll("_", " "))));
-    const body = rows.map((row) => element("tr", row[full] ? { title: row[full] } : {}, ...used.map((at) => cell(row, at))));
-    const table = element("table", {}, element("thead", {}, head), element("tbody", {}, ...body));
-    makeSortable(table);
-    const note = found.length > rows.length ? `The first ${rows.length} of ${count(found.length)}. Type more to narrow it.` : "";
-    const box = element("div", { class: "scrolls" }, table);
-    const figure = element("figure", {}, element("figcaption", {}, element("b", {}, title), note), box);
-    hintAtScrolling(box);
-    return figure;
-  }
-
-  const input = index.querySelector("input");
-  const texts = lists.map(({ rows }) => rows.map((row) => row.filter((v) => typeof v === "string").join(" ").toLowerCase()));
-  function search() {
-    const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = lists.map(({ rows }, at) => rows.filter((_, row) => words.every((word) => texts[at][row].includes(word))));
-    const figures = lists.flatMap((list, at) => (matches[at].length ? [resultsOf(list, matches[at])] : []));
-    const results = figures.length ? figures : [element("p", { class: "note" }, "Nothing has all of these words.")];
-    index.querySelector(".results").replaceChildren(...(words.length ? results : []));
-  }
-  input.addEventListener("input", search);
-  search();
-
-  // A branch holds the nodes whose names begin with its parts. It is filled in when it is first opened.
-  function branch(label, ns, deviceNs, nodes, depth) {
-    const figures = [duration(ns), deviceNs ? share(ns / deviceNs) : "-"].map((text) => element("span", { class: "number" }, text));
-    const cells = [element("span", {}, label), ...figures];
-    if (!nodes.some(({ parts }) => parts.length > depth)) return element("div", { class: "leaf" }, ...cells);
-    const details = element("details", {}, element("summary", {}, ...cells));
-    details.addEventListener("toggle", () => details.append(...branchesOf(nodes, ns, deviceNs, depth)), { once: true });
-    return details;
-  }
-
-  function branchesOf(nodes, ns, deviceNs, depth, skipped = 0) {
-    const groups = new Map();
-    for (const node of nodes) {
-      const part = node.parts[depth] ?? "(itself)";
-      if (!groups.has(part)) groups.set(part, { part, ns: 0, nodes: [] });
-      groups.get(part).ns += node.ns;
-      groups.get(part).nodes.push(node);
+  // What can be found outside the lists. Each has its texts, and gives the place of one of them.
+  async function elsewhere() {
+    const found = [];
+    for (const part of document.querySelectorAll(".part[id], .finding")) {
+      const run = runs.length > 1 && part.dataset.run ? ` in ${runs[part.dataset.run].text}` : "";
+      const label = (node) => (node.querySelector("b, p")?.textContent ?? "").slice(0, 100) + run;
+      const prose = (node) => [...node.querySelectorAll("figcaption, li, p:not(.hint, .links)")].map((each) => each.textContent).join(" ").toLowerCase();
+      const [table, curves] = [part.querySelector("[data-table]"), [...part.querySelectorAll(".curve")]];
+      curves.forEach((figure, curve) => found.push({ label: `The curve of ${label(figure)}`, texts: [prose(figure)], place: () => ({ at: part.id, curve }) }));
+      if (curves.length) continue;
+      const title = part.matches(".finding") ? `Finding: ${part.querySelector("p").textContent.slice(0, 100)}` : label(part);
+      const { texts } = withTexts(table ? await unpack(table.dataset.table) : { rows: [] });
+      found.push({ label: title, texts: [...texts, prose(part)], place: (row) => (row < texts.length ? { at: part.id, row } : { at: part.id }) });
     }
-    const all = [...groups.values()].sort((a, b) => b.ns - a.ns);
-    const listed = all.slice(skipped, skipped + (skipped ? FURTHER_BRANCHES : FIRST_BRANCHES));
-    const made = listed.map((group) => branch(group.part, group.ns, deviceNs, group.nodes, depth + 1));
-    const restNs = ns - listed.reduce((sum, group) => sum + group.ns, 0);
-    const more = all.length - skipped - listed.length;
-    if (more) {
-      const rest = element("details", {}, element("summary", {}, ...branch(`(${count(more)} more)`, restNs, deviceNs, [], 0).children));
-      rest.addEventListener("toggle", () => rest.append(...branchesOf(nodes, restNs, deviceNs, depth, skipped + listed.length)), { once: true });
-      made.push(rest);
-    } else if (restNs > 0) {
-      made.push(branch("(nodes that this page leaves out)", restNs, deviceNs, [], 0));
-    }
-    return made;
+    return found;
   }
 
-  const tree = index.querySelector(".tree");
-  const listed = lists.find(({ title }) => title === "Nodes");
-  for (const { label, ns, rows } of devices) {
-    const [name, time] = ["name", "total_ns"].map((column) => listed.columns.indexOf(column));
-    const nodes = rows.map((row) => ({ parts: listed.rows[row][name].split("/"), ns: listed.rows[row][time] ?? 0 }));
-    tree.append(branch(label, ns, ns, nodes, 0));
-    tree.hidden = false;
+  let everything;
+  const load = async () => ({ lists: panel.dataset.index ? (await unpack(panel.dataset.index)).lists.map(withTexts) : [], others: await elsewhere() });
+
+  function listed({ title, columns }, rows) {
+    const used = [...columns.keys()].filter((column) => rows.some((row) => row[column] !== "-"));
+    const narrowed = (row) => used.map((column) => row[column]);
+    const data = { columns: narrowed(columns), rows: rows.map(narrowed), count: rows.length, limit: FIRST_RESULTS, reach: MOST_RESULTS };
+    const figure = element("figure", {}, element("figcaption", {}, element("b", {}, title)), element("table"));
+    return { figure, ...enliven(figure, async () => data, rows.length - FIRST_RESULTS) };
   }
-  if (devices.length === 1) tree.lastElementChild.open = true;
-  index.classList.add("ready");
+
+  async function search() {
+    const typed = input.value;
+    const { lists, others } = await (everything ??= load());
+    if (typed !== input.value) return;
+    const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (text) => words.every((word) => text.includes(word));
+    const tables = lists.flatMap((list) => {
+      const rows = list.rows.filter((_, row) => matches(list.texts[row]));
+      return words.length && rows.length ? [listed(list, rows)] : [];
+    });
+    const links = others.flatMap(({ label, texts, place }) => {
+      const more = texts.filter(matches).length;
+      const link = element("a", { href: addressOf(place(texts.findIndex(matches))) }, label);
+      return more ? [element("li", {}, link, more > 1 ? ` (${count(more)})` : "")] : [];
+    });
+    const onPage = element("figure", {}, element("figcaption", {}, element("b", {}, "On this page")), element("ul", {}, ...links));
+    const figures = [...tables.map(({ figure }) => figure), ...(links.length ? [onPage] : [])];
+    panel.firstChild.replaceChildren(...(figures.length ? figures : [element("p", {}, "Nothing has all of these words.")]));
+    panel.hidden = !words.length;
+    await Promise.all(tables.map(({ draw }) => draw()));
+  }
+
+  input.addEventListener("input", () => (search(), remember(input.value ? { at: "search", q: input.value } : { at: "search" })));
+  input.addEventListener("focus", () => input.value && search());
+  addEventListener("pointerdown", ({ target }) => (panel.hidden ||= !target.closest("nav")));
+  addEventListener("keydown", (event) => {
+    panel.hidden ||= event.key === "Escape";
+    if (event.key !== "/" || event.target.matches("input")) return;
+    event.preventDefault();
+    input.select();
+  });
+  window.tfstats.searchFor = (words) => {
+    panel.hidden = true;
+    if (words) input.value = words;
+    return words && search();
+  };
 })();
