@@ -8,6 +8,8 @@ import math
 from summaries import hparams, logged, simple
 from support import CPU, EPOCH_US, event, op, step, trace_event, write
 
+import tfstats_arrow as tfs
+
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
@@ -51,3 +53,20 @@ def write_restart(folder):
 
 def unpacked(text):
     return json.loads(gzip.decompress(base64.b64decode(text)))
+
+
+def write_long_steps(folder):
+    """Three steps of 3,000 ops in turn, 10 us each. The op number 1500 takes 5 us, and in the last step 9."""
+
+    def ops(number):
+        times = {1500: 9 if number == 2 else 5, 2999: 10 + number}
+        at = 100_000 * number
+        return [op(f"net/block{n // 100}/n{n}", "Add", at + 10 * n, times.get(n, 10)) for n in range(3000)]
+
+    return write(folder / "events", *(trace_event(n, step((CPU, ops(n)))) for n in range(3))).parent
+
+
+def report_of(inputs, folder=None, baseline=None):
+    path = (folder or inputs.parent) / "report.html"
+    tfs.read(inputs).to_html(path, baseline=baseline and tfs.read(baseline))
+    return path

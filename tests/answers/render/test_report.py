@@ -1,9 +1,7 @@
 """The report: what it says, that a browser draws it, and where it may be written."""
 
-import base64
-import gzip
 import html
-import json
+import math
 import re
 import shutil
 import sys
@@ -11,13 +9,16 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from reports import HOSTILE, write_run
+from histories import write_history
+from reports import HOSTILE, holding, unpacked, write_run
+from summaries import curve
 from support import CPU, DATA, EPOCH_US, SHARED, event, needs_shared, op, step, trace_event, write, write_log
 from timed_steps import log_of
 from xspaces import ev, gpu, space
 
 import tfstats_arrow as tfs
 from tfstats_arrow import cli
+from tfstats_arrow.answers.blocks.explorable import without_folders
 from tfstats_arrow.answers.blocks.units import duration
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,9 @@ def report(folder, *arguments):
 
 def sections(path):
     page = path.read_text("utf-8")
-    return dict(re.findall(r"<section [^>]*><h2>(.*?)</h2>(.*?)</section>", page, re.DOTALL))
+    return dict(
+        re.findall(r"<section [^>]*>(?:<details[^>]*><summary>)?<h2>(.*?)</h2>(.*?)</section>", page, re.DOTALL)
+    )
 
 
 def cells(text):
@@ -40,13 +43,19 @@ def cells(text):
 
 
 def charts(text):
-    return [json.loads(spec) for spec in re.findall(r'<script type="application/json">(.*?)</script>', text)]
+    return [unpacked(data)["spec"] for data in re.findall('data-chart="(.*?)"', text)]
+
+
+def answers(path):
+    return dict(re.findall("<dt>(.*?)</dt><dd><a [^>]*>(.*?)</a>", html.unescape(path.read_text("utf-8"))))
 
 
 def searchable(path):
-    packed = re.search('data-index="(.*?)"', path.read_text("utf-8"))[1]
-    lists = json.loads(gzip.decompress(base64.b64decode(packed)))["lists"]
-    return {each["title"]: [dict(zip(each["columns"], row, strict=True)) for row in each["rows"]] for each in lists}
+    lists = unpacked(re.search('data-index="(.*?)"', path.read_text("utf-8"))[1])["lists"]
+    headings = {each["title"]: [column["heading"] for column in each["columns"]] for each in lists}
+    return {
+        each["title"]: [dict(zip(headings[each["title"]], row, strict=True)) for row in each["rows"]] for each in lists
+    }
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +68,7 @@ def full(tmp_path_factory):
 
 def test_findings_come_first_and_name_the_regression(full):
     found = sections(full[0])
-    assert list(found)[:4] == ["Findings", "Against the baseline", "Wall clock", "Search"]
+    assert list(found)[:4] == ["Findings", "Against the baseline", "Wall clock", "Timeline and critical path"]
     assert f"{html.escape(HOSTILE)} takes 600 us more" in found["Findings"]
     assert "ckpt-300 is the first checkpoint with NaNs, in model/layers/1/kernel" in found["Findings"]
 
@@ -140,23 +149,23 @@ def test_the_parameters_of_a_model_are_its_weights(tmp_path):
 
 def test_what_the_files_cannot_tell_is_a_line_at_the_end(tmp_path):
     found = sections(report(tmp_path, DATA / "checkpoints/training/ckpt-100"))
-    assert list(found) == ["Findings", "Search", "Model", "Problems", "What these files cannot tell"]
-    assert re.fullmatch(r'\s*<p class="note">No op was timed[^<]*</p>\s*', found["What these files cannot tell"])
+    assert list(found) == ["Model", "Problems", "What these files cannot tell"]
+    (lack,) = re.findall('<p class="note">(.*?)</p>', found["What these files cannot tell"])
+    assert lack.startswith("No op was timed")
     assert [chart["title"]["text"] for chart in charts(found["Model"])] == ["Tensor values"]
 
 
 def test_a_top_list_ends_with_the_rest(tmp_path):
     ops = [op(f"n{us}", "Add", 1000 * us, us) for us in range(1, 121)]
     found = cells(sections(report(tmp_path, write(tmp_path / "s.pb", step((CPU, ops)).SerializeToString())))["Time"])
-    # After the first 8 come 1 + 2 + ... + 112 us, and after the first 100, 1 + 2 + ... + 20.
+    # After the first 8 come 1 + 2 + ... + 112 us.
     assert ["(112 more)", "", "", "112", "6.33 ms", ""] in found
-    assert ["(20 more)", "", "", "20", "210 us", ""] in found
 
 
 def test_a_last_row_is_shown_and_not_summed_up(tmp_path):
     ops = [op(f"n{us}", "Add", 1000 * us, us) for us in range(1, 10)]
     time = sections(report(tmp_path, write(tmp_path / "s.pb", step((CPU, ops)).SerializeToString())))["Time"]
-    assert (">n1</td>" in time, "more)" in time, "<tr hidden" in time) == (True, False, False)
+    assert (">n1</td>" in time, "more)" in time) == (True, False)
 
 
 def test_a_list_of_tensors_ends_with_the_rest(tmp_path):
@@ -170,7 +179,7 @@ def test_the_median_at_the_top_leaves_out_a_step_that_compiles(tmp_path):
     steady = duration(median(ns for ns, is_counted in steps if is_counted))
     assert steady != duration(median(ns for ns, _ in steps))
     path = report(tmp_path, profile)
-    assert f"<dt>median step</dt><dd>{steady}</dd>" in path.read_text("utf-8")
+    assert answers(path)["median step"] == steady
     assert f"a median of {steady} without those that compile" in sections(path)["Time"]
     assert "leave such steps out" in sections(path)["Wall clock"]
 
@@ -181,7 +190,7 @@ def test_layers_count_the_same_time_as_nodes(tmp_path):
     trace = step(("/device:GPU:0", [op("net/a", "Add", 0, 5)]), ("/device:GPU:0/stream:all", kernels))
     path = report(tmp_path, write(tmp_path / "s.pb", trace.SerializeToString()))
     assert ["net", "30.0 us", "0 ns", "30.0 us", "100.0%"] in cells(sections(path)["Time"])
-    assert [(row["layer"], row["total_ns"]) for row in searchable(path)["Layers"]] == [("net", 30_000)]
+    assert [(row["layer"], row["total"]["value"]) for row in searchable(path)["Layers"]] == [("net", 30_000)]
 
 
 @needs_shared
@@ -236,13 +245,72 @@ def test_damage_is_a_finding_and_the_folder_is_not_passed_on(tmp_path):
     assert str(tmp_path) not in path.read_text("utf-8")
 
 
-def test_of_many_runs_the_busiest_are_shown_in_detail(tmp_path):
-    for n in range(1, 5):  # too few for a trend, which would choose otherwise
-        write_log(tmp_path / f"logs/run{n}/events.out.tfevents.1", [n])
-    found = sections(report(tmp_path, tmp_path / "logs"))
-    assert re.findall("<h3>(.*?)</h3>", found["Time"]) == ["run2", "run3", "run4"]
-    assert "Of 4 runs, the 3 with the most op time" in found["Wall clock"]
-    assert "only the runs that are shown in detail" in found["Search"]
+def test_of_many_runs_the_selector_has_the_busiest(tmp_path):
+    for n in range(1, 9):
+        trace = step((CPU, [op(f"only_in_{n}", "Add", 0, 10 * n)]))  # no two are of one model, so there is no trend
+        write(tmp_path / f"logs/run{n}/step_stats.pb", trace.SerializeToString())
+    page = report(tmp_path, tmp_path / "logs").read_text("utf-8")
+    assert re.findall("<option[^>]*>(.*?)</option>", page) == [f"run{n}" for n in range(8, 2, -1)]
+    assert "The selector has 6 of the 8 runs with timings" in page
+    assert "only the runs in the selector" in page
+
+
+def test_the_header_has_the_answers(tmp_path):
+    """Four steps of 100 us, in which the one op takes 40 us and allocates 4 KiB."""
+    marks = [op("_SOURCE", "NoOp", 0, 0), op("a", "MatMul", 0, 40, memory=holding(4096)), op("_SINK", "NoOp", 100, 0)]
+    traces = [trace_event(n, step((CPU, marks))) for n in range(4)]
+    write(tmp_path / "run/events", *traces, curve("loss", range(4), lambda n: [3, 1.5, 2, 2.5][n]))
+    assert answers(report(tmp_path, tmp_path / "run", DATA / "training/diverged/checkpoints/ckpt-4")) == {
+        "median step": "100 us",
+        "of the steady time, CPU:0 computes": "40%",
+        "a step's own peak memory": "4.00 KiB",
+        "best loss": "1.5",
+        "parameters": str(8 * 16 + 16 + 16 * 16 + 16 + 16 + 1),
+    }
+
+
+def test_the_losses_lead_from_the_peak_down_to_the_mfu(tmp_path):
+    tfs.export(DATA / "sharded/remat", tmp_path / "dataset", labels={"peak_flops_per_second": 1e12}, workers=1)
+    path = report(tmp_path, tmp_path / "dataset")
+    peak, *losses, left = charts(sections(path)["Efficiency"])[0]["data"]["values"]
+    assert (peak["x2"], left["text"]) == (1, answers(path)["MFU"])
+    assert losses[-1]["x"] == pytest.approx(left["x2"], abs=0.005)
+    assert "recomputing" in [loss["label"] for loss in losses]
+
+
+def test_advice_on_memory_has_a_table(tmp_path):
+    found = cells(sections(report(tmp_path, DATA / "dumps/attention"))["Memory"])
+    # Two matrices of 2 x 8 x 4096 x 4096 floats.
+    assert ["a fused attention", "2.00 GiB"] in [[row[0], row[-2]] for row in found if len(row) > 2]
+
+
+def test_a_history_shows_both_sides_of_its_change_and_the_culprit(tmp_path):
+    logs = write_history(tmp_path / "logs", 12, lambda night: {"dense": 2000 * (night >= 7)}, noise=0)
+    path = report(tmp_path, logs)
+    trend = sections(path)["Trend"]
+    assert re.search(">part</th><th [^>]*>n6</th><th [^>]*>n7</th>", trend)
+    assert ["dense", "3.00 ms", "5.00 ms", "+2.00 ms"] in cells(trend)
+    assert [row["y"] for row in charts(trend)[-1]["data"]["values"]] == [3] * 7 + [5] * 5
+    assert re.findall("<option[^>]*>(.*?)</option>", path.read_text("utf-8")) == ["n7", "n6", "n11"]
+
+
+def test_an_infinity_is_not_called_nan(tmp_path):
+    for name, bad in (("infinite", math.inf), ("NaN", math.nan)):
+        write(tmp_path / name / "events", curve("loss", range(9), lambda n, bad=bad: bad if n > 5 else 1))
+        assert re.findall('id="f0"><b>(.*?)</b>', sections(report(tmp_path, tmp_path / name))["Findings"]) == [name]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("log_dir=/home/someone/runs/7, lr=1", "log_dir=…/runs/7, lr=1"),
+        ("'/home/someone/train.py' is gone", "'…/train.py' is gone"),
+        (r"C:\Users\someone\runs\7", "…/runs/7"),
+        *((name, name) for name in ("/job:a/replica:0/device:GPU:0", "jit(f)/while/body/add", "a/b/c", "1 / 2 / 3")),
+    ],
+)
+def test_only_absolute_paths_lose_their_folders(text, shown):
+    assert without_folders(text) == shown
 
 
 def test_long_names_in_large_steps_stay_under_5_mb(tmp_path):

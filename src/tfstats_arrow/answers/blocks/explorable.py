@@ -32,6 +32,7 @@ class Timeline:
     steps: dict[str, str]  # by the label of its button, each step's data, packed
     query: str
     spots: Sequence[Spot]
+    longest: dict[str, int]  # for the names that take the longest in the first step, the number of a box
     has_memory: bool
 
 

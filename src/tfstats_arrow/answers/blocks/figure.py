@@ -35,6 +35,10 @@ _CONFIG = {
 }
 
 
+# The findings that a block is evidence for. Each is a kind of finding, or a kind and a run.
+Backs = Collection[str | tuple[str, str]]
+
+
 class NoDataError(Error):
     """The error for a chart whose facts the files lack. Its message says how to record them."""
 
@@ -62,7 +66,7 @@ class Figure:
     view: Record  # Vega-Lite without data, with a list `layer`
     code: str  # the query or Python that gives the rows
     language: str = "SQL"
-    backs: Collection[str] = ()  # the kinds of finding that it is evidence for
+    backs: Backs = ()
 
     def spec(self) -> Record:
         subtitle = textwrap.wrap(printable(" ".join(self.notes)), _NOTE_CHARS)

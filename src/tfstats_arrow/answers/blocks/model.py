@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfstats_arrow.answers.blocks.explorable import Curves, Timeline
-from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
+from tfstats_arrow.answers.blocks.figure import Backs, Figure, NoDataError
 from tfstats_arrow.answers.blocks.queries import fill
 from tfstats_arrow.answers.blocks.units import duration, size
 from tfstats_arrow.engine.engine import Engine, Record
@@ -37,8 +37,8 @@ class ShownTable:
     # For a list of the top rows, the sums of some columns over all rows, with their number under `rows`.
     totals: Record | None = None
     wholes: Mapping[str, str] = field(default_factory=dict)  # for a column of short names, the one with the whole names
-    backs: Collection[str] = ()  # the kinds of finding that it is evidence for
-    key_row: int | None = None  # the row that such a finding is about, where its text does not tell
+    backs: Backs = ()
+    key_row: int | None = None  # the row that a finding is about, where its text does not tell
 
 
 @dataclass(frozen=True)

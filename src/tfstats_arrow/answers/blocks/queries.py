@@ -24,7 +24,7 @@ def equals(column: str, value: str | int | None) -> str:
     return f"{column} IS NULL" if value is None else f"{column} = {literal(value)}"
 
 
-def one_of(column: str, values: Iterable[str]) -> str:
+def one_of(column: str, values: Iterable[str] | Iterable[int]) -> str:
     return f"{column} IN ({', '.join(map(literal, sorted(set(values))))})"
 
 

@@ -1,5 +1,6 @@
 """This module finds the rows, charts and boxes of a report that show a finding."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from tfstats_arrow.answers.blocks.explorable import Curves, Timeline
@@ -15,12 +16,13 @@ _SHORTEST_CLUE = 3
 
 def of_finding(finding: Finding, parts: Sequence[Part]) -> Iterator[Link]:
     """Yield a link to each part of the page that is evidence for a finding."""
+    names = {finding.kind, (finding.kind, finding.run)}
     for part in (part for part in parts if part.run in (None, finding.run)):
         match part.block:
-            case ShownTable() as table if finding.kind in table.backs:
+            case ShownTable() as table if not names.isdisjoint(table.backs):
                 if (row := _row_of(finding, table)) is not None:
                     yield Link(table.title, part, {"row": row})
-            case Figure() as figure if finding.kind in figure.backs:
+            case Figure() as figure if not names.isdisjoint(figure.backs):
                 yield Link(figure.title, part, {})
             case Curves(charts=charts) if finding.kind in _OF_CURVES:
                 named = [n for n, tag in enumerate(charts) if finding.text.startswith(f"{short(tag, 120)} ")]
@@ -73,5 +75,9 @@ def _in_timeline(finding: Finding, timeline: Timeline) -> dict[str, int] | None:
         return {"step": spots[0].step} | ({} if spots[0].box is None else {"box": spots[0].box})
     if finding.kind in ("slow_steps", "drift") and "Slowest step" in timeline.steps:
         return {"step": list(timeline.steps).index("Slowest step")}
-    is_of_a_step = finding.kind in _OF_WHOLE_STEPS or (finding.kind == "memory" and timeline.has_memory)
-    return {"step": 0} if is_of_a_step else None
+    if finding.kind not in _OF_WHOLE_STEPS and not (finding.kind == "memory" and timeline.has_memory):
+        return None
+    named = [
+        box for name, box in timeline.longest.items() if re.search(rf" {re.escape(name)}[,.]? ", f"{finding.text} ")
+    ]
+    return {"step": 0} | ({"box": named[0]} if named else {})

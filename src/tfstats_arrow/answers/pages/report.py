@@ -96,10 +96,13 @@ def _whole_if_nearly(block: Block) -> Block:
 
 
 def _timed_runs(db: Engine, findings: Sequence[Finding]) -> list[str]:
-    """Return the runs with timings: those with findings, then a history's key runs, and then the busiest."""
+    """Return the runs with timings: those with findings, then a history's last good and key runs, then the busiest."""
     runs = [run for (run,) in db.rows(_BUSIEST_RUNS)]
-    key = key_runs(db, _MOST_RUNS_OF_A_HISTORY) if len(runs) > 1 and is_history(db) else []
-    return [run for run in dict.fromkeys([*(each.run for each in findings), *key, *runs]) if run in runs]
+    first = [each.run for each in findings]
+    if len(runs) > 1 and is_history(db):
+        before = db.rows("SELECT previous_run FROM run_changes WHERE run = ?", first[:1]) if first else []
+        first = [*first[:1], *(run for (run,) in before), *first, *key_runs(db, _MOST_RUNS_OF_A_HISTORY)]
+    return [run for run in dict.fromkeys([*first, *runs]) if run in runs]
 
 
 def _add_analyses(focus: Focus, runs: list[str], parts: list[Part], most_bytes: int) -> list[str]:
@@ -156,13 +159,14 @@ def _findings(findings: Sequence[Finding], parts: Sequence[Part], *, name_runs: 
 
 
 def _sections(parts: Sequence[Part], callouts: Sequence[Callout]) -> Iterator[Section]:
-    """Yield the sections that are not empty. Those with a finding's evidence are open, or else the first one."""
+    """Yield the sections that are not empty. Those with a finding's evidence are open, or else the main one."""
     lacks = dict.fromkeys(part.block.cause for part in parts if isinstance(part.block, Lack))
     shown = [part for part in parts if not isinstance(part.block, Alarm | Answer | Lack)]
     shown += [Part(sentence(cause), _LACKS) for cause in lacks]
     by_title = {title: [part for part in shown if part.section == title and part.is_shown] for title in _QUESTIONS}
     titles = [title for title, own in by_title.items() if own]
-    opened = {link.part.section for callout in callouts for link in callout.links} or set(titles[:1])
+    opened = {link.part.section for callout in callouts for link in callout.links}
+    opened = opened or {"Wall clock" if "Wall clock" in titles else titles[0]}
     for title in titles:
         yield Section(title, _QUESTIONS[title], by_title[title], title in opened or title == "Sweep")
 

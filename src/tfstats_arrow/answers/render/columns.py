@@ -54,7 +54,7 @@ def _cell(column: str, value: Any) -> str:
     if value is None:
         return "-"
     if isinstance(value, int | float) and not column.endswith("_id"):
-        return readable(column, value)[1]
+        return "+" * (column.startswith("change_") and value > 0) + readable(column, value)[1]
     return value if isinstance(value, str) else str(value)
 
 

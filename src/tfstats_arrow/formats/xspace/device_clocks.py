@@ -15,7 +15,7 @@ from tfstats_arrow.formats.xspace.markers import Markers, device_step_names
 _TOLERATED_NS = 100_000
 _TWO_DURATIONS = Problem(
     "durations_differ",
-    "some XLA ops took a very different time by the device's own clock; it is in node_stats, as device_duration_ps",
+    "some XLA ops took a very different time by the device's own clock; it is in `node_stats`, as device_duration_ps",
     severity="note",
 )
 

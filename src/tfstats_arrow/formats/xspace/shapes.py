@@ -20,7 +20,7 @@ _DIMS = re.compile(r"\[((?:\d{1,18}|\?)(?:,(?:\d{1,18}|\?)){0,31})?\]", re.ASCII
 _INPUT = re.compile(r"(\w+?)(_ref)?(\[.*\])")
 # One string can serve every event, so a small file could ask for any number of rows.
 _INPUTS_ALWAYS_ALLOWED, _INPUTS_PER_EVENT = 1 << 20, 16
-_TOO_MANY = Problem("too_large", "the ops list too many inputs, so their shapes are in node_stats only")
+_TOO_MANY = Problem("too_large", "the ops list too many inputs; their shapes are in `node_stats` only")
 
 
 def _shape(text: str) -> list[int] | None:

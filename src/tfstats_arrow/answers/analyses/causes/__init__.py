@@ -28,7 +28,7 @@ _IN_PLAIN_WORDS = ACTIVITIES | {
     "host_callback": "calls back to Python",
     "sync": "fetching a result",
 }
-_KINDS = {"input", "compile", "collectives", *(kind for kind, _, _ in wording.CAUSES.values())}
+_KINDS = {"input", "compile", *(kind for kind, _, _ in wording.CAUSES.values())}
 _MOST_OVERHEAD_NS = 5e6  # in a step. More than this is no fixed cost that a larger batch would spread.
 # The arrays that the largest program which ran under nnx.jit takes.
 _NNX_ARRAYS = """

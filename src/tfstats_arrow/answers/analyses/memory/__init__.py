@@ -21,6 +21,9 @@ _PEAKS = """
                 WHEN count(program_id) > 0 THEN 'planned, with arguments' END AS caveat
     FROM memory_peaks GROUP BY device, allocator HAVING greatest(max(peak_bytes), max(total_held_bytes)) > 0
     ORDER BY greatest(max(peak_bytes), max(total_held_bytes)) DESC, device, allocator"""
+_MOST_HELD = """
+    SELECT device, total_held_bytes FROM memory_peaks WHERE run = ? AND total_held_bytes > 0 AND is_partial IS NOT true
+    ORDER BY total_held_bytes DESC, device LIMIT 1"""
 _WITH_MEMORY = """
     FROM shared_counted_steps SEMI JOIN (
         SELECT step_id FROM nodes SEMI JOIN allocations USING (node_id)
@@ -53,7 +56,7 @@ def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
     except NoDataError as error:
         yield Lack(error.cause)
         return
-    yield _answer(peak)
+    yield _answer(db, peak)
     yield chart.memory(db, peak)
     yield from holders.grouped(db, peak)
     if peak["program_id"] is None:
@@ -61,9 +64,10 @@ def _run_blocks(db: Engine, run: str | None) -> Iterator[Block]:
     yield from programs.holders(db, equals("run", peak["run"]), full=True)
 
 
-def _answer(peak: Record) -> Answer:
-    if peak["total_held_bytes"] and not peak["is_partial"]:
-        return Answer(f"peak memory of {peak['device']}", size(peak["total_held_bytes"]))
+def _answer(db: Engine, peak: Record) -> Answer:
+    """Return the most that a device of this peak's run held in all, or else this peak."""
+    for device, held in db.rows(_MOST_HELD, [peak["run"]]):
+        return Answer(f"peak memory of {device}", size(held))
     label = "peak memory, in large buffers" if peak["is_partial"] else "a step's own peak memory"
     return Answer(label if peak["program_id"] is None else programs.PLANNED, size(peak["peak_bytes"]))
 

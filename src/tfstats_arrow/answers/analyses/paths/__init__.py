@@ -56,13 +56,14 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     chosen = f"step_id={step.row['step_id']}"
     work_ns, wait_ns = (sum(step.path[key].to_pylist()) for key in ("dur_ns", "wait_ns"))
     work, waits = duration(work_ns), duration(wait_ns)
-    note = f"The path has {work} of work and {waits} of waits: for a launch, a thread to wake, or something untraced."
+    note = f"In the typical step, the path has {work} of work and {waits} of waits:"
+    note += " for a launch, a thread to wake, or something untraced."
     rows = db.arrow(_LONGEST, path=step.path)
     held = rows.take(held_places(rows.columns, len(rows), MOST_HELD_ROWS)).to_pylist()
     totals = {"rows": len(step.path), "wait_ns": wait_ns, "work_ns": work_ns, "step_share": 1}
     code = python_over(_LONGEST, path=f"db.critical_path({chosen})")
     yield table_of("The longest on the path", held, code, note=note, totals=totals)
-    note = "The step replayed with the waits that it had, and at best with none."
+    note = "The typical step, replayed with the waits that it had, and at best with none."
     tried = db.records(_WHAT_IF, tried=what_if(iter([step.schedule]), None, None, 2))
     code = python_over(_WHAT_IF, tried=f"db.what_if({chosen})")
     yield table_of("If an op type were twice as fast", tried, code, note=note)

@@ -37,7 +37,8 @@ _LEAST_BETWEEN = 0.02  # of a step
 
 def host_lanes(db: Engine, step: Record, most: int) -> Iterator[Lane]:
     """Yield lanes with the `most` longest events. They begin where the step before ended, which is before time 0."""
-    for source, begin, end in db.rows(_WINDOW, [step["step_id"]]) if step["is_profile"] or step["is_outside"] else []:
+    is_profile = db.has("FROM shared_profile_steps WHERE step_id = ?", [step["step_id"]])
+    for source, begin, end in db.rows(_WINDOW, [step["step_id"]]) if is_profile else []:
         start = step["start_ns"]
         begin, end = min(begin, start), max(end, start + step["span_ns"])
         marks = db.records(_EVENTS, {"source": source, "begin": begin, "end": end, "start": start, "most": most})

@@ -13,7 +13,7 @@ from tfstats_arrow.answers.blocks.queries import equals, fill
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.errors import InputWarning
 
-_MOST_ROWS, _MOST_BYTES, _MOST_STEPS, _MOST_CHARS = 20_000, 300_000, 4, 400
+_MOST_ROWS, _MOST_BYTES, _MOST_STEPS, _MOST_CHARS, _MOST_NAMED = 20_000, 300_000, 4, 400, 300
 _SORTS = lanes.COLOURS | host_lanes.COLOURS
 _SLOWEST = """
     SELECT step_id FROM counted_steps SEMI JOIN (FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
@@ -85,6 +85,17 @@ class _Step:
             "memory": self.memory,
         }
 
+    def _by_length(self) -> list[int]:
+        """Return the numbers of the boxes, the longest first, without the path's copies of them."""
+        numbers = (number for number, mark in enumerate(self.marks) if mark.get("kind") != "path")
+        return sorted(numbers, key=lambda number: self.marks[number]["from_ns"] - self.marks[number]["to_ns"])
+
+    def longest(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for number in self._by_length()[:_MOST_NAMED]:
+            found.setdefault(self.marks[number]["name"] or "(unknown)", number)
+        return found
+
     def box_of(self, row: Bottleneck, name: str | None) -> int | None:
         """Return the number of the box that best shows a cost, in which `name` has the most time."""
         is_computing = row.reason in ("op", "donation", "host_callback", "collective", "transfer", "launch")
@@ -92,11 +103,10 @@ class _Step:
         clues = [*(clues if is_computing else clues[::-1]), ("role", row.reason)]
         if row.reason == "compile":
             clues.reverse()
-        for key, value in clues if is_computing else [*clues, ("role", host_lanes.BETWEEN)]:
-            found = [n for n, mark in enumerate(self.marks) if value and mark.get(key) == value]
-            if found := [n for n in found if self.marks[n].get("kind") != "path"]:
-                return max(found, key=lambda n: self.marks[n]["to_ns"] - self.marks[n]["from_ns"])
-        return None
+        if not is_computing:
+            clues.append(("role", host_lanes.BETWEEN))
+        numbers = self._by_length()
+        return next((n for key, value in clues if value for n in numbers if self.marks[n].get(key) == value), None)
 
 
 def _box(mark: Record, sort: int, kernels: dict[str, str]) -> list[object]:
@@ -117,8 +127,10 @@ def timeline(db: Engine, typical: lanes.ChosenStep) -> Timeline:
         steps["Slowest step"] = _other_step(db, step_id)
     spots = list(_spots(db, run, steps))
     query = fill(_ROWS, ids=", ".join(str(step.row["step_id"]) for step in steps.values()))
-    has_memory = bool(next(iter(steps.values())).memory)
-    return Timeline({label: step.packed for label, step in steps.items()}, query, spots, has_memory)
+    first = next(iter(steps.values()))
+    return Timeline(
+        {label: step.packed for label, step in steps.items()}, query, spots, first.longest(), bool(first.memory)
+    )
 
 
 def _other_step(db: Engine, step_id: int) -> _Step:

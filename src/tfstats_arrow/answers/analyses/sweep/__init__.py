@@ -81,13 +81,11 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
                 yield Answer(f"best {short(best['tag'], 40)}", f"{best['best_value']:.4g}")
     if not (trials := ranked(db)):
         return
-    names, limit = settings_of(trials), 24 if full else 6
+    names, limit = settings_of(trials), 12 if full else 6
     yield _leaderboard(trials, names, limit, full=full)
     failed = [trial["run"] for trial in trials if not trial["rank"]]
     lost = [f"No finite result, which counts as the worst: {', '.join(at_most(3, failed))}."] if failed else []
     yield Notes("What each hyperparameter did", [*lost, *effects(trials, names)], limit=limit)
-    if full:
-        yield chart(db, None, 20)
 
 
 def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, full: bool) -> ShownTable:
@@ -113,7 +111,7 @@ def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, 
 def _sortable(texts: Sequence[str | None]) -> list[str | None]:
     """Return a hyperparameter's values, as amounts if all are numbers."""
     try:
-        return [text and amount(text, float(text)) for text in texts]
+        return [text and amount(f"{float(text):.4g}" if "." in text else text, float(text)) for text in texts]
     except ValueError:
         return list(texts)
 
@@ -214,6 +212,9 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
         for label, trial in zip(labels, shown, strict=True)
         for which in ("final", "best")
     ]
+    # A trial that blew up at its end would squeeze all the others into one point.
+    edge = 10 * max(abs(trial["best_value"]) for trial in shown)
+    on_scale = [row for row in rows if not 0 < edge < abs(row["value"]) < math.inf]
     points = fig.layer(
         {"type": "circle", "size": 70, "opacity": 1},
         y=fig.bands(labels),
@@ -222,8 +223,10 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
         tooltip=fig.tooltip("label", "which", "value", "best at step", "step time"),
     )
     notes = [f"The best {len(shown):,} of {counted(len(trials), 'trial')} with a result."]
+    if len(on_scale) < len(rows):
+        notes.append(f"Left out: {counted(len(rows) - len(on_scale), 'final value')} beyond {edge:.3g}.")
     return Figure(
-        f"Trials, by {_measure(shown[0])}", notes, rows, {"height": 22 * len(labels), "layer": [points]}, query
+        f"Trials, by {_measure(shown[0])}", notes, on_scale, {"height": 22 * len(labels), "layer": [points]}, query
     )
 
 

@@ -33,13 +33,7 @@ _MAIN_CURVE = """
 _SERIES = """
     SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
            nullif(num_superseded, 0) AS superseded
-    FROM scalar_series WHERE {runs} AND {tags}
-        AND ({pairs})"""
-_ALL_SERIES = """
-    SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
-           nullif(num_superseded, 0) AS superseded
-    FROM scalar_series JOIN (SELECT run, tag, rank FROM shared_ranked_tags) USING (run, tag)
-    ORDER BY nan_step IS NULL, rank, run, tag"""
+    FROM scalar_series WHERE {where}"""
 _RESTARTS = "SELECT run, from_step, to_step, lost_ns, paused_ns, redone_ns FROM restarts"
 _REPEATS = """
     WITH repeated AS (
@@ -56,7 +50,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if db.has("FROM scalars"):
         if full:
             yield chart.curves(db)
-        yield table(db, "Scalars", _ALL_SERIES) if full else _main_scalars(db, limit)
+        yield _all_scalars(db) if full else _main_scalars(db, limit)
         speeds = table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         yield replace(speeds, backs=["slowdown", "stalls"])
         if full:
@@ -75,13 +69,24 @@ def _is_of_several_trainings(speeds: ShownTable) -> bool:
     return len(runs) - len(validations(runs)) > 1
 
 
+def _all_scalars(db: Engine) -> ShownTable:
+    """Return a row for each curve: those that are not finite, and then the main tags first."""
+    found = table(db, "Scalars", _SERIES, where="true")
+    ranks = {tag: rank for rank, tag in enumerate(chart.main_tags(db, len(found.rows)))}
+    nan_step = found.columns.index("nan_step")
+    return replace(
+        found, rows=sorted(found.rows, key=lambda row: (row[nan_step] is None, ranks[row[1]], natural_order(row[0])))
+    )
+
+
 def _main_scalars(db: Engine, limit: int) -> ShownTable:
     main = db.rows(fill(_MAIN, limit=limit))
     runs, tags, (count, *_) = zip(*main, strict=True)
     pairs = " OR ".join(f"{equals('run', run)} AND {equals('tag', tag)}" for run, tag, _ in main)
     title = "Scalars" if count <= limit else f"Main scalars ({limit} of {count:,}; see `scalar_series`)"
     # The first two conditions add nothing, but they reach a dataset's files.
-    found = table(db, title, _SERIES, limit=limit, runs=one_of("run", runs), tags=one_of("tag", tags), pairs=pairs)
+    where = f"{one_of('run', runs)} AND {one_of('tag', tags)}\n    AND ({pairs})"
+    found = table(db, title, _SERIES, limit=limit, where=where)
     ranks = {(run, tag): rank for rank, (run, tag, _) in enumerate(main)}
     return replace(found, rows=sorted(found.rows, key=lambda row: (natural_order(row[0]), ranks[row[0], row[1]])))
 

@@ -107,11 +107,12 @@ def curves(db: Engine) -> Curves:
 
 
 def _runs_to_colour(db: Engine, found: list[Record]) -> list[str]:
-    """Return the runs of these curves: one that is not finite, the best trials, and the others."""
+    """Return the runs of these curves: a few that went wrong, the best trials, and the others."""
     runs = dict.fromkeys(curve["run"] for curve in found)
     trials = db.computed("shared_trials")["run"].to_pylist()[: len(fig.PALETTE)] if len(runs) > len(fig.PALETTE) else []
     best = [run for trial in trials for run in runs if run == trial or run.startswith(f"{trial}/")]
     broken = [curve["run"] for curve in found if curve["has_gaps"]][:1]
+    broken += [event["run"] for event in records_of("events", db) if event["run"] in runs][:1]
     return list(dict.fromkeys([*broken, *best, *sorted(runs, key=natural_order)]))
 
 
@@ -189,6 +190,7 @@ def _rows(points: list[Record], label: str, number: int, limit: float) -> list[R
             "value": f"{point['value']:.6g}",
             "label": label,
             "curve": number,
+            "is_value": True,
             "breaks": point is first_gap,
             "is_abandoned": point["branch"] is not None,
             "is_off_scale": limit < abs(point["value"]) < math.inf,
@@ -199,9 +201,9 @@ def _rows(points: list[Record], label: str, number: int, limit: float) -> list[R
 
 def _view(rows: list[Record], colours: dict[str, str]) -> Record:
     finite = [row["y"] for row in rows if math.isfinite(row["y"]) and not row["is_off_scale"]]
-    y = fig.number("y", None, scale={"zero": False}, axis={"format": "~g"})
+    y = fig.number("y", None, scale={"zero": False}, axis={"format": ".6~g"})
     if finite and 0 < _LOG_SCALE_RATIO * min(finite) < max(finite):
-        y = fig.number("y", "log scale", scale={"type": "log"}, axis={"format": "~g"})
+        y = fig.number("y", "log scale", scale={"type": "log"}, axis={"format": ".6~g"})
     if any(row["is_off_scale"] for row in rows):
         y["scale"] |= {"domain": [min(finite), max(finite)], "padding": 8}
     faint = {"condition": {"test": "datum.is_abandoned", "value": 0.25}, "value": 1}
@@ -216,8 +218,8 @@ def _view(rows: list[Record], colours: dict[str, str]) -> Record:
             "tooltip": fig.tooltip("run", "tag", "step", "value"),
         },
         "layer": [
-            fig.layer(line, y=y, detail={"field": "curve", "type": "ordinal"}, opacity=faint),
-            fig.layer(dots, y=y, opacity=faint),
+            fig.layer(line, "is_value", y=y, detail={"field": "curve", "type": "ordinal"}, opacity=faint),
+            fig.layer(dots, "is_value", y=y, opacity=faint),
             fig.layer({"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5, "clip": True}, "breaks"),
             fig.layer({"type": "rule", "strokeDash": [1, 2], "clip": True}, "restart"),
             fig.layer(caption, "restart", y={"value": 0}, text={"field": "restart"}),

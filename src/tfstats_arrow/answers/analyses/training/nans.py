@@ -37,7 +37,7 @@ _SCALARS = """
     ORDER BY run, first.wall_time_ns, first.begin.step, tag"""
 
 _CHECKPOINTS = """
-    SELECT c.run, path, shared_checkpoint_name(path) AS name, c.step, checkpoint_id,
+    SELECT c.run, path, checkpoint_name(path) AS name, c.step, checkpoint_id,
            is_complete AND count(content_hash) = count(tensor_id) AS is_whole,
            coalesce(sum(inf_count) FILTER (role = 'weight'), 0) AS infinities, coalesce(sum(nan_count), 0) AS nans,
            count(*) FILTER (role = 'weight') AS weights

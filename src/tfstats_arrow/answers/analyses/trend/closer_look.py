@@ -47,7 +47,7 @@ def _side_by_side(difference: Difference, last: Record, first: Record) -> ShownT
         "Python",
         note=f"The parts of the mean step, which went from {duration(old_ns)} to {duration(new_ns)}.",
         limit=6,
-        backs=["trend"],
+        backs=[("trend", first["run"])],
     )
 
 
@@ -80,4 +80,4 @@ def _own_curve(culprit: Part, runs: Sequence[Record], times: Sequence[float], fi
         ],
     }
     notes = [f"Its own time in the {counted(len(runs), 'run')} around {short(first['run'], 60)}."]
-    return Figure(f"The culprit, {culprit.name}", notes, rows, view, "", backs=["trend"])
+    return Figure(f"The culprit, {culprit.name}", notes, rows, view, "", backs=[("trend", first["run"])])

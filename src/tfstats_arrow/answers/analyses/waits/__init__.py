@@ -7,7 +7,7 @@ from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.analyses.waits import chart
 from tfstats_arrow.answers.blocks.key_runs import KEY_RUNS_IN_WORDS, chosen_or_key_runs
 from tfstats_arrow.answers.blocks.model import Answer, Block, drawn, table
-from tfstats_arrow.answers.blocks.queries import equals, fill, has_several_runs
+from tfstats_arrow.answers.blocks.queries import equals, fill, has_several_runs, one_of
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -28,16 +28,19 @@ _FAR_APART = """
 _SEVERAL_ACCELERATORS = "SELECT 1 FROM devices WHERE role = 'stream' HAVING count(DISTINCT device) > 1"
 _OWN_SPANS = """
     SELECT {run}device, sum(own_span_ns)::BIGINT AS own_span_ns, sum(busy_ns) / sum(own_span_ns) AS busy_share
-    FROM device_activity SEMI JOIN shared_devices_apart USING (step_id, device)
-    WHERE {where} AND own_span_ns > 0 GROUP BY run, device ORDER BY run, device"""
+    FROM device_activity WHERE {where} AND own_span_ns > 0 GROUP BY run, device ORDER BY run, device"""
 _COMPUTING = """
     SELECT device, sum(if(cause = 'compute', dur_ns, 0)) / sum(dur_ns) FROM step_breakdown
     WHERE run = ? AND is_main AND is_steady GROUP BY device HAVING sum(if(cause = 'unknown', -dur_ns, dur_ns)) > 0"""
 _MOST_DEVICES = 4
 
 
-def _has_devices_apart(db: Engine) -> bool:
-    return db.has(_SEVERAL_ACCELERATORS) and db.has("FROM shared_devices_apart")
+def _apart(db: Engine) -> tuple[str, str] | None:
+    """Return the conditions that pick the steps whose devices work far apart, and those devices, if there are any."""
+    if not db.has(_SEVERAL_ACCELERATORS) or not (rows := db.rows("SELECT step_id, device FROM shared_devices_apart")):
+        return None
+    step_ids, devices = zip(*rows, strict=True)
+    return one_of("step_id", step_ids), one_of("device", devices)
 
 
 def _range_of(rows: list[tuple[Any, ...]]) -> str:
@@ -48,9 +51,9 @@ def _range_of(rows: list[tuple[Any, ...]]) -> str:
 
 def verdict(db: Engine) -> str | None:
     """Return the verdict on a run whose devices work far apart, or None for any other."""
-    if not _has_devices_apart(db):
+    if not (apart := _apart(db)):
         return None
-    busy = _range_of(db.rows(fill(_OWN_SPANS, run="", where="true")))
+    busy = _range_of(db.rows(fill(_OWN_SPANS, run="", where=" AND ".join(apart))))
     return f"Each device is busy for {busy} of its own span. They work far apart, so the step's length says little."
 
 
@@ -67,10 +70,10 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if left_out:
         title += f" (of the runs, {KEY_RUNS_IN_WORDS})"
         where += f" AND {runs}"
-    if _has_devices_apart(db):
+    if apart := _apart(db):
         run = "run, " * has_several_runs(db)
-        yield table(db, "How busy each device is in its own span", _OWN_SPANS, run=run, where="true")
-        where += " AND step_id NOT IN (SELECT step_id FROM shared_devices_apart)"
+        yield table(db, "How busy each device is in its own span", _OWN_SPANS, run=run, where=" AND ".join(apart))
+        where += f" AND NOT {apart[0]}"
     ((causes, is_all_steady),) = db.rows(fill(_PRESENT, where=where))
     if not causes:
         return
@@ -82,7 +85,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
 
 
 def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
-    if _has_devices_apart(db) and (own := db.rows(fill(_OWN_SPANS, run="", where=equals("run", run)))):
+    apart = _apart(db)
+    if apart and (own := db.rows(fill(_OWN_SPANS, run="", where=" AND ".join([equals("run", run), *apart])))):
         yield Answer("busy, each device in its own span", _range_of(own))
     elif computing := db.rows(_COMPUTING, [run]):
         devices = f"{len(computing):,} devices compute" if len(computing) > 1 else f"{computing[0][0]} computes"
@@ -103,7 +107,7 @@ def _has_several_steps(db: Engine, run: str | None) -> bool:
 
 
 def _caveats(db: Engine) -> Iterator[str]:
-    if not _has_devices_apart(db):
+    if not _apart(db):
         return
     apart = db.records(_FAR_APART)
     step = apart[0]

@@ -13,7 +13,7 @@ from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import checkpoint_bytes, may_read_values
 
 _CHECKPOINTS = """
-    SELECT c.run, shared_checkpoint_name(path){version} AS checkpoint, format, c.num_tensors AS tensors,
+    SELECT c.run, checkpoint_name(path){version} AS checkpoint, format, c.num_tensors AS tensors,
            parameters, weight_bytes AS weights_bytes, nullif(slot_bytes, 0) AS optimiser_slots_bytes,
            size_bytes AS on_disk_bytes
     FROM checkpoints c LEFT JOIN (FROM tensor_scopes WHERE depth = 0) USING (checkpoint_id)
@@ -24,7 +24,7 @@ _VERSION = """if(count(*) OVER (PARTITION BY c.run, path) = 1, '',
 _SAVED_OVER = "SELECT 1 FROM checkpoints GROUP BY run, path HAVING count(*) > 1"
 
 _LATEST = """
-    SELECT checkpoint_id, run, shared_checkpoint_name(path) FROM checkpoints
+    SELECT checkpoint_id, run, checkpoint_name(path) FROM checkpoints
     ORDER BY NOT is_complete, step DESC NULLS LAST, path, checkpoint_id DESC LIMIT 1"""
 
 # The scopes at the first depth that has more than one.
@@ -40,7 +40,7 @@ _LARGEST = """
     WHERE checkpoint_id = {checkpoint_id} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
 
 _NOT_FINITE = """
-    SELECT c.run, shared_checkpoint_name(path) AS checkpoint, label AS tensor, nan_count AS nans,
+    SELECT c.run, checkpoint_name(path) AS checkpoint, label AS tensor, nan_count AS nans,
            inf_count AS infinities, num_elements AS elements
     FROM tensor_stats JOIN checkpoints c USING (checkpoint_id) WHERE nan_count + inf_count > 0
     ORDER BY nan_count = 0, c.step, path, role <> 'weight', label"""
@@ -107,6 +107,7 @@ ANALYSIS = Analysis(
     "weights",
     "Model",
     sql_beside(__file__),
+    listed=("checkpoint_name",),
     needs=(
         Need(
             "What the values are",

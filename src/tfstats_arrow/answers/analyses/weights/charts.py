@@ -17,7 +17,7 @@ _RANGES = """
     ORDER BY not_finite = 0, num_elements DESC, label LIMIT 20"""
 _OVER_CHECKPOINTS = """
     WITH placed AS (
-        SELECT checkpoint_id, shared_checkpoint_name(path) AS checkpoint,
+        SELECT checkpoint_id, checkpoint_name(path) AS checkpoint,
                row_number() OVER (ORDER BY step, path, checkpoint_id) AS position,
                count(DISTINCT step) OVER () = count(*) OVER () AS is_numbered
         FROM checkpoints WHERE run = {run}

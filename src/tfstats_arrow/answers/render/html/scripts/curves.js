@@ -31,6 +31,8 @@ document.querySelectorAll(".curves").forEach((curves) => {
     });
   }
 
+  const extentOf = (values) => (values.length ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [1, 2]);
+
   function adjusted(spec, { steps, log }) {
     const shown = runs.filter(({ box }) => box.checked);
     const colours = new Map(shown.map(({ name, colour }) => [name, colour]));
@@ -46,13 +48,12 @@ document.querySelectorAll(".curves").forEach((curves) => {
     const blown = new Set(inView.filter((row) => row.is_off_scale).map(({ run }) => run));
     const isAlone = shown.length > 1 || runs.length > 1 ? inView.every(({ run }) => blown.has(run)) : Boolean(steps);
     const values = inView.filter((row) => isAlone || !row.is_off_scale).map(({ y }) => y);
-    const domain = values.length ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))] : [1, 2];
-    const scale = { type: log.checked ? "log" : "linear", domain, zero: false, nice: false, padding: 8 };
+    const scale = { type: log.checked ? "log" : "linear", domain: extentOf(values), zero: false, nice: false, padding: 8 };
     line.encoding.y = dots.encoding.y = { ...line.encoding.y, title: null, scale };
 
     const range = shown.map(({ colour }) => colour ?? OTHERS);
     spec.encoding.color = { field: "run", type: "nominal", legend: null, scale: { domain: [...colours.keys()], range } };
-    if (steps) spec.encoding.x.scale = { domain: steps, nice: false, zero: false };
+    Object.assign(spec.encoding.x.scale, steps ? { domain: steps, padding: 0 } : { domain: extentOf(rows.map(({ step }) => step)) });
     if (weight) {
       spec.layer.push({ ...line, encoding: { ...line.encoding, y: { ...line.encoding.y, field: "smooth" } } });
       line.encoding.opacity = dots.encoding.opacity = { value: 0.15 };

@@ -11,7 +11,7 @@
   }
 
   // Shows the place that the address names.
-  async function follow() {
+  async function follow(scrolls = true) {
     const place = placeOf(location.hash);
     const part = document.getElementById(place.at);
     document.querySelector(".target")?.classList.remove("target");
@@ -22,6 +22,7 @@
     if (section) section.open = true;
     const target = (await revealers.get(part)?.(place)) ?? part;
     if (target.matches("tr, .curve, .finding")) target.classList.add("target");
+    if (!scrolls) return;
     // Charts above it are drawn as their section opens, and push it down.
     await Promise.all([...document.querySelectorAll(".chart")].filter((chart) => chart.checkVisibility()).map(drawn));
     target.scrollIntoView({ block: target.matches("tr") ? "center" : "start" });
@@ -41,7 +42,8 @@
     go(keepsRun ? `${hash}&run=${selector.selectedIndex}` : hash);
     follow();
   });
-  addEventListener("popstate", follow);
+  // Back returns to where the reader had scrolled to, which the browser remembers.
+  addEventListener("popstate", ({ state }) => follow(!state));
   selector.addEventListener("change", () => (go(`#run=${selector.selectedIndex}`), follow()));
 
   folder.addEventListener("click", () => {

@@ -32,7 +32,7 @@ window.tfstats = (() => {
   // A place on the page is kept in the address: `at` is a part's id, and the other keys are a place within that part.
   const placeOf = (hash) => Object.fromEntries(new URLSearchParams(hash.slice(1)));
   const addressOf = (place) => `#${new URLSearchParams(place)}`;
-  const visit = (hash, how = "pushState") => history[how](null, "", location.href.split("#")[0] + hash);
+  const visit = (hash, how = "pushState") => history[how]("visited", "", location.href.split("#")[0] + hash);
 
   // Writes where the reader is. Moves within one part are one entry of the history, so that Back leaves the part.
   let waiting;

@@ -192,8 +192,10 @@ document.querySelectorAll(".timeline").forEach((figure) => {
     choices.forEach((choice, own) => (choice.ariaPressed = own === number));
     figure.querySelector("figcaption span").textContent = step.note;
     const used = new Set(step.lanes.flatMap((lane) => [lane.background, ...lane.boxes.map((box) => box[3])]));
-    const entry = ([name, colour]) => element("span", {}, element("i", { style: `background:${colour === "#d8dee4" ? "var(--faint)" : colour}` }), name);
-    figure.querySelector(".legend").replaceChildren(...step.sorts.filter((_, sort) => used.has(sort)).map(entry));
+    const swatch = (colour) => element("i", { style: `background:${colour === "#d8dee4" ? "var(--faint)" : colour}` });
+    const entry = ([colour, sorts]) => element("span", {}, swatch(colour), sorts.map(([name]) => name).join("; "));
+    const byColour = Map.groupBy(step.sorts.filter((_, sort) => used.has(sort)), ([, colour]) => colour);
+    figure.querySelector(".legend").replaceChildren(...[...byColour].map(entry));
     select(undefined);
     show(step.begin, Infinity);
   }
