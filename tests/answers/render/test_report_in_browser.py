@@ -304,7 +304,9 @@ def test_a_curve_zooms_smooths_and_shows_its_restart(browser, tmp_path):
         loss = figure_of(page, "loss")
         lines = loss.locator(".mark-line path")
         assert sorted(line.get_attribute("opacity") for line in lines.all()) == ["0.25", "1"]
-        expect(loss.locator(".mark-rule path")).to_have_attribute("aria-label", re.compile("step: 50;.*restart"))
+        expect(loss.locator(".role-mark.mark-rule line")).to_have_attribute(
+            "aria-label", re.compile("step: 50;.*restart")
+        )
         lowest_gap = min(b - a for a, b in pairwise(ticks(loss, "Y")))
         loss.get_by_label("Log scale").check()
         expect(loss.locator(".role-axis[aria-label^='Y-axis']")).to_have_attribute(

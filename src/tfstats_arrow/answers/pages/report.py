@@ -18,7 +18,8 @@ from tfstats_arrow.answers.pages import evidence, problems, search
 from tfstats_arrow.answers.pages.focus import Focus
 from tfstats_arrow.answers.pages.snippets import Snippets
 from tfstats_arrow.answers.pages.verdict import verdict
-from tfstats_arrow.answers.render.html import report_page, without_hints
+from tfstats_arrow.answers.render.hints import without_hints
+from tfstats_arrow.answers.render.html import report_page
 from tfstats_arrow.answers.render.html.parts import Callout, Part, Section
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.trend import is_history, key_runs

@@ -34,6 +34,7 @@ _SERIES = """
     SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
            nullif(num_superseded, 0) AS superseded
     FROM scalar_series WHERE {where}"""
+_HPARAMS = "SELECT min(run) AS run, count(*) - 1 AS runs_alike, hparams FROM runs GROUP BY hparams ORDER BY run"
 _RESTARTS = "SELECT run, from_step, to_step, lost_ns, paused_ns, redone_ns FROM restarts"
 _REPEATS = """
     WITH repeated AS (
@@ -99,7 +100,7 @@ def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
     for run in sorted(by_run, key=natural_order):
         alike.setdefault(listed(by_run[run], names or by_run[run]), []).append(run)
     rows = [[runs[0], len(runs) - 1 or None, text] for text, runs in alike.items()]
-    return ShownTable(title, ["run", "runs_alike", "hparams"], rows, "SELECT run, hparams FROM runs", limit=limit)
+    return ShownTable(title, ["run", "runs_alike", "hparams"], rows, _HPARAMS, limit=limit)
 
 
 def _caveats(db: Engine) -> Iterator[str]:

@@ -2,30 +2,26 @@
 
 import base64
 import hashlib
-import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 
-from tfstats_arrow.answers.analyses import PUBLIC
 from tfstats_arrow.answers.blocks.explorable import without_folders
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import is_empty
 from tfstats_arrow.answers.blocks.units import sentence
 from tfstats_arrow.answers.render.columns import rest_of
+from tfstats_arrow.answers.render.hints import without_hints
 from tfstats_arrow.answers.render.html.parts import look_of, shown_columns
 from tfstats_arrow.errors import printable
-from tfstats_arrow.formats import TABLES
 from tfstats_arrow.version import __version__
 
 START = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="tfstats report">'
 _MAX_PROSE_CHARS = 1000
 _IN_ORDER = ("shared", "tables", "charts", "curves", "timeline", "scopes", "search", "page")
 _SCRIPTS = [f"scripts/{name}.js" for name in _IN_ORDER]
-# What only someone with the files can use: a command, a flag, a function, or the name of a table or a view.
-_HINT = re.compile(rf"`(tfstats |tfs\.|--|({'|'.join([*PUBLIC, *TABLES])})`)")
 
 
 def report_page(vega: str, **contents: Any) -> str:
@@ -33,12 +29,6 @@ def report_page(vega: str, **contents: Any) -> str:
     style, *ours = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", *_SCRIPTS))
     scripts = {base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(): script for script in (vega, *ours)}
     return rendered("report.html", start=START, style=style, scripts=scripts, version=__version__, **contents)
-
-
-def without_hints(text: str) -> str:
-    """Return prose without what a report's reader cannot use: the clauses that hint at commands, and ids of steps."""
-    clauses = re.split(r"(?<=[.;]) ", re.sub(r" \(step_id \d+\)", "", text))
-    return re.sub(";$", ".", " ".join(clause for clause in clauses if not _HINT.search(clause)))
 
 
 def rendered(template: str, **contents: Any) -> str:
