@@ -56,7 +56,7 @@ WITH judged AS MATERIALIZED (
 ),
 wholes AS (
     SELECT run, sum(dur_ns) AS whole_ns, sum(dur_ns) FILTER (is_steady) AS whole_steady_ns,
-           count(DISTINCT device) AS devices
+           greatest(count(DISTINCT device), 1) AS devices
     FROM judged GROUP BY run
 ),
 -- `parts` keeps the time of each step and device, for telling at the end in how many steps a cost occurs.
@@ -110,7 +110,7 @@ summed AS MATERIALIZED (
 ),
 -- A stall that comes now and then is not spread over the steps that have next to none of it.
 stalled AS (
-    SELECT row_id, count(*) // count(DISTINCT device) AS num_steps, (sum(ns) // count(*))::BIGINT AS step_ns
+    SELECT row_id, count(*) // greatest(count(DISTINCT device), 1) AS num_steps, (sum(ns) // count(*))::BIGINT AS step_ns
     FROM (SELECT row_id, part.device AS device, sum(part.ns) AS ns FROM (SELECT row_id, unnest(parts) AS part FROM summed)
           GROUP BY row_id, part.step, part.device QUALIFY 4 * sum(part.ns) >= avg(sum(part.ns)) OVER (PARTITION BY row_id))
     GROUP BY row_id

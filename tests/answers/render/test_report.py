@@ -8,18 +8,19 @@ import sys
 from pathlib import Path
 from statistics import median
 
+import pyarrow as pa
 import pytest
 from histories import write_history
 from reports import HOSTILE, holding, unpacked, write_run
-from summaries import curve
+from summaries import curve, hparams, logged, simple
 from support import CPU, DATA, EPOCH_US, SHARED, event, needs_shared, op, step, trace_event, write, write_log
 from timed_steps import log_of
 from xspaces import ev, gpu, space
 
 import tfstats_arrow as tfs
 from tfstats_arrow import cli
-from tfstats_arrow.answers.blocks.explorable import without_folders
-from tfstats_arrow.answers.blocks.units import duration
+from tfstats_arrow.answers.blocks.model import held_places
+from tfstats_arrow.answers.blocks.units import duration, without_folders
 
 pytestmark = pytest.mark.slow
 
@@ -264,8 +265,8 @@ def test_the_header_has_the_answers(tmp_path):
         "median step": "100 us",
         "of the steady time, CPU:0 computes": "40%",
         "a step's own peak memory": "4.00 KiB",
-        "best loss": "1.5",
-        "parameters": str(8 * 16 + 16 + 16 * 16 + 16 + 16 + 1),
+        "best loss, in run": "1.5",
+        "parameters, in checkpoints": str(8 * 16 + 16 + 16 * 16 + 16 + 16 + 1),
     }
 
 
@@ -306,11 +307,75 @@ def test_an_infinity_is_not_called_nan(tmp_path):
         ("log_dir=/home/someone/runs/7, lr=1", "log_dir=…/runs/7, lr=1"),
         ("'/home/someone/train.py' is gone", "'…/train.py' is gone"),
         (r"C:\Users\someone\runs\7", "…/runs/7"),
-        *((name, name) for name in ("/job:a/replica:0/device:GPU:0", "jit(f)/while/body/add", "a/b/c", "1 / 2 / 3")),
+        ("file:///home/someone/x and train:/data/a/train", "…/x and train:…/a/train"),
+        *(
+            (name, name)
+            for name in (
+                "gs://bucket/a/b",
+                "/job:a/replica:0/device:GPU:0",
+                "jit(f)/while/body/add",
+                "a/b/c",
+                "1 / 2 / 3",
+            )
+        ),
     ],
 )
 def test_only_absolute_paths_lose_their_folders(text, shown):
     assert without_folders(text) == shown
+
+
+def test_names_that_look_like_paths_stay_whole(tmp_path):
+    tags = [curve(tag, range(3)) for tag in ("/train/loss", "/val/loss")]
+    write(tmp_path / "run/events", trace_event(0, step((CPU, [op("/enc/layer1/attn/MatMul", "MatMul")]))), *tags)
+    path = report(tmp_path, tmp_path / "run")
+    assert [row["name"] for row in searchable(path)["Nodes"]] == ["/enc/layer1/attn/MatMul"]
+    assert [chart["title"]["text"] for chart in charts(sections(path)["Training"])] == ["/train/loss", "/val/loss"]
+
+
+def test_a_run_that_learns_is_never_off_the_scale(tmp_path):
+    for run, gain in (("learns", 0.1), ("stuck", 0)):
+        write(tmp_path / "logs" / run / "events", curve("accuracy", range(10), lambda n, gain=gain: 0.02 + gain * n))
+    (chart,) = charts(sections(report(tmp_path, tmp_path / "logs"))["Training"])
+    assert [row["is_off_scale"] for row in chart["data"]["values"]] == [False] * 20
+
+
+def test_a_finding_links_to_the_curve_of_its_own_tag(tmp_path):
+    tags = (
+        curve(tag, range(15), lambda n, at=at: math.nan if n >= at else 1)
+        for tag, at in (("loss scale", 5), ("loss", 10))
+    )
+    findings = sections(report(tmp_path, write(tmp_path / "run/events", *tags)))["Findings"]
+    assert re.findall(">The curve of (.*?)</a>", findings) == ["loss scale"]
+
+
+def test_a_long_table_keeps_its_largest_values_beside_nans():
+    column = pa.array([*map(float, range(2000)), *[math.nan] * 200])
+    assert held_places([column], 2200, 1000).to_pylist() == [*range(100), *range(1900, 2000)]
+
+
+def test_a_hyperparameter_can_have_a_columns_name_or_no_value(tmp_path):
+    for n in range(3):
+        settings = hparams(rank=8 * n, limit=str(n) if n else "", data=f"/data/v{n}/train")
+        write(tmp_path / f"logs/t{n}/events", settings, curve("loss", range(3), lambda _, n=n: 1 + n))
+    sweep = sections(report(tmp_path, tmp_path / "logs"))["Sweep"]
+    assert re.findall("<th [^>]*>(.*?)</th>", sweep)[-3:] == ["data", "limit", "rank (setting)"]
+    assert [row[-3:] for row in cells(sweep) if row][:2] == [["…/v0/train", "-", "0"], ["…/v1/train", "1", "8"]]
+
+
+def test_a_trace_without_a_device_has_a_report(tmp_path):
+    trace = step(("", [op("a", "Add", 0, 5), op("b", "Add", 5, 3)])).SerializeToString()
+    assert answers(report(tmp_path, write(tmp_path / "step_stats.pb", trace)))["step time"] == "8.00 us"
+
+
+def test_a_run_that_restarts_again_and_again_stays_under_5_mb(tmp_path):
+    for job in range(60):
+        steps = range(5 * job, 5 * job + 400)
+        values = ([simple(f"tag{n}", math.sin(job + n * each)) for n in range(20)] for each in steps)
+        write(
+            tmp_path / f"run/events.{job}",
+            *(logged(s, *v, seconds=1000 * job + s) for s, v in zip(steps, values, strict=True)),
+        )
+    assert report(tmp_path, tmp_path / "run").stat().st_size < 5_000_000
 
 
 def test_long_names_in_large_steps_stay_under_5_mb(tmp_path):

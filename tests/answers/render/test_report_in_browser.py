@@ -147,6 +147,8 @@ def test_a_search_finds_a_node_that_no_table_lists(browser, long):
         page.get_by_role("searchbox").fill("n1500")
         expect(page.locator(".results")).to_contain_text("net/block15/n1500")
         assert "19.0 us" in texts(page.locator(".results tbody tr"))[0]
+        page.locator(".results").get_by_role("link", name="Top nodes").click()
+        expect(page.locator("tr.target")).to_contain_text("net/block15/n1500")
         page.get_by_role("searchbox").fill("no such thing")
         expect(page.locator(".results")).to_contain_text("Nothing has all of these words.")
 
@@ -284,6 +286,9 @@ def test_curves_have_pickers_and_a_blown_up_run_flattens_none(browser, sweep):
         page.get_by_label("trial_7", exact=True).check()
         expect(loss.locator(".mark-line")).to_have_count(1)
         assert max(ticks(loss, "Y")) > 1e28
+        page.wait_for_url(re.compile("view="))
+        page.reload()
+        expect(page.locator(".curve:visible .mark-line")).to_have_count(5)
 
 
 def test_in_dark_mode_the_other_runs_are_unlike_the_named_ones(browser, sweep):
@@ -315,7 +320,6 @@ def test_a_curve_zooms_smooths_and_shows_its_restart(browser, tmp_path):
         assert min(ticks(loss, "Y")) < lowest_gap
         page.get_by_label("Smoothing").fill("0.9")
         expect(lines).to_have_count(4)
-        loss.scroll_into_view_if_needed()
         drag(page, loss.locator(".role-frame .background").first.bounding_box(), 0.5, 0.75)
         expect(loss.locator(".role-axis[aria-label^='X-axis']")).to_have_attribute(
             "aria-label", re.compile("from (59|60).* to (89|90)")

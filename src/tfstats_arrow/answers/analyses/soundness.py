@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import counted, without_folders
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
 
@@ -26,8 +26,9 @@ def _flaws(db: Engine) -> Iterator[Flaw]:
 def _caveats(db: Engine) -> Iterator[str]:
     for dataset in db.datasets:
         if outdated := dataset.outdated_sources():
+            first = without_folders(outdated[0])
             yield (
-                f"An older reader wrote {counted(len(outdated), 'source')} of this dataset, such as {outdated[0]}, so"
+                f"An older reader wrote {counted(len(outdated), 'source')} of this dataset, such as {first}, so"
                 " their rows may be incomplete or wrong. `tfstats export --refresh` reads again those that still exist."
             )
 

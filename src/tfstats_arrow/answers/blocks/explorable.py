@@ -3,17 +3,11 @@
 import base64
 import gzip
 import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfstats_arrow.answers.blocks.figure import Figure
-
-# It begins a word, and has a folder. In JSON, a backslash is doubled.
-_ABSOLUTE_PATH = re.compile(
-    r"""(?<![^\s"'=(\[,$])(?:[A-Z]:(?:\\{1,2}[\w.@+~-]+){2,}|(?:[A-Z]:)?(?:/[\w.@+~…-]+){2,})"""
-)
 
 
 class Spot(NamedTuple):
@@ -46,20 +40,10 @@ class Curves:
     note: str
 
 
-def without_folders(text: str) -> str:
-    """Return the text with only the end of each absolute path, as a report is passed on."""
-
-    def end(path: re.Match[str]) -> str:
-        parts = re.split(r"[/\\]+", path[0])[1:]
-        return "/".join(["…", *parts[-2 if len(parts) > 3 else -1 :]])
-
-    return _ABSOLUTE_PATH.sub(end, text)
-
-
 def packed(data: Any) -> str:
     """Return the data as gzipped JSON in base64. That is several times smaller, and no name can be taken for markup."""
     text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(without_folders(text).encode(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
 def packed_within(

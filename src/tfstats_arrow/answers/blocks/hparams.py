@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from tfstats_arrow.answers.blocks.figure import short
+from tfstats_arrow.answers.blocks.units import without_folders
 from tfstats_arrow.views.hparams import Hparams
 
-_MAX_VALUE_CHARS = 40  # Lightning logs a whole model as one
+_MAX_VALUE_CHARS = 40  # Lightning logs a whole model as one. A commit has just this many.
 
 
 def varying(of_runs: Collection[Hparams]) -> list[str]:
@@ -15,7 +16,7 @@ def varying(of_runs: Collection[Hparams]) -> list[str]:
 
 
 def shortened(hparams: Hparams, names: Collection[str]) -> dict[str, str]:
-    return {name: short(hparams[name], _MAX_VALUE_CHARS) for name in names if name in hparams}
+    return {name: short(without_folders(hparams[name]), _MAX_VALUE_CHARS) for name in names if name in hparams}
 
 
 def listed(hparams: Hparams, names: Collection[str]) -> str:

@@ -124,6 +124,7 @@ class Answer:
 
     label: str
     value: str
+    section: str = ""  # that it links to, if not its analysis's own
 
 
 @dataclass(frozen=True)
@@ -194,7 +195,8 @@ def held_places(columns: Iterable[pa.Array | pa.ChunkedArray], count: int, most:
     first = most // 10
     places = set(range(count if count <= most else first))
     for column in columns if count > most else []:
-        order = pc.sort_indices(column)[: count - column.null_count]
+        known = count - pc.sum(pc.is_null(column, nan_is_null=True)).as_py()
+        order = pc.sort_indices(column)[:known]
         places.update(order[:first].to_pylist(), order[-first:].to_pylist())
     return pa.array(sorted(places), pa.int64())
 

@@ -24,7 +24,7 @@ def equals(column: str, value: str | int | None) -> str:
     return f"{column} IS NULL" if value is None else f"{column} = {literal(value)}"
 
 
-def one_of(column: str, values: Iterable[str] | Iterable[int]) -> str:
+def one_of(column: str, values: Iterable[Any]) -> str:
     return f"{column} IN ({', '.join(map(literal, sorted(set(values))))})"
 
 
@@ -50,6 +50,11 @@ def in_words(chosen: Mapping[str, object]) -> str:
 def has_several_runs(db: Engine) -> bool:
     """Return True if more than one run has steps."""
     return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
+
+
+def of_which_run(db: Engine, run: str) -> str:
+    """Return the words that end a figure's label, if there are other runs that it could be taken to be of."""
+    return f", in {short(run, 40)}" if len(db.run_names) > 1 else ""
 
 
 def checked_limit(limit: int) -> int:
@@ -82,10 +87,10 @@ def extent(db: Engine, condition: str, steps: str = "steps") -> str:
     return f"all of {which}, inside steps or not" if has_outside else f"{counted(marked, 'step')} of {which}"
 
 
-def step_name(row: Record) -> str:
+def step_name(row: Record, *, with_id: bool = True) -> str:
     parts = [f"Run {short(row['run'], 60)}"]
     if row["is_outside"]:
         parts.append("outside any step")
     elif row["step"] is not None:
         parts.append(f"step {row['step']}")
-    return f"{', '.join(parts)} (step_id {row['step_id']})"
+    return ", ".join(parts) + f" (step_id {row['step_id']})" * with_id

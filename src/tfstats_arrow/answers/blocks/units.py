@@ -1,9 +1,11 @@
 """This module writes numbers in readable units, and has other small pieces of wording."""
 
+import re
 from pathlib import PureWindowsPath
 
 SCALES = {"ns": (1000, ("ns", "us", "ms", "s")), "bytes": (1024, ("B", "KiB", "MiB", "GiB", "TiB"))}
 _DECIMALS = ((0, 99.95), (1, 9.995))  # from what value on fewer than two decimals give three digits
+_ABSOLUTE_PATH = re.compile(r"(?<![\w.…/)\]-])(?:file://)?(?:[A-Z]:)?(?:[/\\][\w.@+~…-]+){2,}")
 
 
 class Amount(str):
@@ -52,6 +54,19 @@ def code_place(file: str | None, line: int | None, function: str | None = None) 
         return None
     place = f"{PureWindowsPath(file).name}:{line}"  # it splits at either slash
     return f"{function} ({place})" if function else place
+
+
+def without_folders(text: str) -> str:
+    """Return a message or a setting with only the end of each absolute path, which has no user's name in it.
+
+    It is not for the names of nodes or tags, which can begin with a slash too.
+    """
+
+    def end(path: re.Match[str]) -> str:
+        top, *rest = re.split(r"[/\\]+", path[0])[1:]
+        return "/".join(["…", *rest[top in ("home", "Users") :][-3:]])
+
+    return _ABSOLUTE_PATH.sub(end, text)
 
 
 def at_most(limit: int, items: list[str]) -> list[str]:

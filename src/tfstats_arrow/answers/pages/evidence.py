@@ -25,24 +25,27 @@ def of_finding(finding: Finding, parts: Sequence[Part]) -> Iterator[Link]:
             case Figure() as figure if not names.isdisjoint(figure.backs):
                 yield Link(figure.title, part, {})
             case Curves(charts=charts) if finding.kind in _OF_CURVES:
-                named = [n for n, tag in enumerate(charts) if finding.text.startswith(f"{short(tag, 120)} ")]
+                named = [tag for tag in charts if finding.text.startswith(f"{short(tag, 120)} ")]
                 if named or finding.kind == "restart":
-                    number = named[0] if named else 0
-                    yield Link(f"The curve of {list(charts)[number]}", part, {"curve": number})
+                    tag = max(named, key=len, default=next(iter(charts)))
+                    yield Link(f"The curve of {tag}", part, {"curve": list(charts).index(tag)})
             case Timeline() as timeline:
                 if place := _in_timeline(finding, timeline):
                     yield Link("Timeline", part, place)
 
 
 def of_alarm(alarm: Alarm, parts: Sequence[Part]) -> list[Link]:
-    """Return a link to the row that has the most of an alarm's words, among the tables of its section."""
+    """Return a link to the row that has the most of an alarm's words, or else to its section's first table."""
     rows = [
         (_said(row, alarm.text), Link(part.block.title, part, {"row": number}))
         for part in parts
         if isinstance(part.block, ShownTable)
         for number, row in enumerate(part.block.rows)
     ]
-    return [max(rows, key=lambda each: each[0])[1]] if rows else []
+    if not rows:
+        return []
+    said, link = max(rows, key=lambda each: each[0])
+    return [link if said else link._replace(place={})]
 
 
 def _said(row: Row, text: str) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.analysis import Flaw
 from tfstats_arrow.answers.blocks.model import Alarm, Block, table
 from tfstats_arrow.answers.blocks.queries import fill
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import counted, without_folders
 from tfstats_arrow.answers.render.hints import without_hints
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.profiles import PROFILE_FORMATS
@@ -59,7 +59,7 @@ def as_blocks(db: Engine, baseline: Engine | None) -> Iterator[Block]:
         listed = table(side, title, _IN_REPORT, limit=20, reported=fill(_REPORTED))
         is_sound = is_sound and not listed.rows
         code, language = _code(listed.code, side is db)
-        rows = [[*rest, without_hints(message)] for *rest, message in listed.rows]
+        rows = [[*rest, without_folders(without_hints(message))] for *rest, message in listed.rows]
         yield replace(listed, rows=rows, code=code, language=language)
     if is_sound:
         yield "In reading the files, nothing was skipped, repaired or doubted."

@@ -42,7 +42,7 @@ _QUESTIONS = {
     _LACKS: "What else could be recorded?",
 }
 _FIRST_ANSWERS = (_BASELINE, _TIME, "Wall clock", "Efficiency", "Memory")
-_MOST_FINDINGS, _MOST_RUNS, _MOST_RUNS_OF_A_HISTORY = 10, 6, 3
+_MOST_FINDINGS, _MOST_RUNS, _KEY_RUNS = 10, 6, 3
 _MOST_BYTES = 3_500_000  # of the parts' data. With the scripts and the markup, that keeps the file under 5 MB.
 _BUSIEST_RUNS = "SELECT run FROM node_totals GROUP BY run ORDER BY sum(work_ns) DESC NULLS LAST, run"
 
@@ -53,8 +53,9 @@ def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | N
     db = db.scoped(for_page=True)  # not for the diff, which looks at a few steps of its views
     focus = Focus(db)
     findings = [replace(each, remedy=without_hints(each.remedy or "")) for each in focus.findings()]
-    timed = _timed_runs(focus.detail, findings)
-    runs = timed[: _MOST_RUNS_OF_A_HISTORY if len(timed) > _MOST_RUNS and is_history(db) else _MOST_RUNS]
+    timed = [run for (run,) in focus.detail.rows(_BUSIEST_RUNS)]
+    wanted = _worth_showing(focus.detail, timed, findings)
+    runs = wanted[:_MOST_RUNS]
     index = search.index(focus.detail, runs, changes)
     searched = [Part(index, _TIME)] if index else []
     runs = _add_analyses(focus, runs, parts, _MOST_BYTES - sum(part.num_bytes for part in searched))
@@ -68,7 +69,7 @@ def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | N
     if len(findings) > _MOST_FINDINGS:
         notes.append(f"Another {counted(len(findings) - _MOST_FINDINGS, 'finding')} have less at stake.")
     if len(timed) > len(runs):
-        notes.append(f"The selector has {len(runs)} of the {len(timed):,} runs with timings, any with findings first.")
+        notes.append(f"The selector has {len(runs)} of the {len(timed):,} runs with timings.")
     answers = [part for part in parts if isinstance(part.block, Answer)]
     order = [*_FIRST_ANSWERS, *_QUESTIONS]
     return report_page(
@@ -96,14 +97,13 @@ def _whole_if_nearly(block: Block) -> Block:
     return block
 
 
-def _timed_runs(db: Engine, findings: Sequence[Finding]) -> list[str]:
-    """Return the runs with timings: those with findings, then a history's last good and key runs, then the busiest."""
-    runs = [run for (run,) in db.rows(_BUSIEST_RUNS)]
-    first = [each.run for each in findings]
-    if len(runs) > 1 and is_history(db):
+def _worth_showing(db: Engine, runs: list[str], findings: Sequence[Finding]) -> list[str]:
+    """Return these runs, those with findings first. Of a history's others, only the last good and key ones are kept."""
+    first, others = [each.run for each in findings], runs
+    if len(runs) > _MOST_RUNS and is_history(db):
         before = db.rows("SELECT previous_run FROM run_changes WHERE run = ?", first[:1]) if first else []
-        first = [*first[:1], *(run for (run,) in before), *first, *key_runs(db, _MOST_RUNS_OF_A_HISTORY)]
-    return [run for run in dict.fromkeys([*first, *runs]) if run in runs]
+        first, others = [*first[:1], *(run for (run,) in before), *first], key_runs(db, _KEY_RUNS)
+    return [run for run in dict.fromkeys([*first, *others]) if run in runs] or runs[:1]
 
 
 def _add_analyses(focus: Focus, runs: list[str], parts: list[Part], most_bytes: int) -> list[str]:

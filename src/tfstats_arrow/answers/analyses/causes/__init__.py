@@ -22,7 +22,6 @@ _PLACES = """
     WHERE {where}"""
 _IS_LARGE = f"greatest(run_share, steady_share) >= {LEAST_SHARE}"
 _IN_PLAIN_WORDS = ACTIVITIES | {
-    "python": "Python",
     "product": "products and convolutions",
     "op": "other ops",
     "host_callback": "calls back to Python",

@@ -11,7 +11,7 @@ from tfstats_arrow.answers.analyses.diff.snippets import code_for, over_diff
 from tfstats_arrow.answers.analyses.diff.wording import cell, is_step, place_of
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, drawn
-from tfstats_arrow.answers.blocks.units import sentence
+from tfstats_arrow.answers.blocks.units import sentence, without_folders
 from tfstats_arrow.engine.engine import Engine, Record
 
 _MAX_ROWS, _MAX_ALARMS = 20, 4
@@ -19,7 +19,7 @@ _DOUBTS = over_diff("SELECT subject, name, base, new, doubt FROM changes WHERE d
 
 
 def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
-    rows = changes.to_pylist()
+    rows = list(map(_without_folders, changes.to_pylist()))
     yield from _alarms(rows)
     for doubt in wording.doubts(rows)[:_MAX_ALARMS]:
         yield Alarm("not judged", f"A regression could be missed. {sentence(doubt)}", _DOUBTS, "Python")
@@ -36,6 +36,11 @@ def blocks(baseline: Engine, db: Engine, changes: pa.Table) -> Iterator[Block]:
         yield drawn(chart.diff, changes, None, 10)
     if "tensor" in differing:
         yield drawn(chart.diff, changes, "tensor", 10)
+
+
+def _without_folders(row: Record) -> Record:
+    texts = ("detail", "explanation", "doubt") if row["subject"] == "hparam" else ("doubt",)
+    return row | {key: without_folders(row[key]) for key in texts if row[key]}
 
 
 def _alarms(rows: list[Record]) -> Iterator[Alarm]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Need, Searchable
 from tfstats_arrow.answers.blocks.key_runs import key_runs_first
 from tfstats_arrow.answers.blocks.model import Answer, Block, Lack, table, with_rest
+from tfstats_arrow.answers.blocks.queries import of_which_run
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views import advice
@@ -64,7 +65,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     yield graphs
     graph_id = int(graphs.rows[0][0])
     if full and not db.has("FROM checkpoints") and (values := db.value(_VARIABLES, [graph_id])):
-        yield Answer("parameters, with any optimiser's slots", f"{values:,}")
+        yield Answer(f"parameters, with any optimiser's slots{of_which_run(db, graphs.rows[0][1])}", f"{values:,}")
     suffix = f" (graph {graph_id})" if len(graphs.rows) > 1 else ""
     for title, query in _CONTENTS.items():
         listed = table(db, title + suffix, query, limit=8 if full else 6, graph_id=graph_id)

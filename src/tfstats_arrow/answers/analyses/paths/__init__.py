@@ -43,7 +43,7 @@ def _run_blocks(db: Engine, run: str) -> Iterator[Block]:
     try:
         with warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", InputWarning)
-            step = lanes.median_step(db, run, None, None)
+            step = lanes.typical_step(db, run)
     except NoDataError as error:
         yield Lack(error.cause)
         return

@@ -26,6 +26,11 @@ _MEDIAN = """
     WINDOW alike AS (PARTITION BY run)
     QUALIFY row_number() OVER (alike ORDER BY dur_ns, step_id) = (steps + 1) // 2 ORDER BY run"""
 _LEAST_NOTED_SPAN = 1.2  # times the step's time
+_COMPACT = f"""
+    SELECT step_id FROM counted_steps c JOIN (SELECT step_id, dur_ns AS span_ns FROM steps) USING (step_id)
+    SEMI JOIN (FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
+    WHERE run = $run AND is_marked AND span_ns <= {_LEAST_NOTED_SPAN} * dur_ns AND abs(dur_ns - $ns) <= 0.15 * $ns
+    ORDER BY abs(dur_ns - $ns), step_id LIMIT 1"""
 _NODES = """
         SELECT *, coalesce(launch_id, node_id) AS op_id FROM nodes
         WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate AND start_ns + dur_ns IS NOT NULL
@@ -119,6 +124,13 @@ def median_step(db: Engine, run: str | None, step: int | None, step_id: int | No
     return ChosenStep(found[0], len(found), schedule, schedule.path())
 
 
+def typical_step(db: Engine, run: str) -> ChosenStep:
+    """Return a run's median step. If late or queued work stretches that, take one of like length that is compact."""
+    median = median_step(db, run, None, None)
+    like = db.value(_COMPACT, {"run": run, "ns": median.row["dur_ns"]}) if span_notes(median.row) else None
+    return median if like is None else median_step(db, None, None, like)
+
+
 class Lane(NamedTuple):
     label: str
     is_path: bool
@@ -156,8 +168,8 @@ def lay_out(db: Engine, step: ChosenStep, longest: int) -> Layout:
     return Layout(list(_lanes(marks, on_path, waiting)), notes, query)
 
 
-def described(step: Record) -> str:
-    which = f"{step_name(step)}: {duration(step['dur_ns'])}"
+def described(step: Record, *, with_id: bool = True) -> str:
+    which = f"{step_name(step, with_id=with_id)}: {duration(step['dur_ns'])}"
     if step["steps"] > 1:
         which += f", the {'median' if step['steps'] % 2 else 'lower median'} of {step['steps']:,} steps"
     return f"{which}."

@@ -67,10 +67,8 @@ class _Step:
             )
         sorts = list(_SORTS)
         return {
-            "note": " ".join([lanes.described(self.row), *layout.notes]).replace(
-                f" (step_id {self.row['step_id']})", ""
-            ),
-            "begin": min(0, *(mark["from_ns"] for mark in self.marks)),
+            "note": " ".join([lanes.described(self.row, with_id=False), *layout.notes]),
+            "begin": min([0, *(mark["from_ns"] for mark in self.marks)]),
             "end": max(self.row["span_ns"], 1, *(mark["to_ns"] for mark in self.marks)),
             "sorts": list(_SORTS.items()),
             "lanes": [

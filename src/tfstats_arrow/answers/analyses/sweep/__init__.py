@@ -12,14 +12,15 @@ from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
 from tfstats_arrow.answers.blocks.model import Answer, Block, Notes, ShownTable, Verbatim
-from tfstats_arrow.answers.blocks.queries import checked_limit, literal
-from tfstats_arrow.answers.blocks.units import amount, at_most, counted, duration
+from tfstats_arrow.answers.blocks.queries import checked_limit, literal, of_which_run
+from tfstats_arrow.answers.blocks.units import amount, at_most, counted, duration, without_folders
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
 _MOST_LEVELS, _MOST_SETTINGS, _MOST_COLUMNS = 6, 6, 30
+_OWN_HEADINGS = ("run", "rank", "best", "best step", "final", "median step")
 _LEAST_EXPLAINED, _MOSTLY = 0.05, 0.5  # of the variance of the trials' ranks
 _NAMING = re.compile(r"(log|logging|output|save|checkpoint|ckpt|root|run|work)_?(dir|path)$|run_name$")
 _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
@@ -78,7 +79,8 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     if full and db.has("FROM scalars"):
         for best in db.computed("shared_trials").slice(0, 1).to_pylist():
             if best["rank"]:
-                yield Answer(f"best {short(best['tag'], 40)}", f"{best['best_value']:.4g}")
+                label = f"best {short(best['tag'], 40)}{of_which_run(db, best['run'])}"
+                yield Answer(label, f"{best['best_value']:.4g}", section="Training")
     if not (trials := ranked(db)):
         return
     names, limit = settings_of(trials), 12 if full else 6
@@ -99,7 +101,7 @@ def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, 
     rows = [[*row, *(values[number] for values in settings.values())] for number, row in enumerate(rows)]
     return ShownTable(
         f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}",
-        [*columns, *(map(Verbatim, settings) if full else settings)],
+        [*columns, *(map(_heading, settings) if full else settings)],
         rows,
         "FROM trials",
         note=f"The first {_MOST_COLUMNS} of {len(names):,} hyperparameters." * (len(names) > _MOST_COLUMNS),
@@ -108,12 +110,16 @@ def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, 
     )
 
 
+def _heading(name: str) -> Verbatim:
+    return Verbatim(f"{name} (setting)" if name in _OWN_HEADINGS else name)
+
+
 def _sortable(texts: Sequence[str | None]) -> list[str | None]:
     """Return a hyperparameter's values, as amounts if all are numbers."""
     try:
-        return [text and amount(f"{float(text):.4g}" if "." in text else text, float(text)) for text in texts]
+        return [amount(f"{float(text):.10g}" if "." in text else text, float(text)) if text else None for text in texts]
     except ValueError:
-        return list(texts)
+        return [without_folders(text) if text else None for text in texts]
 
 
 def _measure(trial: Record) -> str:
@@ -164,7 +170,9 @@ def _median_of(values: Vector) -> str:
 
 def _levels(texts: Sequence[str | None]) -> tuple[Vector, list[str]]:
     """Return each trial's level of a hyperparameter, and the levels' labels. Many numbers make three ranges."""
-    labels, codes = np.unique([short(text or "(not logged)", 40) for text in texts], return_inverse=True)
+    labels, codes = np.unique(
+        [short(without_folders(text or "(not logged)"), 40) for text in texts], return_inverse=True
+    )
     try:
         numbers = np.array(labels, float)[codes]
     except ValueError:
@@ -204,7 +212,7 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     names, shown = settings_of(trials)[:3], trials[: checked_limit(limit)]
     texts = (", ".join(filter(None, [trial["run"], listed(trial["hparams"], names)])) for trial in shown)
     labels = fig.distinct(texts, 70)
-    rows = [
+    rows: list[Record] = [
         {
             **{"label": label, "which": which, "value": trial[f"{which}_value"], "best at step": trial["best_step"]},
             "step time": trial["median_step_ns"] and duration(trial["median_step_ns"]),

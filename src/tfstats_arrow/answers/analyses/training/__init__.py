@@ -35,6 +35,7 @@ _SERIES = """
            nullif(num_superseded, 0) AS superseded
     FROM scalar_series WHERE {where}"""
 _HPARAMS = "SELECT min(run) AS run, count(*) - 1 AS runs_alike, hparams FROM runs GROUP BY hparams ORDER BY run"
+_WHOSE_STEPS = "These are the steps that the log counts, which under Keras can be epochs."
 _RESTARTS = "SELECT run, from_step, to_step, lost_ns, paused_ns, redone_ns FROM restarts"
 _REPEATS = """
     WITH repeated AS (
@@ -53,11 +54,13 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
             yield chart.curves(db)
         yield _all_scalars(db) if full else _main_scalars(db, limit)
         speeds = table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
-        yield replace(speeds, backs=["slowdown", "stalls"])
+        yield replace(speeds, note=_WHOSE_STEPS if full else "", backs=["slowdown", "stalls"])
         if full:
             yield replace(table(db, "Restarts", _RESTARTS), backs=["restart"])
             if speeds.rows and not db.has("FROM nodes") and not _is_of_several_trainings(speeds):
-                yield Answer("median step, by the log", duration(max(speeds.rows, key=lambda row: row[1])[2]))
+                yield Answer(
+                    "median step, as the log counts them", duration(max(speeds.rows, key=lambda row: row[1])[2])
+                )
     if hparams := hparams_by_run(db):
         yield _hparams(hparams, limit)
     # A report reads checkpoints that are too large for the findings.

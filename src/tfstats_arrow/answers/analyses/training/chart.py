@@ -10,7 +10,7 @@ from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.explorable import Curves
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
 from tfstats_arrow.answers.blocks.queries import equals, fill, literal, one_of, where
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import at_most, counted
 from tfstats_arrow.decode.files.listing import natural_order
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
@@ -20,7 +20,8 @@ _MAIN_TAGS = """
     SELECT tag FROM shared_ranked_tags WHERE {where} GROUP BY tag
     ORDER BY max(num_values) = 1, greatest(min(class), 2), min(rank), min(class), count(*) DESC, tag LIMIT {limit}"""
 _CURVES = """
-    SELECT run, tag, count(*) AS num_values, bool_or(NOT isfinite(value)) AS has_gaps, max(wall_time_ns) AS ended_ns
+    SELECT run, tag, count(*) AS num_values, bool_or(NOT isfinite(value)) AS has_gaps, max(wall_time_ns) AS ended_ns,
+           1 + count(DISTINCT source_id) FILTER (is_superseded) AS num_lines, shared_is_loss(tag) AS is_loss
     FROM scalars WHERE {where} GROUP BY run, tag ORDER BY has_gaps DESC, ended_ns DESC, run, tag"""
 # For each bin of steps, the lowest and highest finite values, and the first that is not finite. The values of a job
 # that a later one replaced are a branch of their own.
@@ -47,8 +48,7 @@ _MOST_CURVES, _MOST_BINS, _BINS_IN_ALL = 50, 250, 2000
 # A report has room for this many, and draws the first few tags at the start.
 _REPORT_TAGS, _REPORT_RUNS, _REPORT_CURVES, _REPORT_BINS, _DRAWN_TAGS = 300, 100, 2000, 15_000, 4
 _LOG_SCALE_RATIO = 100
-_OFF_SCALE = 10  # times the largest value of a usual curve
-_USUAL_START = 1000  # times that value. A curve that begins beyond this has already blown up.
+_BLOWN_UP = 10  # times the largest value of a usual run's loss
 
 _Curve = tuple[str, str]  # a run and a tag
 
@@ -78,8 +78,8 @@ def scalars(db: Engine, tag: str | None, run: str | None) -> Figure:
     tags = main_tags(db, 1, of_run) if tag is None else _tags_like(db, tag, of_run)
     found = db.records(fill(_CURVES, where=f"{of_run} AND {one_of('tag', tags)}"))
     shown = found[:_MOST_CURVES]
-    points = _Points(db, shown, min(_MOST_BINS, _BINS_IN_ALL // len(shown)))
-    return _figure(tags[0] if len(tags) == 1 else str(tag), shown, len(found), points)
+    points = _Points(db, shown, min(_MOST_BINS, _BINS_IN_ALL // _num_lines(shown) + 1))
+    return _figure(tags[0] if len(tags) == 1 else str(tag), shown, len(found), points, set())
 
 
 def curves(db: Engine) -> Curves:
@@ -91,38 +91,43 @@ def curves(db: Engine) -> Curves:
     odd = {event["tag"] for event in records_of("events", db)} | {row["tag"] for row in every if row["has_gaps"]}
     ranked = sorted(main_tags(db, len(by_tag)), key=lambda tag: tag not in odd)
     shown = {tag: by_tag[tag][:_REPORT_RUNS] for tag in ranked[:_REPORT_TAGS]}
-    so_far = accumulate(map(len, shown.values()))
+    so_far = accumulate(map(_num_lines, list(shown.values())[1:]), initial=0)
     shown = {tag: found for (tag, found), count in zip(shown.items(), so_far, strict=True) if count <= _REPORT_CURVES}
     kept = [curve for found in shown.values() for curve in found]
-    points = _Points(db, kept, min(2 * _MOST_BINS, _REPORT_BINS // len(kept)))
+    points = _Points(db, kept, min(2 * _MOST_BINS, _REPORT_BINS // _num_lines(kept) + 1))
+    blown = _blown_up([curve for curve in kept if curve["is_loss"]], points)
     charts = {
         tag: replace(
-            _figure(tag, found, len(by_tag[tag]), points),
+            _figure(tag, found, len(by_tag[tag]), points, blown),
             code=f"SELECT run, step, value, is_superseded FROM scalars WHERE {equals('tag', tag)} ORDER BY run, step",
         )
         for tag, found in shown.items()
     }
     note = f"This page holds {len(shown):,} of the {len(by_tag):,} tags." * (len(shown) < len(by_tag))
-    return Curves(charts, _DRAWN_TAGS, _runs_to_colour(db, kept), note)
+    return Curves(charts, _DRAWN_TAGS, _runs_to_colour(db, kept, blown), note)
 
 
-def _runs_to_colour(db: Engine, found: list[Record]) -> list[str]:
+def _num_lines(found: list[Record]) -> int:
+    return sum(curve["num_lines"] for curve in found)
+
+
+def _runs_to_colour(db: Engine, found: list[Record], blown: set[str]) -> list[str]:
     """Return the runs of these curves: a few that went wrong, the best trials, and the others."""
     runs = dict.fromkeys(curve["run"] for curve in found)
     trials = db.computed("shared_trials")["run"].to_pylist()[: len(fig.PALETTE)] if len(runs) > len(fig.PALETTE) else []
     best = [run for trial in trials for run in runs if run == trial or run.startswith(f"{trial}/")]
     broken = [curve["run"] for curve in found if curve["has_gaps"]][:1]
-    broken += [event["run"] for event in records_of("events", db) if event["run"] in runs][:1]
+    broken += sorted(blown)[:1]
     return list(dict.fromkeys([*broken, *best, *sorted(runs, key=natural_order)]))
 
 
-def _figure(title: str, found: list[Record], num_curves: int, points: _Points) -> Figure:
-    """Return the chart of these rows of `_CURVES`, which were picked among `num_curves`."""
+def _figure(title: str, found: list[Record], num_curves: int, points: _Points, blown: set[str]) -> Figure:
+    """Return the chart of these rows of `_CURVES`, of `num_curves` in all. The runs `blown` may run off its scale."""
     chosen = [(row["run"], row["tag"]) for row in found]
     colours, labels = _legend(chosen, has_several_tags=len({tag for _, tag in chosen}) > 1)
     # The first curve is drawn last, on top.
     lines = [list(line) for curve in chosen[::-1] for _, line in groupby(points.values[curve], lambda p: p["branch"])]
-    limit = _limit_of_scale(lines)
+    limit = _limit_of_scale(lines, blown)
     rows = [
         row for n, line in enumerate(lines) for row in _rows(line, labels[line[0]["run"], line[0]["tag"]], n, limit)
     ]
@@ -134,8 +139,9 @@ def _figure(title: str, found: list[Record], num_curves: int, points: _Points) -
         notes.append("A dashed line marks the first step that is NaN or infinite.")
     if held + superseded > len(rows):
         notes.append(f"Reduced to the lowest and the highest in each of {points.bins} stretches.")
-    if beyond := [abs(row["y"]) for row in rows if row["is_off_scale"]]:
-        notes.append(f"Values up to {max(beyond):.3g} run off the scale, unless their run is drawn alone.")
+    if beyond := [row for row in rows if row["is_off_scale"]]:
+        runs = ", ".join(at_most(3, list(dict.fromkeys(fig.short(row["run"], 40) for row in beyond))))
+        notes.append(f"Off the scale, as far as {max((row['y'] for row in beyond), key=abs):.3g}: {runs}.")
     if num_curves > len(chosen):
         notes.append(f"Of {num_curves:,} curves, {len(chosen)}: any that are not finite, and the latest.")
     restarts = [
@@ -146,12 +152,26 @@ def _figure(title: str, found: list[Record], num_curves: int, points: _Points) -
     return Figure(title, notes, rows + restarts, _view(rows, colours), points.query)
 
 
-def _limit_of_scale(lines: list[list[Record]]) -> float:
+def _sizes(points: list[Record]) -> list[float]:
+    return [abs(point["value"]) for point in points if math.isfinite(point["value"])]
+
+
+def _blown_up(losses: list[Record], points: _Points) -> set[str]:
+    """Return the runs in which a loss goes far beyond the usual run's. An abandoned branch counts as a run."""
+    largest: dict[str, list[tuple[float, str]]] = defaultdict(list)
+    for loss in losses:
+        for _, line in groupby(points.values[loss["run"], loss["tag"]], lambda point: point["branch"]):
+            largest[loss["tag"]].append((max(_sizes(list(line)), default=0), loss["run"]))
+    usual = {tag: median_low([size for size, _ in lines if size] or [0]) for tag, lines in largest.items()}
+    return {run for tag, lines in largest.items() for size, run in lines if size > _BLOWN_UP * usual[tag]}
+
+
+def _limit_of_scale(lines: list[list[Record]], blown: set[str]) -> float:
     """Return the size beyond which a value is off the scale, so that a blow-up does not flatten the other lines."""
-    sizes = [own for line in lines if (own := [abs(point["value"]) for point in line if math.isfinite(point["value"])])]
-    if not (usual := median_low([max(own) for own in sizes] or [0])):
-        return math.inf
-    return float(_OFF_SCALE * max([usual, *(own[0] for own in sizes if own[0] < _USUAL_START * usual)]))
+    largest = [(max(sizes), line[0]["run"]) for line in lines if (sizes := _sizes(line))]
+    usual = median_low([size for size, _ in largest] or [0])
+    sound = [size for size, run in largest if run not in blown or size <= _BLOWN_UP * usual]
+    return max(sound) if usual and len(sound) < len(largest) else math.inf
 
 
 def _tags_like(db: Engine, pattern: str, of_run: str) -> list[str]:
@@ -202,10 +222,8 @@ def _rows(points: list[Record], label: str, number: int, limit: float) -> list[R
 def _view(rows: list[Record], colours: dict[str, str]) -> Record:
     finite = [row["y"] for row in rows if math.isfinite(row["y"]) and not row["is_off_scale"]]
     y = fig.number("y", None, scale={"zero": False}, axis={"format": ".6~g"})
-    if finite and 0 < _LOG_SCALE_RATIO * min(finite) < max(finite):
+    if finite and 0 < _LOG_SCALE_RATIO * min(finite) < max(finite) > 2 * median_low(finite):
         y = fig.number("y", "log scale", scale={"type": "log"}, axis={"format": ".6~g"})
-    if any(row["is_off_scale"] for row in rows):
-        y["scale"] |= {"domain": [min(finite), max(finite)], "padding": 8}
     faint = {"condition": {"test": "datum.is_abandoned", "value": 0.25}, "value": 1}
     line = {"type": "line", "strokeWidth": 1.5, "clip": True}
     dots = {"type": "circle", "size": 24 if len(rows) < 200 else 4, "clip": True}
@@ -222,6 +240,6 @@ def _view(rows: list[Record], colours: dict[str, str]) -> Record:
             fig.layer(dots, "is_value", y=y, opacity=faint),
             fig.layer({"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5, "clip": True}, "breaks"),
             fig.layer({"type": "rule", "strokeDash": [1, 2], "clip": True}, "restart"),
-            fig.layer(caption, "restart", y={"value": 0}, text={"field": "restart"}),
+            fig.layer(caption, "restart", y={"value": 0}, text={"field": "restart"}, color={"value": fig.INK}),
         ],
     }

@@ -108,7 +108,7 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
             "verdict": run["verdict"],
             "change": amount(f"{run['change_share']:+.1%}", run["change_share"]) if run["change_ns"] else None,
             "explained by": run["name"],
-            "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()) or None,
+            "labels": listed(run["labels"], run["labels"]) or None,
             "hparams": listed(run["hparams"], run["hparams"]) or None,
         }
         for run in runs
@@ -118,7 +118,7 @@ def _listing(title: str, runs: Sequence[Record], limit: int) -> ShownTable:
 
 def _changes_in_words(runs: Sequence[Record]) -> Iterator[tuple[Record, str]]:
     """Yield each lasting change, and any latest run that strays, with its text."""
-    settings = {run["run"]: run["hparams"] | run["labels"] for run in runs}
+    settings = {run["run"]: run["hparams"] | shortened(run["labels"], run["labels"]) for run in runs}
     losses = {run["run"]: run["final_loss"] for run in runs}
     for run in runs:
         if run["verdict"] == "outlier" or not (run["change_ns"] and run["previous_run"]):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError
+from tfstats_arrow.answers.blocks.hparams import listed
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views import advice
@@ -43,7 +44,7 @@ def trend(db: Engine) -> Figure:
             "started": started(run),
             "time": duration(run["wall_ns"]),
             "explained by": run["name"],
-            "labels": ", ".join(f"{key}={value}" for key, value in run["labels"].items()),
+            "labels": listed(run["labels"], run["labels"]),
             **{key: run[key] for key in ("run", "verdict")},
         }
         for run, label in zip(runs, labels, strict=True)
@@ -88,7 +89,7 @@ def trend(db: Engine) -> Figure:
     elif changes:
         notes.append("A dashed line marks the first run of a lasting change.")
     else:
-        notes.append("No change lasts.")
+        notes.append(f"No lasting change stands out, where runs vary by {max(run['noise_share'] for run in runs):.0%}.")
     if any(row["is_stray"] for row in rows):
         notes.append("A ring marks a run unlike its neighbours.")
     if len(runs) < len(timed):

@@ -114,11 +114,11 @@ def _caveats(db: Engine) -> Iterator[str]:
     spans = [
         f"{own['device']} for {duration(own['span_ns'])} from {duration(own['after_ns'])} on" for own in step["devices"]
     ]
-    which = "the profile" if step["is_outside"] else f"a step (step_id {step['step_id']})"
+    which = "" if step["is_outside"] else f" (step_id {step['step_id']})"
     listed = ", ".join(spans if len(spans) <= _MOST_DEVICES else [*spans[:_MOST_DEVICES], "..."])
     others = f" The same goes for {counted(len(apart) - 1, 'more step')}." if len(apart) > 1 else ""
     yield (
-        f"In {which} of {step['run']}, the devices work far apart: {listed}. So its {duration(step['span_ns'])} say"
+        f"In {step['run']}{which}, the devices work far apart: {listed}. So the {duration(step['span_ns'])} say"
         f" little of the model.{others}"
     )
 

@@ -76,9 +76,9 @@ def step_breakdown(db: Engine, run: str | None, device: str | None) -> Figure:
     half = 0.42 * min((b - a for a, b in pairwise(places)), default=1)
     rows: list[Record] = []
     for place, bar, total in zip(places, bars, totals, strict=True):
-        scale, top = min(tallest / total, 1) / divisor, 0.0
-        for row in bar:
-            bottom, top = top, top + row["dur_ns"] * scale
+        top = 0.0
+        for row, ns in zip(bar, _shortened([row["dur_ns"] for row in bar], tallest), strict=True):
+            bottom, top = top, top + ns / divisor
             box = {"x": place - half, "x2": place + half, "middle": place, "y": bottom, "y2": top}
             rows.append({**box, "step": row["step"], **_tip(row, total)})
         if total > tallest:
@@ -106,8 +106,17 @@ def step_breakdown(db: Engine, run: str | None, device: str | None) -> Figure:
     if steps > len(bars):
         notes.append(f"A bar is the mean of {bars[0][0]['steps']:,} steps.")
     if max(totals) > tallest:
-        notes.append("A bar with its time above it is shortened.")
+        notes.append("A bar with its time above it is shortened, in its largest part.")
     return Figure("Each step by cause", notes, rows, view, query)
+
+
+def _shortened(parts: list[int], most: float) -> list[float]:
+    """Return a bar's parts, with the largest cut down until their sum is `most`. The small ones keep their size."""
+    for number, part in enumerate(sorted(parts)):
+        if part > (ceiling := most / (len(parts) - number)):
+            return [min(each, ceiling) for each in parts]
+        most -= part
+    return list(parts)
 
 
 def utilisation(db: Engine, run: str | None) -> Figure:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Need, Searchable
 from tfstats_arrow.answers.analyses.weights import charts
 from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, Notes, drawn, table, with_rest
+from tfstats_arrow.answers.blocks.queries import of_which_run
 from tfstats_arrow.answers.blocks.units import counted, size
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine
@@ -56,7 +57,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
     for checkpoint_id, run, name in db.rows(_LATEST):
         yield table(db, "Checkpoints", _CHECKPOINTS, version=f" || {_VERSION}" if db.has(_SAVED_OVER) else "")
         if full and (parameters := db.value(_PARAMETERS, [checkpoint_id])):
-            yield Answer("parameters", f"{parameters:,}")
+            yield Answer(f"parameters{of_which_run(db, run)}", f"{parameters:,}")
         scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
         yield with_rest(scopes, "parameters weights_bytes optimiser_slots_bytes")
         largest = table(db, f"Largest tensors of {run}/{name}, weights first", _LARGEST, checkpoint_id=checkpoint_id)

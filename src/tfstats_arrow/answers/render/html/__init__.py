@@ -8,7 +8,6 @@ from typing import Any
 
 import jinja2
 
-from tfstats_arrow.answers.blocks.explorable import without_folders
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import is_empty
 from tfstats_arrow.answers.blocks.units import sentence
@@ -48,8 +47,7 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {
         "text": _text,
         "code": lambda code: "\n".join(map(printable, code.split("\n"))),
-        "plain": lambda text: without_folders(without_hints(text)),
-        "pathless": without_folders,
+        "plain": without_hints,
         "anchor": lambda title: title.lower().replace(" ", "-"),
         "columns": shown_columns,
         "look": look_of,

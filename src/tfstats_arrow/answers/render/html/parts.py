@@ -47,6 +47,11 @@ class Part:
         return not isinstance(self.block, Index) or bool(self.block.devices)
 
     @property
+    def is_of_timings(self) -> bool:
+        """Return True for a part that is about all runs, in a section whose other parts follow the selector."""
+        return self.run is None and self.section in ("Wall clock", "Time", "Lines and programs")
+
+    @property
     def num_bytes(self) -> int:
         return sum(map(len, self.data))
 
@@ -107,7 +112,7 @@ def _held(table: ShownTable, most: int) -> ShownTable:
     """Return a table with only the rows that a page has room for."""
     if len(table.rows) <= most:
         return table
-    columns = (pa.array([_sort_key(value) for value in column]) for column in zip(*table.rows, strict=True))
+    columns = (pa.array(list(map(_sort_key, column))) for column in zip(*table.rows, strict=True))
     places = held_places((each for each in columns if each.null_count < len(each)), len(table.rows), most)
     totals = table.totals or {"rows": len(table.rows)}
     return replace(table, rows=[table.rows[place] for place in places.to_pylist()], totals=totals)
@@ -115,7 +120,7 @@ def _held(table: ShownTable, most: int) -> ShownTable:
 
 def _sort_key(value: Any) -> float | str | None:
     number = getattr(value, "value", value)
-    return float(number) if isinstance(number, int | float) else value and str(value)
+    return float(number) if isinstance(number, int | float) else str(value) if value else None
 
 
 def _held_data(table: ShownTable, most: int) -> Record:

@@ -42,6 +42,7 @@
       chart.textContent = `This chart could not be drawn: ${error}`;
       console.error(error);
     }
+    chart.isTried = true;
     chart.dispatchEvent(new Event("drawn"));
     return chart.drawn?.view;
   }

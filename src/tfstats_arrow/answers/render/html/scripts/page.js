@@ -29,7 +29,7 @@
   }
 
   function drawn(chart) {
-    return new Promise((resolve) => (chart.drawn ? resolve() : chart.addEventListener("drawn", resolve, { once: true })));
+    return new Promise((resolve) => (chart.isTried ? resolve() : chart.addEventListener("drawn", resolve, { once: true })));
   }
 
   // Inside a notebook's frame, a link that the browser follows would load the notebook.

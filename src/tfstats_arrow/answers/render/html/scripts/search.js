@@ -7,6 +7,7 @@
   const runs = [...document.querySelectorAll("nav option")];
 
   const textsOf = (rows) => rows.map((row) => row.map((cell) => (cell.value === undefined ? `${textOf(cell)} ${cell.whole ?? ""}` : "")).join(" ").toLowerCase());
+  const firstSentence = (node) => node.textContent.split(". ")[0];
   const withTexts = (data) => ({ ...data, texts: textsOf(data.rows) });
 
   // What can be found outside the lists. Each has its texts, and gives the place of one of them.
@@ -14,14 +15,16 @@
     const found = [];
     for (const part of document.querySelectorAll(".part[id], .finding")) {
       const run = runs.length > 1 && part.dataset.run ? ` in ${runs[part.dataset.run].text}` : "";
-      const label = (node) => (node.querySelector("b, p")?.textContent ?? "").slice(0, 100) + run;
+      const label = (node) => firstSentence(node.querySelector("b, p")) + run;
       const prose = (node) => [...node.querySelectorAll("figcaption, li, p:not(.hint, .links)")].map((each) => each.textContent).join(" ").toLowerCase();
       const [table, curves] = [part.querySelector("[data-table]"), [...part.querySelectorAll(".curve")]];
       curves.forEach((figure, curve) => found.push({ label: `The curve of ${label(figure)}`, texts: [prose(figure)], place: () => ({ at: part.id, curve }) }));
       if (curves.length) continue;
-      const title = part.matches(".finding") ? `Finding: ${part.querySelector("p").textContent.slice(0, 100)}` : label(part);
-      const { texts } = withTexts(table ? await unpack(table.dataset.table) : { rows: [] });
-      found.push({ label: title, texts: [...texts, prose(part)], place: (row) => (row < texts.length ? { at: part.id, row } : { at: part.id }) });
+      const title = part.matches(".finding") ? `Finding: ${firstSentence(part.querySelector("p"))}` : label(part);
+      const texts = textsOf(table ? (await unpack(table.dataset.table)).rows : []);
+      // A word of a table's title narrows the search of its rows, as in "trial_13 restart".
+      const narrowing = table ? label(part).toLowerCase() : "";
+      found.push({ label: title, narrowing, texts: [...texts, prose(part)], place: (row) => (row < texts.length ? { at: part.id, row } : { at: part.id }) });
     }
     return found;
   }
@@ -47,9 +50,10 @@
       const rows = list.rows.filter((_, row) => matches(list.texts[row]));
       return words.length && rows.length ? [listed(list, rows)] : [];
     });
-    const links = others.flatMap(({ label, texts, place }) => {
-      const more = texts.filter(matches).length;
-      const link = element("a", { href: addressOf(place(texts.findIndex(matches))) }, label);
+    const links = others.flatMap(({ label, narrowing = "", texts, place }) => {
+      const fits = (text) => words.some((word) => text.includes(word)) && matches(`${text} ${narrowing}`);
+      const more = texts.filter(fits).length;
+      const link = element("a", { href: addressOf(place(texts.findIndex(fits))) }, label);
       return more ? [element("li", {}, link, more > 1 ? ` (${count(more)})` : "")] : [];
     });
     const onPage = element("figure", {}, element("figcaption", {}, element("b", {}, "On this page")), element("ul", {}, ...links));

@@ -41,6 +41,7 @@ window.tfstats = (() => {
     const write = () => visit(addressOf(place), placeOf(location.hash).at === place.at ? "replaceState" : "pushState");
     waiting = setTimeout(write, 100);
   }
+  addEventListener("popstate", () => clearTimeout(waiting));
   function go(hash) {
     clearTimeout(waiting);
     if (hash !== location.hash) visit(hash);

@@ -57,13 +57,15 @@
       table.tHead.querySelectorAll("button")[column].focus({ preventScroll: true });
     }
 
-    async function draw() {
+    async function draw(wanted) {
       const data = await load();
       const shown = state.isOpen ? data.reach : data.limit;
       const rows = (state.order ? sorted(data, state.order, data.count === data.rows.length) : data.rows).slice(0, shown);
+      // A row that a link leads to can lie beyond those.
+      if (wanted >= rows.length && data.rows[wanted]) rows.push(data.rows[wanted]);
       const cellOf = (cell, column) => element("td", { class: data.columns[column].look, title: cell.whole }, textOf(cell));
       const rowOf = (row) => element("tr", {}, ...row.map(cellOf));
-      const rest = state.order ? [] : (data.rests?.[shown] ?? []);
+      const rest = state.order || rows.length > shown ? [] : (data.rests?.[shown] ?? []);
       table.replaceChildren(
         element("thead", {}, element("tr", {}, ...sortButtons(data.columns))),
         element("tbody", {}, ...rows.map(rowOf)),
@@ -78,8 +80,9 @@
       const data = await load();
       const row = Number(place.row);
       Object.assign(state, { isOpen: state.isOpen || row >= data.limit, order: null });
-      await draw();
-      return table.tBodies[0].rows[row];
+      await draw(row);
+      const { rows } = table.tBodies[0];
+      return rows[Math.min(row, rows.length - 1)];
     }
 
     for (const heading of table.querySelectorAll("th")) {
