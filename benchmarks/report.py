@@ -19,7 +19,7 @@ MOST_BYTES = 5_000_000
 
 
 def seconds_to_open(page_file: Path) -> tuple[float, float] | None:
-    """Wall time, and the page's CPU time, until the charts, timeline and search are there. None without a browser."""
+    """Wall time, and the page's CPU time, until every section is drawn and a search is done. None without a browser."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         return None
     with sync_playwright() as driver:
@@ -27,13 +27,19 @@ def seconds_to_open(page_file: Path) -> tuple[float, float] | None:
         page = browser.new_page(offline=True)
         began = time.perf_counter()
         page.goto(page_file.as_uri(), timeout=300_000)
-        for part in ("#index.ready", ".timeline[data-to]", "main:not(:has(.chart:not(:has(svg.marks))))"):
+        page.get_by_role("button", name="Open all").click()
+        page.get_by_role("searchbox").fill("conv")
+        for part in (
+            ".results figure, .results div > p",
+            ".timeline[data-to]",
+            "main:not(:has(.chart:not(:has(svg.marks))))",
+        ):
             page.wait_for_selector(part, state="attached", timeout=300_000)
         wall = time.perf_counter() - began
         session = page.context.new_cdp_session(page)
         session.send("Performance.enable")
         metrics = {metric["name"]: metric["value"] for metric in session.send("Performance.getMetrics")["metrics"]}
-        for note in page.locator("#index .note, .timeline figcaption span").all_inner_texts():
+        for note in page.locator(".results > .note, .timeline figcaption span").all_text_contents():
             print(f"  it says: {note}")
         return wall, metrics["ProcessTime"]
 

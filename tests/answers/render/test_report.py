@@ -292,7 +292,7 @@ def test_a_history_shows_both_sides_of_its_change_and_the_culprit(tmp_path):
     assert re.search(">part</th><th [^>]*>n6</th><th [^>]*>n7</th>", trend)
     assert ["dense", "3.00 ms", "5.00 ms", "+2.00 ms"] in cells(trend)
     assert [row["y"] for row in charts(trend)[-1]["data"]["values"]] == [3] * 7 + [5] * 5
-    assert re.findall("<option[^>]*>(.*?)</option>", path.read_text("utf-8")) == ["n7", "n6", "n11"]
+    assert re.findall("<option[^>]*>(.*?)</option>", path.read_text("utf-8")) == ["n7", "n6", "n11", "n10"]
 
 
 def test_an_infinity_is_not_called_nan(tmp_path):

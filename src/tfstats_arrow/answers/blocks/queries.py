@@ -54,7 +54,7 @@ def has_several_runs(db: Engine) -> bool:
 
 def of_which_run(db: Engine, run: str) -> str:
     """Return the words that end a figure's label, if there are other runs that it could be taken to be of."""
-    return f", in {short(run, 40)}" if len(db.run_names) > 1 else ""
+    return f", in {short(run, 40)}" if db.has("SELECT 1 FROM sources HAVING count(DISTINCT run) > 1") else ""
 
 
 def checked_limit(limit: int) -> int:

@@ -38,9 +38,9 @@ _QUESTIONS = {
     "Efficiency": "How near is it to the hardware's peak?",
     "Memory": "What fills it?",
     "Model": "What is it made of?",
-    _PROBLEMS: "What was skipped, repaired or doubted?",
-    _LACKS: "What else could be recorded?",
 }
+# These come after the sections of all analyses, whether they have a question above or not.
+_LAST_QUESTIONS = {_PROBLEMS: "What was skipped, repaired or doubted?", _LACKS: "What else could be recorded?"}
 _FIRST_ANSWERS = (_BASELINE, _TIME, "Wall clock", "Efficiency", "Memory")
 _MOST_FINDINGS, _MOST_RUNS, _KEY_RUNS = 10, 6, 3
 _MOST_BYTES = 3_500_000  # of the parts' data. With the scripts and the markup, that keeps the file under 5 MB.
@@ -71,7 +71,7 @@ def report(db: Engine, baseline: Engine | None, vega: str, destination: Path | N
     if len(timed) > len(runs):
         notes.append(f"The selector has {len(runs)} of the {len(timed):,} runs with timings.")
     answers = [part for part in parts if isinstance(part.block, Answer)]
-    order = [*_FIRST_ANSWERS, *_QUESTIONS]
+    order = [*_FIRST_ANSWERS, *(each.section for each in ANALYSES)]
     return report_page(
         vega,
         title=" against ".join(_names_apart(db, baseline)) if baseline else _name(db),
@@ -164,12 +164,14 @@ def _sections(parts: Sequence[Part], callouts: Sequence[Callout]) -> Iterator[Se
     lacks = dict.fromkeys(part.block.cause for part in parts if isinstance(part.block, Lack))
     shown = [part for part in parts if not isinstance(part.block, Alarm | Answer | Lack)]
     shown += [Part(sentence(cause), _LACKS) for cause in lacks]
-    by_title = {title: [part for part in shown if part.section == title and part.is_shown] for title in _QUESTIONS}
+    others = {each.section: "" for each in ANALYSES if each.section not in _QUESTIONS | _LAST_QUESTIONS}
+    questions = _QUESTIONS | others | _LAST_QUESTIONS
+    by_title = {title: [part for part in shown if part.section == title and part.is_shown] for title in questions}
     titles = [title for title, own in by_title.items() if own]
     opened = {link.part.section for callout in callouts for link in callout.links}
     opened = opened or {"Wall clock" if "Wall clock" in titles else titles[0]}
     for title in titles:
-        yield Section(title, _QUESTIONS[title], by_title[title], title in opened or title == "Sweep")
+        yield Section(title, questions[title], by_title[title], title in opened or title == "Sweep")
 
 
 def _name(db: Engine) -> str:

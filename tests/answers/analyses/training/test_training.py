@@ -16,7 +16,7 @@ def lines(db):
 
 
 def points(chart):
-    return [(row["run"], row["step"], row["y"]) for row in chart.data["values"]]
+    return [(row["run"], row["step"], row["y"]) for row in chart.data["values"] if row.get("is_abandoned") is False]
 
 
 @pytest.mark.slow
@@ -28,7 +28,9 @@ def test_a_series_leaves_out_what_a_restart_superseded(tmp_path):
         assert "logs loss 4 9 NaN 5 9 4 2" in lines(db)
         chart = tfs.plot.scalars(db)
         assert [y for _, _, y in points(chart)] == [9, 7, 5, None, None]
-        assert [row["step"] for row in chart.data["values"] if row["breaks"]] == [3]
+        assert [row["step"] for row in chart.data["values"] if row.get("breaks")] == [3]
+        assert [row["y"] for row in chart.data["values"] if row.get("is_abandoned")] == [99, -99]
+        assert [row["step"] for row in chart.data["values"] if row.get("restart")] == [2]
 
 
 def test_the_summary_has_each_runs_loss_before_its_other_tags(tmp_path):

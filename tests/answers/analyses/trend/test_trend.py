@@ -207,7 +207,7 @@ def test_pages_and_charts_show_the_latest_and_the_remarkable_runs(month, tmp_pat
     assert [row["run"] for row in tfs.plot.trend(db).data["values"] if row["is_change"]] == ["n12", "n22"]
     db.to_html(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert [run for run in expected if f">{run}</h3>" in page] == ["n12", "n22", "n29"]
+    assert [run for run in expected if f">{run}</option>" in page] == ["n12", "n22", "n29"]
 
 
 @pytest.mark.slow

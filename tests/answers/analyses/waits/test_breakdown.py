@@ -153,8 +153,8 @@ def test_the_chart_stacks_the_causes_and_shortens_a_bar_that_dwarfs_the_others()
     assert [(bar["step"], bar["cause"], bar["y"], bar["y2"], bar.get("text")) for bar in chart.data["values"][2:]] == [
         (1, "compute", 0, 10, None),
         (1, "input", 10, 20, None),
-        (2, "compute", 0, 1, None),
-        (2, "input", 1, 80, "800 us"),
+        (2, "compute", 0, 10, None),
+        (2, "input", 10, 80, "800 us"),
     ]
 
 

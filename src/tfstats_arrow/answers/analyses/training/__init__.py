@@ -18,6 +18,7 @@ from tfstats_arrow.views.checkpoints import may_read_values
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 from tfstats_arrow.views.logs import records_of, validations
 
+_ROWS = 8
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
@@ -48,12 +49,11 @@ _REPEATS = """
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    limit = 24 if full else 8
     if db.has("FROM scalars"):
         if full:
             yield chart.curves(db)
-        yield _all_scalars(db) if full else _main_scalars(db, limit)
-        speeds = table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
+        yield _all_scalars(db) if full else _main_scalars(db, _ROWS)
+        speeds = table(db, "Speed, by the log", _SPEEDS, limit=_ROWS // 2)
         yield replace(speeds, note=_WHOSE_STEPS if full else "", backs=["slowdown", "stalls"])
         if full:
             yield replace(table(db, "Restarts", _RESTARTS), backs=["restart"])
@@ -62,7 +62,7 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
                     "median step, as the log counts them", duration(max(speeds.rows, key=lambda row: row[1])[2])
                 )
     if hparams := hparams_by_run(db):
-        yield _hparams(hparams, limit)
+        yield _hparams(hparams, _ROWS)
     # A report reads checkpoints that are too large for the findings.
     if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
         yield from (Alarm("NaN", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))

@@ -239,7 +239,7 @@ def _view(rows: list[Record], colours: dict[str, str]) -> Record:
             fig.layer(line, "is_value", y=y, detail={"field": "curve", "type": "ordinal"}, opacity=faint),
             fig.layer(dots, "is_value", y=y, opacity=faint),
             fig.layer({"type": "rule", "strokeDash": [4, 3], "strokeWidth": 1.5, "clip": True}, "breaks"),
-            fig.layer({"type": "rule", "strokeDash": [1, 2], "clip": True}, "restart"),
+            fig.layer({"type": "rule", "strokeDash": [1, 2], "clip": True}, "restart", color={"value": fig.INK}),
             fig.layer(caption, "restart", y={"value": 0}, text={"field": "restart"}, color={"value": fig.INK}),
         ],
     }
