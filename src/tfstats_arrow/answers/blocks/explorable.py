@@ -5,7 +5,18 @@ import gzip
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from tfstats_arrow.answers.blocks.figure import Figure
+
+
+class Spot(NamedTuple):
+    """The place in a timeline where a row of `bottlenecks` shows."""
+
+    reason: str
+    dur_ns: int  # of the row, which is what its finding has at stake
+    step: int  # among the timeline's steps
+    box: int | None
 
 
 @dataclass(frozen=True)
@@ -14,15 +25,19 @@ class Timeline:
 
     steps: dict[str, str]  # by the label of its button, each step's data, packed
     query: str
+    spots: Sequence[Spot]
+    longest: dict[str, int]  # for the names that take the longest in the first step, the number of a box
+    has_memory: bool
 
 
 @dataclass(frozen=True)
-class Index:
-    """The rows that the search box finds, and that the tree of scopes is made from."""
+class Curves:
+    """A chart for each logged tag, with pickers for the tags and the runs."""
 
-    packed: str
-    titles: Sequence[str]  # of its lists, such as Nodes
-    notes: Sequence[str]
+    charts: dict[str, Figure]  # by tag. The first few are drawn at the start.
+    num_drawn: int
+    runs: Sequence[str]  # the first few get colours of their own
+    note: str
 
 
 def packed(data: Any) -> str:
@@ -31,11 +46,13 @@ def packed(data: Any) -> str:
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
-def packed_within(most_bytes: int, most_rows: int, build: Callable[[int], Any]) -> tuple[str, int]:
+def packed_within(
+    most_bytes: int, most_rows: int, build: Callable[[int], Any], fewest_rows: int = 1
+) -> tuple[str, int]:
     """Return data that packs into `most_bytes`, and the limit on rows that made it fit.
 
     `build` takes a limit on rows, and gives the data.
     """
-    while len(text := packed(build(most_rows))) > most_bytes and most_rows > 1:
-        most_rows = max(min(most_rows // 2, most_rows * most_bytes // len(text)), 1)
+    while len(text := packed(build(most_rows))) > most_bytes and most_rows > fewest_rows:
+        most_rows = max(min(most_rows // 2, most_rows * most_bytes // len(text)), fewest_rows)
     return text, most_rows

@@ -24,7 +24,7 @@ def equals(column: str, value: str | int | None) -> str:
     return f"{column} IS NULL" if value is None else f"{column} = {literal(value)}"
 
 
-def one_of(column: str, values: Iterable[str]) -> str:
+def one_of(column: str, values: Iterable[Any]) -> str:
     return f"{column} IN ({', '.join(map(literal, sorted(set(values))))})"
 
 
@@ -52,6 +52,11 @@ def has_several_runs(db: Engine) -> bool:
     return db.has("SELECT 1 FROM steps HAVING count(DISTINCT run) > 1")
 
 
+def of_which_run(db: Engine, run: str) -> str:
+    """Return the words that end a figure's label, if there are other runs that it could be taken to be of."""
+    return f", in {short(run, 40)}" if db.has("SELECT 1 FROM sources HAVING count(DISTINCT run) > 1") else ""
+
+
 def checked_limit(limit: int) -> int:
     if not isinstance(limit, int) or not 1 <= limit <= 200:
         raise Error(f"limit must be a number of rows from 1 to 200, not {limit!r}")
@@ -64,6 +69,14 @@ def fill(template: str, **parts: Any) -> str:
     return query.format(**parts) if parts else query
 
 
+def python_over(query: str, **tables: str) -> str:
+    """Return the Python that runs a query over tables which no view has. Each of those is given as its Python."""
+    text = fill(query)
+    quoted = repr(text) if '"' in text or "\\" in text else f'"""\n{text}"""'
+    given = ", ".join(f'"{name}": {code}' for name, code in tables.items())
+    return f"db.sql({quoted}, tables={{{given}}}).df()"
+
+
 def extent(db: Engine, condition: str, steps: str = "steps") -> str:
     """Return a phrase such as `20 steps of the run cnn`, for those of `steps` whose nodes meet the condition."""
     query = f"""
@@ -74,10 +87,10 @@ def extent(db: Engine, condition: str, steps: str = "steps") -> str:
     return f"all of {which}, inside steps or not" if has_outside else f"{counted(marked, 'step')} of {which}"
 
 
-def step_name(row: Record) -> str:
+def step_name(row: Record, *, with_id: bool = True) -> str:
     parts = [f"Run {short(row['run'], 60)}"]
     if row["is_outside"]:
         parts.append("outside any step")
     elif row["step"] is not None:
         parts.append(f"step {row['step']}")
-    return f"{', '.join(parts)} (step_id {row['step_id']})"
+    return ", ".join(parts) + f" (step_id {row['step_id']})" * with_id

@@ -6,7 +6,8 @@ from dataclasses import replace
 from tfstats_arrow.answers.analyses.analysis import Flaw
 from tfstats_arrow.answers.blocks.model import Alarm, Block, table
 from tfstats_arrow.answers.blocks.queries import fill
-from tfstats_arrow.answers.blocks.units import counted
+from tfstats_arrow.answers.blocks.units import counted, without_folders
+from tfstats_arrow.answers.render.hints import without_hints
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.views.profiles import PROFILE_FORMATS
 
@@ -58,10 +59,11 @@ def as_blocks(db: Engine, baseline: Engine | None) -> Iterator[Block]:
         listed = table(side, title, _IN_REPORT, limit=20, reported=fill(_REPORTED))
         is_sound = is_sound and not listed.rows
         code, language = _code(listed.code, side is db)
-        yield replace(listed, code=code, language=language)
+        rows = [[*rest, without_folders(without_hints(message))] for *rest, message in listed.rows]
+        yield replace(listed, rows=rows, code=code, language=language)
     if is_sound:
         yield "In reading the files, nothing was skipped, repaired or doubted."
 
 
 def _code(query: str, is_own: bool) -> tuple[str, str]:
-    return (query, "SQL") if is_own else (f'baseline.sql("""{query}""")', "Python")
+    return (query, "SQL") if is_own else (f'baseline.sql("""{query}""").df()', "Python")

@@ -26,6 +26,11 @@ _MEDIAN = """
     WINDOW alike AS (PARTITION BY run)
     QUALIFY row_number() OVER (alike ORDER BY dur_ns, step_id) = (steps + 1) // 2 ORDER BY run"""
 _LEAST_NOTED_SPAN = 1.2  # times the step's time
+_COMPACT = f"""
+    SELECT step_id FROM counted_steps c JOIN (SELECT step_id, dur_ns AS span_ns FROM steps) USING (step_id)
+    SEMI JOIN (FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
+    WHERE run = $run AND is_marked AND span_ns <= {_LEAST_NOTED_SPAN} * dur_ns AND abs(dur_ns - $ns) <= 0.15 * $ns
+    ORDER BY abs(dur_ns - $ns), step_id LIMIT 1"""
 _NODES = """
         SELECT *, coalesce(launch_id, node_id) AS op_id FROM nodes
         WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate AND start_ns + dur_ns IS NOT NULL
@@ -36,6 +41,7 @@ _LAUNCHED = """
     WHERE step_id = ? AND kind IN ('kernel', 'copy') AND NOT is_duplicate"""
 _PATH = """
     SELECT coalesce(k.node_id, p.node_id) AS node_id, p.node_id AS op_id, name, op, NULL AS device, 'path' AS kind,
+           NULL::VARCHAR AS kernel,
            coalesce(k.start_ns, p.start_ns) AS start_ns, coalesce(k.dur_ns, p.dur_ns) AS dur_ns
     FROM path p LEFT JOIN launched k ON launch_id = p.node_id AND (k.kind = 'kernel' OR p.kind = 'launch')
     WHERE p.node_id IS NOT NULL"""
@@ -46,7 +52,8 @@ _MARKS = """
                        THEN (start_ns - {start}) // {bin} END AS bin
         FROM shown)
     SELECT device, kind, bin IS NOT NULL AS is_merged, count(*) AS rows, arg_max(name, dur_ns) AS name,
-           arg_max(op, dur_ns) AS op, min(op_id) AS op_id, sum(dur_ns)::BIGINT AS total_ns,
+           arg_max(op, dur_ns) AS op, arg_max(kernel, dur_ns) AS kernel,
+           min(op_id) AS op_id, sum(dur_ns)::BIGINT AS total_ns,
            min(start_ns) - {start} AS from_ns, max(start_ns + dur_ns) - {start} AS to_ns
     FROM binned GROUP BY device, kind, bin, if(bin IS NULL, node_id, NULL) ORDER BY from_ns, to_ns DESC, op_id"""
 _LANES = "SELECT DISTINCT device, kind FROM nodes WHERE step_id = {step_id} AND kind <> 'runtime' AND NOT is_duplicate"
@@ -117,6 +124,13 @@ def median_step(db: Engine, run: str | None, step: int | None, step_id: int | No
     return ChosenStep(found[0], len(found), schedule, schedule.path())
 
 
+def typical_step(db: Engine, run: str) -> ChosenStep:
+    """Return a run's median step. If late or queued work stretches that, take one of like length that is compact."""
+    median = median_step(db, run, None, None)
+    like = db.value(_COMPACT, {"run": run, "ns": median.row["dur_ns"]}) if span_notes(median.row) else None
+    return median if like is None else median_step(db, None, None, like)
+
+
 class Lane(NamedTuple):
     label: str
     is_path: bool
@@ -154,15 +168,15 @@ def lay_out(db: Engine, step: ChosenStep, longest: int) -> Layout:
     return Layout(list(_lanes(marks, on_path, waiting)), notes, query)
 
 
-def described(step: Record) -> str:
-    which = f"{step_name(step)}: {duration(step['dur_ns'])}"
+def described(step: Record, *, with_id: bool = True) -> str:
+    which = f"{step_name(step, with_id=with_id)}: {duration(step['dur_ns'])}"
     if step["steps"] > 1:
         which += f", the {'median' if step['steps'] % 2 else 'lower median'} of {step['steps']:,} steps"
     return f"{which}."
 
 
-def name_of(mark: Record) -> str:
-    name = fig.short(mark["name"], 120)
+def name_of(mark: Record, chars: int = 120) -> str:
+    name = fig.short(mark["name"], chars)
     return f"{name} and {mark['rows'] - 1:,} more" if mark["rows"] > 1 else name
 
 
@@ -172,7 +186,7 @@ def _lanes(marks: list[Record], on_path: set[int], waiting: set[str]) -> Iterato
         by_lane[mark["kind"] != "path", mark["device"] or "", list(_KINDS).index(mark["kind"])].append(mark)
     for _, lane in sorted(by_lane.items()):
         is_path = lane[0]["kind"] == "path"
-        levels = [0] * len(lane) if is_path else _levels(lane)
+        levels = [0] * len(lane) if is_path else levels_of(lane)
         for mark, level in zip(lane, levels, strict=True):
             mark |= {"level": level, "sort": _legend_entry(mark, on_path, waiting)}
         label = _KINDS[lane[0]["kind"]][0]
@@ -190,7 +204,7 @@ def _legend_entry(mark: Record, on_path: set[int], waiting: set[str]) -> str:
     return _ON_PATH if mark["kind"] != "launch" and mark["op_id"] in on_path else _KINDS[mark["kind"]][1]
 
 
-def _levels(lane: list[Record]) -> list[int]:
+def levels_of(lane: list[Record]) -> list[int]:
     """Return each mark's level in its lane: the first that is free when it starts, or else the one free soonest."""
     ends: list[int] = []
     levels = []

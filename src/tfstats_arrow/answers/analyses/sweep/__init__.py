@@ -11,15 +11,16 @@ from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.blocks import figure as fig
 from tfstats_arrow.answers.blocks.figure import Figure, NoDataError, short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
-from tfstats_arrow.answers.blocks.model import Block, Notes, ShownTable
-from tfstats_arrow.answers.blocks.queries import checked_limit, literal
-from tfstats_arrow.answers.blocks.units import at_most, counted, duration
+from tfstats_arrow.answers.blocks.model import Answer, Block, Notes, ShownTable, Verbatim
+from tfstats_arrow.answers.blocks.queries import checked_limit, literal, of_which_run
+from tfstats_arrow.answers.blocks.units import amount, at_most, counted, duration, without_folders
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.definitions import sql_beside
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
 
-_MOST_LEVELS, _MOST_SETTINGS = 6, 6
+_MOST_LEVELS, _MOST_SETTINGS, _MOST_COLUMNS = 6, 6, 30
+_OWN_HEADINGS = ("run", "rank", "best", "best step", "final", "median step")
 _LEAST_EXPLAINED, _MOSTLY = 0.05, 0.5  # of the variance of the trials' ranks
 _NAMING = re.compile(r"(log|logging|output|save|checkpoint|ckpt|root|run|work)_?(dir|path)$|run_name$")
 _TOGETHER = 0.9  # of one hyperparameter's variance, that another explains
@@ -75,21 +76,50 @@ def winner(db: Engine) -> str | None:
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
+    if full and db.has("FROM scalars"):
+        for best in db.computed("shared_trials").slice(0, 1).to_pylist():
+            if best["rank"]:
+                label = f"best {short(best['tag'], 40)}{of_which_run(db, best['run'])}"
+                yield Answer(label, f"{best['best_value']:.4g}", section="Training")
     if not (trials := ranked(db)):
         return
-    names, limit = settings_of(trials), 24 if full else 6
-    columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
-    rows = [
-        [*(trial[column] for column in columns), listed(trial["hparams"], names[:_MOST_SETTINGS]) or None]
-        for trial in trials[:100]
-    ]
-    title = f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}"
-    yield ShownTable(title, [*columns, "hparams"], rows, "FROM trials", limit=limit, totals={"rows": len(trials)})
+    names, limit = settings_of(trials), 12 if full else 6
+    yield _leaderboard(trials, names, limit, full=full)
     failed = [trial["run"] for trial in trials if not trial["rank"]]
     lost = [f"No finite result, which counts as the worst: {', '.join(at_most(3, failed))}."] if failed else []
     yield Notes("What each hyperparameter did", [*lost, *effects(trials, names)], limit=limit)
+
+
+def _leaderboard(trials: Sequence[Record], names: Sequence[str], limit: int, *, full: bool) -> ShownTable:
+    """Return the table of the trials. A report has all of them, and a column for each hyperparameter."""
+    columns = ["run", "rank", "best_value", "best_step", "final_value", "median_step_ns"]
+    rows = [[trial[column] for column in columns] for trial in (trials if full else trials[:100])]
     if full:
-        yield chart(db, None, 20)
+        settings = {name: _sortable([trial["hparams"].get(name) for trial in trials]) for name in names[:_MOST_COLUMNS]}
+    else:
+        settings = {"hparams": [listed(trial["hparams"], names[:_MOST_SETTINGS]) or None for trial in trials]}
+    rows = [[*row, *(values[number] for values in settings.values())] for number, row in enumerate(rows)]
+    return ShownTable(
+        f"Best of {counted(len(trials), 'trial')}, by {_measure(trials[0])}",
+        [*columns, *(map(_heading, settings) if full else settings)],
+        rows,
+        "FROM trials",
+        note=f"The first {_MOST_COLUMNS} of {len(names):,} hyperparameters." * (len(names) > _MOST_COLUMNS),
+        limit=limit,
+        totals={"rows": len(trials)},
+    )
+
+
+def _heading(name: str) -> Verbatim:
+    return Verbatim(f"{name} (setting)" if name in _OWN_HEADINGS else name)
+
+
+def _sortable(texts: Sequence[str | None]) -> list[str | None]:
+    """Return a hyperparameter's values, as amounts if all are numbers."""
+    try:
+        return [amount(f"{float(text):.10g}" if "." in text else text, float(text)) if text else None for text in texts]
+    except ValueError:
+        return [without_folders(text) if text else None for text in texts]
 
 
 def _measure(trial: Record) -> str:
@@ -140,7 +170,9 @@ def _median_of(values: Vector) -> str:
 
 def _levels(texts: Sequence[str | None]) -> tuple[Vector, list[str]]:
     """Return each trial's level of a hyperparameter, and the levels' labels. Many numbers make three ranges."""
-    labels, codes = np.unique([short(text or "(not logged)", 40) for text in texts], return_inverse=True)
+    labels, codes = np.unique(
+        [short(without_folders(text or "(not logged)"), 40) for text in texts], return_inverse=True
+    )
     try:
         numbers = np.array(labels, float)[codes]
     except ValueError:
@@ -180,7 +212,7 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     names, shown = settings_of(trials)[:3], trials[: checked_limit(limit)]
     texts = (", ".join(filter(None, [trial["run"], listed(trial["hparams"], names)])) for trial in shown)
     labels = fig.distinct(texts, 70)
-    rows = [
+    rows: list[Record] = [
         {
             **{"label": label, "which": which, "value": trial[f"{which}_value"], "best at step": trial["best_step"]},
             "step time": trial["median_step_ns"] and duration(trial["median_step_ns"]),
@@ -188,6 +220,9 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
         for label, trial in zip(labels, shown, strict=True)
         for which in ("final", "best")
     ]
+    # A trial that blew up at its end would squeeze all the others into one point.
+    edge = 10 * max(abs(trial["best_value"]) for trial in shown)
+    on_scale = [row for row in rows if not 0 < edge < abs(row["value"]) < math.inf]
     points = fig.layer(
         {"type": "circle", "size": 70, "opacity": 1},
         y=fig.bands(labels),
@@ -196,8 +231,10 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
         tooltip=fig.tooltip("label", "which", "value", "best at step", "step time"),
     )
     notes = [f"The best {len(shown):,} of {counted(len(trials), 'trial')} with a result."]
+    if len(on_scale) < len(rows):
+        notes.append(f"Left out: {counted(len(rows) - len(on_scale), 'final value')} beyond {edge:.3g}.")
     return Figure(
-        f"Trials, by {_measure(shown[0])}", notes, rows, {"height": 22 * len(labels), "layer": [points]}, query
+        f"Trials, by {_measure(shown[0])}", notes, on_scale, {"height": 22 * len(labels), "layer": [points]}, query
     )
 
 

@@ -7,7 +7,7 @@ from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw, Nee
 from tfstats_arrow.answers.analyses.training import chart, nans, progress
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.hparams import listed, varying
-from tfstats_arrow.answers.blocks.model import Alarm, Block, Finding, ShownTable, table
+from tfstats_arrow.answers.blocks.model import Alarm, Answer, Block, Finding, ShownTable, table
 from tfstats_arrow.answers.blocks.queries import equals, fill, one_of
 from tfstats_arrow.answers.blocks.units import counted, duration
 from tfstats_arrow.decode.files.listing import natural_order
@@ -16,9 +16,9 @@ from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
-from tfstats_arrow.views.logs import records_of
+from tfstats_arrow.views.logs import records_of, validations
 
-_MOST_CHARTS = 4
+_ROWS = 8
 # The first tag of every run comes before the second of any, and late runs before early ones.
 _MAIN = """
     SELECT run, tag, count(*) OVER () FROM shared_ranked_tags
@@ -34,8 +34,10 @@ _MAIN_CURVE = """
 _SERIES = """
     SELECT run, tag, last_step, initial_value, final_value, min_value, max_value, nan_step,
            nullif(num_superseded, 0) AS superseded
-    FROM scalar_series WHERE {runs} AND {tags}
-        AND ({pairs})"""
+    FROM scalar_series WHERE {where}"""
+_HPARAMS = "SELECT min(run) AS run, count(*) - 1 AS runs_alike, hparams FROM runs GROUP BY hparams ORDER BY run"
+_WHOSE_STEPS = "These are the steps that the log counts, which under Keras can be epochs."
+_RESTARTS = "SELECT run, from_step, to_step, lost_ns, paused_ns, redone_ns FROM restarts"
 _REPEATS = """
     WITH repeated AS (
         SELECT run, step FROM steps
@@ -47,17 +49,38 @@ _REPEATS = """
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
-    limit = 24 if full else 8
     if db.has("FROM scalars"):
-        yield _main_scalars(db, limit)
-        yield table(db, "Speed, by the log", _SPEEDS, limit=limit // 2)
         if full:
-            yield from (chart.scalars(db, tag, None) for tag in chart.main_tags(db, _MOST_CHARTS))
+            yield chart.curves(db)
+        yield _all_scalars(db) if full else _main_scalars(db, _ROWS)
+        speeds = table(db, "Speed, by the log", _SPEEDS, limit=_ROWS // 2)
+        yield replace(speeds, note=_WHOSE_STEPS if full else "", backs=["slowdown", "stalls"])
+        if full:
+            yield replace(table(db, "Restarts", _RESTARTS), backs=["restart"])
+            if speeds.rows and not db.has("FROM nodes") and not _is_of_several_trainings(speeds):
+                yield Answer(
+                    "median step, as the log counts them", duration(max(speeds.rows, key=lambda row: row[1])[2])
+                )
     if hparams := hparams_by_run(db):
-        yield _hparams(hparams, limit)
+        yield _hparams(hparams, _ROWS)
     # A report reads checkpoints that are too large for the findings.
     if full and may_read_values(db, full=True) and not may_read_values(db, full=False):
-        yield from (Alarm("nan", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
+        yield from (Alarm("NaN", f"{story.run}: {story.text}", story.query) for story in nans.of_checkpoints(db))
+
+
+def _is_of_several_trainings(speeds: ShownTable) -> bool:
+    runs = [run for run, *_ in speeds.rows]
+    return len(runs) - len(validations(runs)) > 1
+
+
+def _all_scalars(db: Engine) -> ShownTable:
+    """Return a row for each curve: those that are not finite, and then the main tags first."""
+    found = table(db, "Scalars", _SERIES, where="true")
+    ranks = {tag: rank for rank, tag in enumerate(chart.main_tags(db, len(found.rows)))}
+    nan_step = found.columns.index("nan_step")
+    return replace(
+        found, rows=sorted(found.rows, key=lambda row: (row[nan_step] is None, ranks[row[1]], natural_order(row[0])))
+    )
 
 
 def _main_scalars(db: Engine, limit: int) -> ShownTable:
@@ -66,7 +89,8 @@ def _main_scalars(db: Engine, limit: int) -> ShownTable:
     pairs = " OR ".join(f"{equals('run', run)} AND {equals('tag', tag)}" for run, tag, _ in main)
     title = "Scalars" if count <= limit else f"Main scalars ({limit} of {count:,}; see `scalar_series`)"
     # The first two conditions add nothing, but they reach a dataset's files.
-    found = table(db, title, _SERIES, limit=limit, runs=one_of("run", runs), tags=one_of("tag", tags), pairs=pairs)
+    where = f"{one_of('run', runs)} AND {one_of('tag', tags)}\n    AND ({pairs})"
+    found = table(db, title, _SERIES, limit=limit, where=where)
     ranks = {(run, tag): rank for rank, (run, tag, _) in enumerate(main)}
     return replace(found, rows=sorted(found.rows, key=lambda row: (natural_order(row[0]), ranks[row[0], row[1]])))
 
@@ -79,7 +103,7 @@ def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
     for run in sorted(by_run, key=natural_order):
         alike.setdefault(listed(by_run[run], names or by_run[run]), []).append(run)
     rows = [[runs[0], len(runs) - 1 or None, text] for text, runs in alike.items()]
-    return ShownTable(title, ["run", "runs_alike", "hparams"], rows, "SELECT run, hparams FROM runs", limit=limit)
+    return ShownTable(title, ["run", "runs_alike", "hparams"], rows, _HPARAMS, limit=limit)
 
 
 def _caveats(db: Engine) -> Iterator[str]:

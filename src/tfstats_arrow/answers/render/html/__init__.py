@@ -11,13 +11,16 @@ import jinja2
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import is_empty
 from tfstats_arrow.answers.blocks.units import sentence
-from tfstats_arrow.answers.render.columns import columns_of, rest_of
+from tfstats_arrow.answers.render.columns import rest_of
+from tfstats_arrow.answers.render.hints import without_hints
+from tfstats_arrow.answers.render.html.parts import look_of, shown_columns
 from tfstats_arrow.errors import printable
 from tfstats_arrow.version import __version__
 
 START = '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="tfstats report">'
 _MAX_PROSE_CHARS = 1000
-_SCRIPTS = [f"scripts/{name}.js" for name in ("shared", "page", "tables", "search", "timeline", "charts")]
+_IN_ORDER = ("shared", "tables", "charts", "curves", "timeline", "scopes", "search", "page")
+_SCRIPTS = [f"scripts/{name}.js" for name in _IN_ORDER]
 
 
 def report_page(vega: str, **contents: Any) -> str:
@@ -44,7 +47,10 @@ def _templates() -> jinja2.Environment:
     environment.filters |= {
         "text": _text,
         "code": lambda code: "\n".join(map(printable, code.split("\n"))),
-        "columns": columns_of,
+        "plain": without_hints,
+        "anchor": lambda title: title.lower().replace(" ", "-"),
+        "columns": shown_columns,
+        "look": look_of,
         "rest": rest_of,
         "sentence": sentence,
         "block_type": lambda block: type(block).__name__,
