@@ -286,7 +286,8 @@ def test_curves_have_pickers_and_a_blown_up_run_flattens_none(browser, sweep):
         page.get_by_label("trial_7", exact=True).check()
         expect(loss.locator(".mark-line")).to_have_count(1)
         assert max(ticks(loss, "Y")) > 1e28
-        page.wait_for_url(re.compile("view="))
+        # The address follows a moment later, and until then holds an earlier choice.
+        page.wait_for_function("() => JSON.parse(new URLSearchParams(location.hash).get('view'))?.[1].length === 35")
         page.reload()
         expect(page.locator(".curve:visible .mark-line")).to_have_count(5)
 

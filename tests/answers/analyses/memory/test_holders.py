@@ -16,7 +16,7 @@ def test_many_small_activations_outweigh_the_largest_node():
     db = tfs.read(step((CPU, nodes)).SerializeToString(), kind="step_stats")
     blocks = memory.ANALYSIS.run_blocks(db._engine, None)
     by_op, by_layer, by_node = (block for block in blocks if isinstance(block, ShownTable))
-    assert [row[:3] for row in by_op.rows] == [["Relu", 8, 800], ["Conv2DBackpropInput", 1, 200]]
+    assert [row[:3] for row in by_op.rows] == [("Relu", 8, 800), ("Conv2DBackpropInput", 1, 200)]
     assert by_op.note == "The backward pass made 20% of it, and the forward pass and other work 80%."
-    assert [row[:3] for row in by_layer.rows] == [["net/block1", 5, 600], ["net/block0", 4, 400]]
+    assert [row[:3] for row in by_layer.rows] == [("net/block1", 5, 600), ("net/block0", 4, 400)]
     assert (by_node.rows[0][2], by_node.totals["held_bytes"]) == (200, 1000)
