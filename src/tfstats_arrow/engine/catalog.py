@@ -1,30 +1,43 @@
 """Creates each view and macro when it is first needed, as creating all of them takes longer than most queries."""
 
 import re
+import threading
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 
 import duckdb
+import pyarrow as pa
 
 from tfstats_arrow.engine.connect import PRIVATE, LazyScan, Tables, register
-from tfstats_arrow.engine.definitions import Definition, names_used
+from tfstats_arrow.engine.definitions import Definition, in_order, names_used
+from tfstats_arrow.engine.threads import side_by_side
 from tfstats_arrow.formats import TABLES
 
 
 class Catalog:
+    """The tables, views and macros of one schema. Several threads can create them, and query them, at once."""
+
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
+        lock: threading.RLock,
         schema: str,
         definitions: Mapping[str, Definition],
         tables: Tables,
-        stored: Callable[[str], LazyScan | None],
+        stored: Callable[[str], pa.Table | LazyScan | None],
         kept: Collection[str],
     ) -> None:
-        """Begin an empty catalog. `stored` gives a view's precomputed rows, if any. Views in `kept` become tables."""
+        """Begin an empty catalog. `stored` gives a view's precomputed rows, if any. Views in `kept` become tables.
+
+        `lock` is held while the connection itself is used.
+        """
         self.schema = schema
-        self._connection, self._definitions, self._tables = connection, definitions, tables
+        self._connection, self._lock, self._definitions, self._tables = connection, lock, definitions, tables
         self._stored, self._kept = stored, kept
         self._created: set[str] = set()
+        self._locks: dict[str, threading.RLock] = {}  # by name
+        self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._is_documented = False
         self._as_handed_out: set[tuple[str, int]] | None = None
 
@@ -34,9 +47,18 @@ class Catalog:
         Only the views that `names_used` finds in the query are created.
         """
         self.create(names_used(query) | _tables_in(query))
-        cursor = self._connection.cursor()
-        cursor.execute(f"SET search_path = 'main,{PRIVATE}'")
-        return cursor
+        return self._cursor().execute(f"SET search_path = 'main,{PRIVATE}'")
+
+    def interrupt(self) -> None:
+        """End the internal queries that are running."""
+        with self._lock:
+            for cursor in self._cursors:
+                cursor.interrupt()
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            self._cursors.add(cursor := self._connection.cursor())
+            return cursor
 
     def quick_cursor(self, query: str) -> duckdb.DuckDBPyConnection:
         """Return a cursor for a user's query, after creating only the names that appear in it."""
@@ -63,21 +85,36 @@ class Catalog:
 
     def create(self, names: Iterable[str]) -> None:
         """Create the tables, views and macros with these names, and all that they use. Other words are ignored."""
-        words = set(names)
-        for name in sorted(self._definitions.keys() & words):
+        words = set(names) - self._created
+        wanted = sorted(self._definitions.keys() & words)
+        slow = [name for name in wanted if self._needs_rows(name)]
+        side_by_side([partial(self._create, name) for name in slow], self.interrupt)
+        for name in wanted:
+            self._create(name)
+        for name in sorted(TABLES.keys() & words):
+            with self._lock:
+                self._tables.create(TABLES[name])
+
+    def _needs_rows(self, name: str) -> bool:
+        """Return True if a view has to be worked out before this name can be used."""
+        below = (each.name for each in in_order(self._definitions, [name])) if self._kept else ()
+        return any(each in self._kept and each not in self._created for each in below)
+
+    def _create(self, name: str) -> None:
+        # Definitions use each other one way, so threads take these locks in one order, and cannot block each other.
+        with self._locks.setdefault(name, threading.RLock()) if self._kept else self._lock:
             if name not in self._created:
                 self._execute(self._statement(self._definitions[name]))
                 self._created.add(name)
-        for name in sorted(TABLES.keys() & words):
-            self._tables.create(TABLES[name])
 
     def _statement(self, definition: Definition) -> str:
         """Create all that a definition uses, and return the statement that creates the definition itself."""
         name = self._qualified(definition.name)
         # A view is bound by each query that uses it, so binding it here too would only cost time.
         view = f"CREATE VIEW {name} WITH (defer_binding)"
-        if scan := self._stored(definition.name):
-            return f"{view} AS FROM {register(self._connection, scan)}"
+        if (rows := self._stored(definition.name)) is not None:
+            with self._lock:
+                return f"{view} AS FROM {register(self._connection, rows)}"
         self.create(definition.uses | _tables_in(definition.sql))
         if definition.kind != "VIEW":
             head = f"CREATE MACRO {name}"
@@ -87,11 +124,8 @@ class Catalog:
         return re.sub(r"^CREATE \w+ [\w.]+", head, sql)
 
     def _execute(self, statement: str) -> None:
-        if self.schema == "main":
-            self._connection.execute(statement)
-        else:  # DuckDB checks a table macro against the tables of the current schema
-            with self._connection.cursor() as cursor:
-                cursor.execute(f"USE {self.schema}; {statement}")
+        # DuckDB checks a table macro against the tables of the current schema.
+        self._cursor().execute(statement if self.schema == "main" else f"USE {self.schema}; {statement}")
 
     def _qualified(self, word: str) -> str:
         if word not in self._definitions:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import duckdb
 import pyarrow as pa
 
+from tfstats_arrow.formats.reading.memory import MemoryStore
 from tfstats_arrow.schema.executions import NODES
 from tfstats_arrow.schema.table import Table, sql_type
 from tfstats_arrow.store.stores import DatasetStore
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 PRIVATE = "private"  # the schema of the names that users are not to rely on
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    # DuckDB takes any Arrow scan for a single row, and would then run an ASOF join in quadratic time.
+    # DuckDB takes a lazy scan for a single row, and would then run an ASOF join in quadratic time.
     "asof_loop_join_threshold": 0,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -84,11 +85,16 @@ class LazyStream(LazyScan):
         return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
 
 
-def _whole_scan(table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> LazyScan:
-    """Return a scan of a table whose rows are all in memory, with its computed column already added."""
+def _whole_scan(table: Table, memory: MemoryStore) -> pa.Table | LazyScan:
+    """Return a scan of a table whose rows are all in memory, with its computed column already added.
+
+    Where no work is left, it is the rows themselves. Only then does DuckDB know their number, and order its joins well.
+    """
+    if memory.is_complete(table) and not table.computed:
+        return table.as_queried(memory.batches)
 
     def as_queried() -> pa.Table:
-        rows = table.as_queried(batches)
+        rows = table.as_queried(memory.batches)
         # DuckDB takes as long over each chunk as over a thousand rows, and many small logs have one chunk each.
         is_scattered = table.computed and len(rows) < _FEWEST_IN_CHUNK * rows.column(0).num_chunks
         return rows.combine_chunks() if is_scattered else rows
@@ -128,19 +134,19 @@ class Tables:
         self,
         connection: duckdb.DuckDBPyConnection,
         schema: str,
-        in_memory: Callable[[Table], Iterator[pa.Table]] | None,
+        memory: MemoryStore | None,
         datasets: Sequence[DatasetStore],
         files: "VerifiedFiles | None",
     ) -> None:
-        self._connection, self._schema, self._in_memory, self._datasets = connection, schema, in_memory, datasets
+        self._connection, self._schema, self._memory, self._datasets = connection, schema, memory, datasets
         self._files = files
         self._created: set[Table] = set()
 
     def create(self, table: Table) -> None:
         if table in self._created:
             return
-        if self._in_memory and not self._datasets:
-            self._connection.from_arrow(_whole_scan(table, self._in_memory)).create_view(table.name)
+        if self._memory and not self._datasets and not self._is_empty(table, self._memory):
+            self._connection.from_arrow(_whole_scan(table, self._memory)).create_view(table.name)
         else:
             rows = " UNION ALL ".join(self._selects(table))
             if computed := table.computed:
@@ -149,10 +155,15 @@ class Tables:
             self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
         self._created.add(table)
 
+    @staticmethod
+    def _is_empty(table: Table, memory: MemoryStore) -> bool:
+        """Return True if a table is known to stay empty. Told so, DuckDB drops all parts of a query that join it."""
+        return memory.is_complete(table) and not any(memory.batches(table))
+
     def _selects(self, table: Table) -> list[str]:
         selects = [each for dataset in self._datasets if (each := self._select(dataset, table))]
-        if self._in_memory:
-            selects.append(self._scan(table, self._in_memory))
+        if self._memory and not self._is_empty(table, self._memory):
+            selects.append(self._scan(table, self._memory.batches))
         nulls = ", ".join(f'NULL::{sql_type(kind)} AS "{column}"' for column, (kind, _) in table.columns.items())
         return selects or [f"SELECT {nulls} WHERE false"]
 

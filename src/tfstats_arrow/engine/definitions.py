@@ -18,7 +18,7 @@ import pyarrow as pa
 from tfstats_arrow.schema.table import BOOL, FLOAT, INT, TEXT, TEXTS
 
 _TYPES = {
-    r"step|num_.*|.*_(id|ns|bytes|line|size|steps?|bits)": INT,
+    r"step|depth|calls|parallelism|num_.*|.*_(id|ns|bytes|line|size|steps?|bits)": INT,
     "is_.*": BOOL,
     ".*_(share|per_second|flops|factor)": FLOAT,
     ".*_axes": TEXTS,

@@ -18,6 +18,7 @@ from tfstats_arrow.engine.connect import PRIVATE, LazyScan, LazyStream, Tables, 
 from tfstats_arrow.engine.definitions import Definition
 from tfstats_arrow.engine.narrowing import Params
 from tfstats_arrow.engine.rollups import StoredViews
+from tfstats_arrow.engine.threads import Result, side_by_side
 from tfstats_arrow.errors import without_traceback
 from tfstats_arrow.formats.reading.memory import MemoryStore
 from tfstats_arrow.formats.reading.sources import ReadCall
@@ -56,9 +57,10 @@ class Engine:
         self.stores: list[Store] = [*datasets, *filter(None, [memory])]
         self.values = memory.loader.readers.values if memory else HeldValues()
         self._results: dict[str, pa.Table] = {}
+        self._computing: dict[str, threading.RLock] = {}  # a lock for each of those
         self._has_rows: dict[tuple[str, str], bool] = {}
         self.read_call = None if memory else ReadCall([path_text(dataset.folder) for dataset in datasets], {})
-        self.lock = threading.RLock()  # must be held while a catalog is used
+        self.lock = threading.RLock()  # must be held while the connection itself is used
         self._catalogs: dict[frozenset[str] | None, Catalog] = {}  # by their runs
         self._limits: dict[str, str] = {}  # DuckDB's settings
         self._kept: Collection[str] = ()  # the views that become tables
@@ -112,14 +114,21 @@ class Engine:
         return engine
 
     def computed(self, name: str) -> pa.Table:
-        if name not in self._results:
-            self._results[name] = self.library.computed[name](self)
-        return self._results[name]
+        with self._computing.setdefault(name, threading.RLock()):
+            if name not in self._results:
+                self._results[name] = self.library.computed[name](self)
+            return self._results[name]
+
+    def side_by_side(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Run jobs that query this engine, all at once, and return their results in order."""
+        with self.lock:
+            catalog = self.catalog()
+        return side_by_side(jobs, catalog.interrupt)
 
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
         with _plain_errors():
-            return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
+            return self._cursor(query, tables).execute(query, params).to_arrow_table()
 
     def columns_and_rows(
         self, query: str, params: Params = None, **tables: object
@@ -154,12 +163,13 @@ class Engine:
                 schema, datasets = f"{PRIVATE}_{len(self._catalogs)}", [dataset.only_runs(runs) for dataset in datasets]
                 self._connection.execute(f"CREATE SCHEMA {schema}")
             definitions = self.library.definitions
-            in_memory = self.memory.batches if self.memory else None
-            tables = Tables(self._connection, schema, in_memory, datasets, self._verified_files if datasets else None)
+            files = self._verified_files if datasets else None
+            tables = Tables(self._connection, schema, self.memory, datasets, files)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
             given = {**self._streams(runs), **self.library.given}
             self._catalogs[runs] = Catalog(
                 self._connection,
+                self.lock,
                 schema,
                 definitions,
                 tables,
@@ -180,7 +190,8 @@ class Engine:
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
         with self.lock:
-            cursor = self.catalog().own_cursor(query)
+            catalog = self.catalog()
+        cursor = catalog.own_cursor(query)
         computed = self.library.computed.keys() & re.findall(r"FROM (\w+)", query)
         for name, table in (tables | {name: self.computed(name) for name in computed}).items():
             cursor.register(name, table)
@@ -200,11 +211,10 @@ class Engine:
 
 def _rows_of(
     given: Mapping[str, LazyScan], stored: StoredViews, engine: Callable[[], Engine | None], view: str
-) -> LazyScan | None:
+) -> pa.Table | LazyScan | None:
     """Return the rows of a view that its own SQL does not give, or None."""
     if (page := engine()) and page._kept and view in page.library.prepared:
-        rows = page.library.prepared[view](page)
-        return LazyScan(rows.schema, lambda: iter([rows]))
+        return page.library.prepared[view](page)
     return given.get(view) or stored.scan(view)
 
 

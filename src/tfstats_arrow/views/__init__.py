@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Engine, Library
-from tfstats_arrow.views import advice, logs, profiles, trend, wall_clock
+from tfstats_arrow.views import advice, breakdown, logs, profiles, trend, wall_clock
 
 
 def from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
@@ -22,12 +22,12 @@ def from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
     return (batch.db.scoped(for_page=True).arrow(f"FROM {view}") for batch in in_batches(db))
 
 
-_SLOW_TO_PLAN = ("wall_clock", "bottlenecks", "collectives", "host_clocks", "device_lags")
+_SLOW_TO_PLAN = ("step_breakdown", "wall_clock", "bottlenecks", "collectives", "host_clocks", "device_lags")
 SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
     computed={"shared_run_trend": trend.trend, "shared_logs": logs.judged},
-    prepared={"_shares": wall_clock.shares},
+    prepared={"shared_cuts": breakdown.cuts, "_shares": wall_clock.shares},
     streamed={
         **{view: partial(from_pages, view) for view in _SLOW_TO_PLAN},
         **{view: partial(logs.rows_of, view) for view in ("log_speeds", "restarts")},
@@ -37,10 +37,10 @@ LIBRARY = Library(
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
         *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
-        *("shared_roles", "shared_host_events", "shared_loop_threads", "shared_places", "shared_launches"),
-        *("_timelines", "shared_profile_windows", "shared_spans", "shared_stretches", "shared_loop_states"),
-        *("_lanes", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
-        *("step_breakdown", "flops", "node_totals", "memory_peaks"),
+        *("shared_roles", "shared_known_events", "shared_loop_threads", "shared_places", "shared_launches"),
+        *("_timelines", "shared_profile_windows", "shared_spans", "_windows", "shared_loop_states"),
+        *("shared_cuts", "shared_lanes", "_shares", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
+        *("step_breakdown", "flops", "node_totals", "memory_peaks", "shared_largest_programs", "_lines"),
         *("_exchanges", "_meetings", "host_clocks", "collectives", "device_lags"),
         *("shared_ranked_tags", "shared_run_hparams", "shared_trial_runs"),
     ),

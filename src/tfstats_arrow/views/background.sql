@@ -1,4 +1,4 @@
--- uses: profiles
+-- uses: profiles, threads
 
 -- This file finds the events of a profile that are not the model's work, though some are ops: the input pipeline and
 -- compilation.
@@ -30,41 +30,50 @@ orphans AS (
     SELECT node_id FROM nodes JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
     SEMI JOIN only_piped USING (source_id, name) WHERE kind = 'op' AND parent_id IS NULL
 ),
-inside AS (
-    (SELECT node_id FROM starts WHERE is_root
-     UNION SELECT node_id FROM executors WHERE is_called_by_pipeline
-     UNION SELECT node_id FROM executors SEMI JOIN cut_off USING (source_id, call_id)
-     UNION FROM orphans)
-    UNION
-    SELECT n.node_id FROM inside i JOIN nodes n ON n.parent_id = i.node_id
-)
+roots AS MATERIALIZED (
+    SELECT node_id FROM starts WHERE is_root
+    UNION SELECT node_id FROM executors WHERE is_called_by_pipeline
+    UNION SELECT node_id FROM executors SEMI JOIN cut_off USING (source_id, call_id)
+    UNION FROM orphans
+),
+-- Each turn of the recursion reads all of these, so the other threads are left out.
+nested AS MATERIALIZED (
+    SELECT node_id, parent_id FROM nodes n
+    SEMI JOIN (SELECT DISTINCT thread_id FROM nodes SEMI JOIN roots USING (node_id)) r ON r.thread_id IS NOT DISTINCT FROM n.thread_id
+    WHERE parent_id IS NOT NULL
+),
+inside AS (FROM roots UNION SELECT n.node_id FROM inside i JOIN nested n ON n.parent_id = i.node_id)
 FROM inside;
 
 -- Each call that traced or compiled its function, from the call's start to the end of its last compiler event. Much of
 -- that work has no event, so the events alone would fall short. `module` is the name of XLA's program.
 CREATE VIEW shared_compiling AS
 WITH RECURSIVE phases AS MATERIALIZED (
-    SELECT node_id AS phase_id, name AS event, parent_id, step_id, run, device, thread_id, shared_compile_phase(name) AS phase,
-           start_ns, start_ns + dur_ns AS end_ns
-    FROM nodes SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id)
+    SELECT node_id AS phase_id, name AS event, parent_id, step_id, run, device, thread_id, phase, start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes JOIN shared_roles USING (name) SEMI JOIN (FROM shared_profile_steps WHERE compiles IS NOT false) USING (step_id)
     WHERE kind = 'runtime' AND phase IS NOT NULL AND end_ns IS NOT NULL
+),
+-- Only these can hold a phase. A length is rounded down, so it can be 1 ns short.
+long_events AS MATERIALIZED (
+    SELECT node_id, parent_id, kind, start_ns FROM nodes WHERE dur_ns + 1 >= (SELECT min(end_ns - start_ns) FROM phases)
 ),
 above AS (
     SELECT phase_id, phase_id AS node_id, parent_id FROM phases
     UNION
-    SELECT phase_id, n.node_id, n.parent_id FROM above a JOIN nodes n ON n.node_id = a.parent_id
+    SELECT phase_id, n.node_id, n.parent_id FROM above a JOIN long_events n ON n.node_id = a.parent_id
 ),
 calls AS MATERIALIZED (
     SELECT node_id, source_id, n.step_id, device_id AS track_id,
            coalesce(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), ''), name) AS name,
            n.start_ns, n.start_ns + n.dur_ns AS end_ns, text_value AS mode
-    FROM nodes n JOIN steps USING (step_id) LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
+    FROM (FROM nodes SEMI JOIN long_events USING (node_id)) n JOIN steps USING (step_id)
+    LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
     WHERE kind = 'runtime' AND (mode IS NOT NULL OR name LIKE 'PjitFunction(%') AND n.run IN (SELECT run FROM phases)
 ),
 held AS (
     SELECT phase_id, arg_max(c.node_id, (c.end_ns - c.start_ns, -c.node_id)) AS call_id,
            max(n.start_ns) FILTER (kind IN ('op', 'launch')) AS op_start_ns
-    FROM above JOIN nodes n USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
+    FROM above JOIN long_events n USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
 ),
 placed AS MATERIALIZED (
     SELECT p.*, source_id, call_id, op_start_ns, coalesce(text_value, shared_optimised_program(event)) AS module

@@ -50,7 +50,7 @@ JOIN devices d USING (step_id) LEFT JOIN shared_places USING (node_id);
 -- @run_share: Its share of the run's time.
 -- @steady_share: Its share of the steady steps alone, which a long compilation does not dilute.
 CREATE VIEW bottlenecks AS
-WITH judged AS MATERIALIZED (
+WITH judged AS NOT MATERIALIZED (
     SELECT * REPLACE (if(reason = 'sync', 'dispatch', reason) AS reason)
     FROM wall_clock SEMI JOIN _judged_steps USING (step_id) WHERE is_main
 ),
@@ -84,7 +84,7 @@ places AS (
 ),
 -- Rows with the same `place` are summed below, and so are those of a reason that have none.
 sorted AS (
-    SELECT *, reason IN ('python', 'callback', 'loader') AND ns / list_unique([part.step FOR part IN parts]) < 500e3
+    SELECT *, if(reason IN ('python', 'callback', 'loader'), ns / list_unique([part.step FOR part IN parts]) < 500e3, false)
                AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
            CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
                 -- Numbered copies of a layer run the same code, as the calls of one line do.

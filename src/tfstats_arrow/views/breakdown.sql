@@ -16,7 +16,7 @@ later_loops AS (
     SELECT source_id, step_id, max(e.end_ns) AS looped_ns
     FROM (SELECT source_id, max(step_id) AS step_id, max(begin_ns) AS last_ns, count(*) AS steps
           FROM ended WHERE NOT is_outside GROUP BY source_id) l
-    JOIN (SELECT * RENAME (step_id AS in_step) FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id)
+    JOIN (SELECT * RENAME (step_id AS in_step) FROM shared_known_events SEMI JOIN shared_loop_threads USING (source_id, thread_id)
           WHERE role = 'function_launch') e USING (source_id)
     GROUP BY source_id, step_id, steps, name HAVING count_if(start_ns >= last_ns) >= 6 AND 2 * count(DISTINCT in_step) <= steps + 1
 ),
@@ -51,11 +51,6 @@ SELECT *, is_accelerator OR runs_ops AS is_traced,
        job IS DISTINCT FROM 'ps' AND NOT is_assistant AND (is_accelerator OR (
            runs_ops AND NOT bool_or(is_accelerator OR is_launched_on) OVER (PARTITION BY run, task))) AS is_main
 FROM joined;
-
--- The causes by precedence: where several hold at once, the time goes to the last of them. `assisted` is a SparseCore's
--- computing on its TPU's timeline. It ends up as `compute`, but only where nothing else holds. So does `finishing`, an op's
--- `late_ns` on a CPU, unless a collective that followed the op is what held up its end.
-CREATE MACRO _causes() AS ['assisted', 'launch', 'transfer', 'compile', 'input', 'finishing', 'collective', 'unknown', 'compute'];
 
 -- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
 -- a GPU have no other event on the host.
@@ -94,63 +89,46 @@ WITH happenings AS (
 ),
 -- A wait for input or for the compiler counts for every device of the task, and a SparseCore's work for its TPU too.
 reach AS (
-    SELECT p.run, step_id, p.device, l.timeline, l.is_accelerator, l.is_profile, is_shared,
+    SELECT step_id, p.device, l.timeline, l.is_accelerator, is_shared,
            p.is_assistant AND starts_with(p.device, l.device || ' ') AS assists
     FROM _timelines p JOIN _lines l USING (run, task) CROSS JOIN (VALUES (true), (false)) sharing(is_shared)
     WHERE l.is_traced AND (is_shared OR assists OR l.timeline = p.timeline)
 )
 -- Until its kernels run, an op of an accelerator is only being launched.
-SELECT run, timeline, is_profile, node_id, start_ns, end_ns,
+SELECT timeline, node_id, start_ns, end_ns,
        CASE WHEN cause <> 'compute' THEN cause WHEN assists THEN 'assisted'
             WHEN is_accelerator AND NOT is_kernel THEN 'launch' ELSE cause END AS cause
 FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
-JOIN reach USING (run, step_id, device, is_shared);
+JOIN reach USING (step_id, device, is_shared);
 
--- The time of each device, cut into stretches wherever its cause or its step changes.
-CREATE VIEW shared_stretches AS
-WITH lines AS MATERIALIZED (FROM _lines),
-windows AS MATERIALIZED (
-    SELECT run, timeline, step_id, from_ns, to_ns FROM lines JOIN shared_profile_windows USING (run, source_id)
-    UNION ALL
-    SELECT run, timeline, step_id, begin_ns, begin_ns + span_ns FROM _timelines
-    WHERE NOT is_profile AND (is_traced OR is_launched_on) AND span_ns IS NOT NULL
-),
-spans AS (
-    SELECT run, timeline, start_ns, end_ns, list_position(_causes(), cause) AS rank FROM shared_spans
-    UNION ALL
-    SELECT run, timeline, start_ns, start_ns + dur_ns, list_position(_causes(), 'unknown')
-    FROM lines JOIN lost_stretches USING (source_id, device) WHERE is_accelerator AND dur_ns > 0
-    UNION ALL
-    -- One more span for each cause, after all others, closes its last stretch.
-    SELECT run, timeline, 9223372036854775807, NULL, unnest(range(1, len(_causes()) + 1)) FROM lines
-),
--- Spans of one cause are merged, so that a cause is one bit, which each of its stretches sets and then clears.
-merged AS (
-    SELECT run, timeline, 1::BIGINT << rank AS bit, start_ns, end_ns IS NULL AS is_last,
-           max(end_ns) OVER (PARTITION BY run, timeline, rank ORDER BY start_ns
-                             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached_ns
-    FROM spans QUALIFY start_ns > reached_ns OR (reached_ns IS NULL AND NOT is_last)
-),
-moments AS (
-    SELECT run, timeline, unnest([reached_ns, if(is_last, NULL, start_ns)]) AS time_ns, unnest([-bit, bit]) AS change,
-           NULL::BIGINT AS step_id
-    FROM merged
-    UNION ALL
-    SELECT run, timeline, from_ns, 0, step_id FROM windows
-    UNION ALL
-    SELECT run, timeline, to_ns, 0, NULL FROM windows
-),
-states AS (
-    SELECT run, timeline, time_ns AS start_ns, lead(time_ns) OVER so_far AS end_ns, (sum(change) OVER so_far)::BIGINT AS bits,
-           max(step_id) OVER so_far AS step_id
-    FROM moments WHERE time_ns IS NOT NULL
-    WINDOW so_far AS (PARTITION BY run, timeline ORDER BY time_ns ROWS UNBOUNDED PRECEDING)
-)
-SELECT run, step_id, source_id, timeline, task, device, is_main, is_profile, start_ns, end_ns,
-       CASE WHEN NOT is_traced THEN 'unknown' WHEN bits = 0 THEN 'host'
-            ELSE regexp_replace(_causes()[floor(log2(bits + 1))::INT], 'assisted|finishing', 'compute') END AS cause
-FROM states JOIN windows USING (run, timeline, step_id) JOIN lines USING (run, timeline)
-WHERE start_ns < end_ns AND end_ns <= to_ns;
+-- The part of each timeline that belongs to each step. `line` numbers the timelines that have any, from 0.
+CREATE VIEW _windows AS
+SELECT *, dense_rank() OVER (ORDER BY timeline) - 1 AS line
+FROM (SELECT timeline, step_id, from_ns, to_ns FROM _lines JOIN shared_profile_windows USING (run, source_id)
+      UNION ALL
+      SELECT timeline, step_id, begin_ns, begin_ns + span_ns FROM _timelines WHERE NOT is_profile AND (is_traced OR is_launched_on))
+WHERE from_ns < to_ns;
+
+-- `shared_spans`, and the time of which nothing is known.
+CREATE VIEW _all_spans AS
+FROM (SELECT timeline, start_ns, end_ns, cause FROM shared_spans
+      UNION ALL
+      SELECT timeline, start_ns, start_ns + dur_ns, 'unknown'
+      FROM _lines JOIN lost_stretches USING (source_id, device) WHERE is_accelerator AND dur_ns > 0 AND start_ns IS NOT NULL
+      UNION ALL
+      SELECT timeline, from_ns, to_ns, 'unknown' FROM _windows JOIN _lines USING (timeline) WHERE NOT is_traced)
+JOIN (SELECT DISTINCT timeline, line FROM _windows) USING (timeline);
+
+-- The time of each `timeline`, cut from `start_ns` to `end_ns` wherever its `cause` or its `step_id` changes. A `lane` is all
+-- of one timeline that has one cause. Lanes are numbered from 0, and the rows are in order of lane and time.
+CREATE VIEW shared_cuts AS FROM rows_that_python_computes(_windows, _all_spans);
+
+CREATE VIEW shared_lanes AS
+SELECT lane, cause, run, source_id, task, timeline, device, is_main, is_profile
+FROM (SELECT lane, any_value(timeline) AS timeline, any_value(cause) AS cause FROM shared_cuts GROUP BY lane) JOIN _lines USING (timeline);
+
+-- `shared_cuts`, with what each lane is.
+CREATE VIEW shared_stretches AS FROM (SELECT lane, step_id, start_ns, end_ns FROM shared_cuts) JOIN shared_lanes USING (lane);
 
 -- Where the wall clock of each step went, on each device: the sum of `wall_clock` for each cause, and quicker to get.
 -- In a profile, a step runs from the end of the one before it, and a profile without steps counts as one.
@@ -168,6 +146,6 @@ WHERE start_ns < end_ns AND end_ns <= to_ns;
 CREATE VIEW step_breakdown AS
 SELECT step_id, run, step, tag, device, cause, ns AS dur_ns, ns / sum(ns) OVER (PARTITION BY run, step_id, device) AS step_share,
        is_steady, is_main
-FROM (SELECT run, step_id, device, is_main, cause, sum(end_ns - start_ns)::BIGINT AS ns FROM shared_stretches GROUP BY ALL)
+FROM (SELECT lane, step_id, sum(end_ns - start_ns)::BIGINT AS ns FROM shared_cuts GROUP BY ALL) JOIN shared_lanes USING (lane)
 JOIN shared_steady_steps USING (run, step_id)
 ORDER BY step_id, device, dur_ns DESC, cause;

@@ -8,7 +8,7 @@ CREATE MACRO _is_keras_name(name) AS regexp_matches(name,
 -- Keras on JAX is `jax`, since it is profiled as JAX is, and has `uses_keras` set. Of several signs, the one of the lowest
 -- rank decides.
 CREATE VIEW shared_frameworks AS
-WITH events AS (SELECT DISTINCT run, tag, name FROM nodes SEMI JOIN shared_profile_steps USING (step_id)),
+WITH events AS (SELECT DISTINCT run, tag, name FROM nodes SEMI JOIN shared_profile_steps USING (step_id) OFFSET 0),
 signs(run, rank, framework) AS (
     SELECT run, 1, 'jax' FROM events WHERE regexp_matches(name, '^(PjitFunction|jit|pjit|pmap)\(')
     UNION ALL SELECT run, 2, 'session' FROM events WHERE name = 'SessionRun'

@@ -7,10 +7,10 @@ CREATE MACRO _reasons() AS
 -- The spans in which a thread is busy with one of `_reasons`.
 CREATE VIEW _reason_spans AS
 SELECT source_id, thread_id, start_ns, end_ns, if(role LIKE '%launch', 'dispatch', role) AS reason
-FROM shared_host_events WHERE list_contains(_reasons(), reason) AND reason <> 'execution'
+FROM shared_known_events WHERE list_contains(_reasons(), reason) AND reason <> 'execution'
 UNION ALL
-SELECT source_id, thread_id, start_ns, end_ns, 'sync' FROM shared_host_events
-WHERE role = 'conversion' AND node_id IN (SELECT parent_id FROM shared_host_events WHERE role = 'await')
+SELECT source_id, thread_id, start_ns, end_ns, 'sync' FROM shared_known_events
+WHERE role = 'conversion' AND node_id IN (SELECT parent_id FROM shared_known_events WHERE role = 'await')
 UNION ALL
 -- A tf.function's call is named after the user's function.
 SELECT source_id, thread_id, start_ns, end_ns, 'dispatch'
@@ -21,11 +21,11 @@ GROUP BY source_id, thread_id, reason, step_id, if(reason = 'eager', burst, 0)
 UNION ALL
 -- While a program runs on a CPU, the gaps between its ops are the runtime's, whatever the loop has gone on to.
 SELECT source_id, l.thread_id, start_ns, end_ns, 'execution'
-FROM shared_host_events JOIN shared_loop_threads l USING (source_id) WHERE role = 'execution'
+FROM shared_known_events JOIN shared_loop_threads l USING (source_id) WHERE role = 'execution'
 UNION ALL
 -- The collector stops every thread, whichever one it runs on.
 SELECT source_id, l.thread_id, start_ns, collected_ns, 'gc'
-FROM (SELECT source_id, start_ns, lead(end_ns) OVER in_turn AS collected_ns FROM shared_host_events WHERE role = 'gc_edge'
+FROM (SELECT source_id, start_ns, lead(end_ns) OVER in_turn AS collected_ns FROM shared_known_events WHERE role = 'gc_edge'
       WINDOW in_turn AS (PARTITION BY source_id, thread_id, parent_id ORDER BY start_ns) QUALIFY row_number() OVER in_turn % 2 = 1)
 JOIN shared_loop_threads l USING (source_id);
 

@@ -80,7 +80,7 @@ CASE WHEN regexp_matches(op_type, '^((MultiDevice)?IteratorGetNext|QueueDequeue|
 CREATE VIEW shared_waiting_ops AS
 SELECT op_or_kernel, shared_activity(op_or_kernel) AS activity
 FROM (SELECT DISTINCT unnest([op_or_name, kernel]) AS op_or_kernel
-      FROM (SELECT DISTINCT coalesce(op, name) AS op_or_name, kernel FROM nodes WHERE kind <> 'runtime'))
+      FROM (SELECT DISTINCT coalesce(op, name) AS op_or_name, kernel FROM nodes WHERE kind <> 'runtime') OFFSET 0)
 WHERE activity <> 'compute';
 
 -- `shared_work` with its activity, by its op or else by its kernel: one op can launch both a product and an NCCL kernel.
@@ -96,8 +96,8 @@ everything AS (
     LEFT JOIN waiting of_kernel ON of_kernel.op_or_kernel = kernel
     UNION ALL
     SELECT node_id, step_id, run, device, false, start_ns, end_ns, 'input'
-    FROM shared_host_events LEFT JOIN shared_loop_threads l USING (source_id)
-    WHERE role = 'loader' AND coalesce(shared_host_events.thread_id = l.thread_id, name NOT LIKE '$%')
+    FROM shared_known_events LEFT JOIN shared_loop_threads l USING (source_id)
+    WHERE role = 'loader' AND coalesce(shared_known_events.thread_id = l.thread_id, name NOT LIKE '$%')
 )
 FROM everything e ANTI JOIN shared_pipeline_nodes p ON p.node_id = if(is_kernel, NULL, e.node_id);
 
@@ -110,8 +110,8 @@ WITH tracks AS (
     SELECT device_id, device, min(node_id) AS device_step, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns,
            bool_or(kind = 'kernel') AS has_kernels, bool_or(kind IN ('launch', 'copy')) AS has_launches,
            bool_or(kind = 'op' AND NOT is_duplicate) AS has_ops,
-           min(start_ns) FILTER (kind IN ('op', 'kernel')) AS own_start_ns,
-           max(start_ns + dur_ns) FILTER (kind IN ('op', 'kernel')) AS own_end_ns
+           min(if(kind IN ('op', 'kernel'), start_ns, NULL)) AS own_start_ns,
+           max(if(kind IN ('op', 'kernel'), start_ns + dur_ns, NULL)) AS own_end_ns
     FROM query_table(some_nodes) GROUP BY ALL
 ),
 placed AS (

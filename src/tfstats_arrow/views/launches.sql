@@ -8,7 +8,7 @@ CREATE MACRO shared_bare_name(name) AS regexp_replace(name, '[^a-zA-Z0-9]', '', 
 CREATE VIEW shared_launches AS
 WITH outermost AS (
     SELECT run, source_id, thread_id, node_id, step_id, start_ns, end_ns, name, role, max(end_ns) OVER earlier AS reached_ns
-    FROM shared_host_events SEMI JOIN shared_loop_threads USING (source_id, thread_id) WHERE role LIKE '%launch'
+    FROM shared_known_events SEMI JOIN shared_loop_threads USING (source_id, thread_id) WHERE role LIKE '%launch'
     WINDOW earlier AS (PARTITION BY source_id ORDER BY start_ns, end_ns DESC, node_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     QUALIFY coalesce(start_ns >= reached_ns, true)
 ),
@@ -40,7 +40,7 @@ op_by_op AS (
 ),
 backward AS MATERIALIZED (
     SELECT source_id, n.start_ns FROM nodes n JOIN steps USING (step_id)
-    WHERE name IN (SELECT name FROM (SELECT DISTINCT name FROM nodes WHERE kind <> 'runtime') WHERE is_backward(name))
+    WHERE name IN (SELECT name FROM (SELECT DISTINCT name FROM nodes WHERE kind <> 'runtime' OFFSET 0) WHERE is_backward(name))
 ),
 -- TensorFlow's ops run during the launch of their function.
 functions AS (

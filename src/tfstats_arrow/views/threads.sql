@@ -2,22 +2,25 @@
 
 -- This file finds the thread that runs a profile's loop, and which of the host's events are the user's own code.
 
--- The role of each name among the host's events, as `known_names.py` gives it.
+-- The role of each name among the host's events, as `known_names.py` gives it, and the phase of a compilation that it shows.
 CREATE VIEW shared_roles AS
-SELECT name, shared_role(name) AS role
-FROM (SELECT DISTINCT name FROM nodes SEMI JOIN shared_profile_steps USING (step_id) WHERE kind = 'runtime');
+SELECT name, shared_role(name) AS role, shared_compile_phase(name) AS phase
+FROM (SELECT DISTINCT name FROM nodes SEMI JOIN shared_profile_steps USING (step_id) WHERE kind = 'runtime' OFFSET 0);
 
 -- The events of a profile's host that are no ops, each with its role.
 CREATE VIEW shared_host_events AS
 SELECT node_id, parent_id, run, step_id, source_id, device, thread_id, name, role, n.start_ns, n.start_ns + n.dur_ns AS end_ns,
-       coalesce(name IN (n.tag, concat(n.tag, ' ', n.step), concat(n.tag, n.step)), false) AS is_marker
-FROM nodes n JOIN shared_profile_steps USING (run, step_id) JOIN shared_roles USING (name)
-SEMI JOIN (FROM devices WHERE role = 'host') USING (device_id)
+       CASE WHEN starts_with(name, tag) THEN name IN (tag, concat(tag, ' ', step), concat(tag, step)) ELSE false END AS is_marker
+FROM nodes n JOIN shared_roles USING (name)
+JOIN (SELECT device_id, source_id FROM devices JOIN shared_profile_steps USING (step_id) WHERE role = 'host') USING (device_id)
 WHERE kind = 'runtime' AND end_ns IS NOT NULL;
+
+-- The markers among those, and the events whose role says more than that they are a library's. Most events are neither.
+CREATE VIEW shared_known_events AS FROM shared_host_events WHERE role NOT IN ('library', 'common') OR is_marker;
 
 -- The thread of each profile that runs the loop: the one that marks the most steps, or else that launches the most work.
 CREATE VIEW shared_loop_threads AS
-SELECT source_id, thread_id FROM shared_host_events WHERE is_marker OR role LIKE '%launch' GROUP BY source_id, thread_id
+SELECT source_id, thread_id FROM shared_known_events WHERE is_marker OR role LIKE '%launch' GROUP BY source_id, thread_id
 QUALIFY row_number() OVER (
     PARTITION BY source_id ORDER BY count_if(is_marker) DESC, count_if(role = 'function_launch') DESC, count(*) DESC, thread_id) = 1;
 
@@ -27,13 +30,16 @@ CREATE MACRO _file_of(name) AS nullif(regexp_extract(name, '^\$(.+):\d+ \S+$', 1
 -- The calls of the user's own functions. Where Python was not traced, the user's annotations stand in for them.
 -- Code is the user's until it enters a library, and again where that calls back or where the file is known to be theirs.
 CREATE VIEW _own_calls AS
-WITH RECURSIVE unclaimed AS MATERIALIZED (
+WITH RECURSIVE names AS MATERIALIZED (
     -- Keras's `evaluate` lies below its other calls, so one that the user's code reaches directly is their own.
-    FROM shared_host_events WHERE coalesce(role, 'common') IN ('common', 'evaluation')
+    SELECT name, role, _file_of(name) AS file, regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') AS is_nameless
+    FROM shared_roles WHERE coalesce(role, 'common') IN ('common', 'evaluation')
 ),
-called_back AS (
-    SELECT node_id FROM unclaimed
-    WHERE parent_id IN (SELECT node_id FROM shared_host_events WHERE role IN ('caller', 'callback', 'loader') AND name LIKE '$%')
+unclaimed AS NOT MATERIALIZED (SELECT e.*, file, is_nameless FROM shared_host_events e JOIN names USING (name)),
+inner_calls AS MATERIALIZED (SELECT node_id, parent_id FROM nodes SEMI JOIN names USING (name) WHERE kind = 'runtime' AND parent_id IS NOT NULL),
+called_back AS MATERIALIZED (
+    SELECT node_id FROM inner_calls
+    WHERE parent_id IN (SELECT node_id FROM shared_known_events WHERE role IN ('caller', 'callback', 'loader') AND name LIKE '$%')
 ),
 -- A call that began before the profile has no event, so another thread's outermost call can lie deep in a library.
 outermost AS (
@@ -43,26 +49,30 @@ outermost AS (
 reached AS (
     (FROM called_back UNION FROM outermost)
     UNION
-    SELECT u.node_id FROM reached r JOIN unclaimed u ON u.parent_id = r.node_id
+    SELECT u.node_id FROM reached r JOIN inner_calls u ON u.parent_id = r.node_id
 ),
-files AS MATERIALIZED (SELECT name, _file_of(name) AS file FROM shared_roles WHERE name LIKE '$%'),
+reached_calls AS MATERIALIZED (FROM unclaimed SEMI JOIN reached USING (node_id)),
 own_files AS (
-    SELECT run, file FROM unclaimed SEMI JOIN reached USING (node_id) SEMI JOIN shared_loop_threads USING (source_id, thread_id)
-    JOIN files USING (name)
+    SELECT run, file FROM reached_calls SEMI JOIN shared_loop_threads USING (source_id, thread_id)
     UNION
-    SELECT run, parse_filename(source_file) FROM (SELECT DISTINCT run, source_file FROM hlo_instructions)
+    SELECT run, parse_filename(source_file) FROM (SELECT DISTINCT run, source_file FROM hlo_instructions OFFSET 0)
     WHERE NOT regexp_matches(source_file, '-packages[/\\]')
+),
+with_python AS (
+    SELECT source_id FROM steps SEMI JOIN (FROM nodes SEMI JOIN (FROM names WHERE name LIKE '$%') USING (name)) USING (step_id)
+),
+own AS (
+    FROM reached_calls WHERE CASE WHEN file IS NULL THEN NOT is_marker AND source_id NOT IN (FROM with_python)
+        -- A lambda or a comprehension is part of the function around it.
+        ELSE NOT is_nameless OR node_id IN (FROM called_back) END
+    UNION ALL
+    FROM unclaimed SEMI JOIN own_files USING (run, file) ANTI JOIN reached USING (node_id)
+    WHERE role IS NULL AND file IS NOT NULL AND NOT is_nameless
 )
-SELECT node_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file,
-       if(file IS NULL, NULL, regexp_extract(name, '\S+$')) AS function,
-       try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
-FROM unclaimed LEFT JOIN files USING (name)
-WHERE start_ns < end_ns AND CASE
-    WHEN file IS NULL THEN NOT is_marker AND node_id IN (FROM reached)
-        AND source_id NOT IN (SELECT source_id FROM unclaimed WHERE name LIKE '$%')
-    -- A lambda or a comprehension is part of the function around it.
-    WHEN regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') THEN node_id IN (FROM called_back)
-    ELSE node_id IN (FROM reached) OR (role IS NULL AND (run, file) IN (SELECT (run, file) FROM own_files)) END;
+SELECT node_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file, function, source_line
+FROM own LEFT JOIN (SELECT name, regexp_extract(name, '\S+$') AS function, try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
+                    FROM names WHERE file IS NOT NULL) USING (name)
+WHERE start_ns < end_ns;
 
 -- The places at which the host's time can be spent: the user's calls, and each longer call that those make of a library or
 -- of an annotation. Such a call has the user's function, and its own `name`.
@@ -70,7 +80,7 @@ CREATE VIEW shared_places AS
 WITH own AS MATERIALIZED (FROM _own_calls),
 callees AS (
     SELECT e.*, if(m.node_id IS NULL, e.parent_id, m.parent_id) AS caller_id
-    FROM shared_host_events e LEFT JOIN (FROM shared_host_events WHERE is_marker) m ON m.node_id = e.parent_id
+    FROM shared_host_events e LEFT JOIN (FROM shared_known_events WHERE is_marker) m ON m.node_id = e.parent_id
     WHERE e.end_ns - e.start_ns >= 1e5 AND NOT e.is_marker AND e.name NOT LIKE '% <%>' AND e.node_id NOT IN (SELECT node_id FROM own)
 )
 SELECT node_id, run, source_id, thread_id, start_ns, end_ns, function, source_file, source_line,

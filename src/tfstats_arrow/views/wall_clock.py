@@ -3,12 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from tfstats_arrow.decode.columns import Vector
+from tfstats_arrow.decode.columns import Indices, Vector
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.formats.rows.parts import PART_ROWS
+from tfstats_arrow.views.axis import Axis, firsts_of_equals, held, running_sum
 
 _UNITS = 840  # in a nanosecond. Most small numbers divide it, so a shared instant seldom leaves a remainder.
 _LONGEST_NS = 2**62 // _UNITS
-_STRETCHES = "SELECT lane, step_id, start_ns, end_ns FROM _lane_stretches ORDER BY lane, start_ns"
+_STRETCHES = "SELECT lane, step_id, start_ns, end_ns FROM shared_cuts"
 _CLAIMS = "SELECT lane, start_ns, end_ns, is_first, node_id, reason FROM _claims WHERE start_ns < end_ns"
 
 
@@ -17,65 +19,59 @@ def shares(db: Engine) -> pa.Table:
 
     The stretches of all lanes are laid end to end on one axis, which leaves out all time that a claim cannot get.
     """
-    stretches, claims = db.arrow(_STRETCHES), db.arrow(_CLAIMS)
+    stretches, claims = db.side_by_side([lambda: db.arrow(_STRETCHES), lambda: db.arrow(_CLAIMS)])
     lane, step, start, end = (column.to_numpy() for column in stretches.columns)
-    bounds = np.append(0, np.cumsum(end - start))
+    axis = Axis(lane, start, end)
+    claims = _on_axis(claims, axis)
     # A cell is the part of the axis that one step has of one lane.
-    firsts = np.flatnonzero(np.diff(lane, prepend=-1) | np.diff(step, prepend=-1))
-    cell_bounds = np.append(bounds[firsts], bounds[-1])
-    claimed = [
-        _on_axis(claims["lane"].to_numpy(), claims[edge].to_numpy(), lane, start, end)
-        for edge in ("start_ns", "end_ns")
-    ]
+    firsts = firsts_of_equals(lane, step)
+    cell_bounds = np.append(axis.bounds[firsts], axis.bounds[-1])
 
-    points, places = np.unique(np.concatenate([cell_bounds, *claimed]), return_inverse=True)
+    edges = np.concatenate([cell_bounds, claims["begin"].to_numpy(), claims["finish"].to_numpy()])
+    points, places = np.unique(edges, return_inverse=True)
     cells, (begin, finish) = places[: len(cell_bounds)], places[len(cell_bounds) :].reshape(2, -1)
     is_first = claims["is_first"].to_numpy()
-    holding, leading = (_held(begin[among], finish[among], len(points)) for among in (~is_first, is_first))
+    holding, leading = (held(begin[among], finish[among], len(points)) for among in (~is_first, is_first))
     units = np.minimum(np.diff(points), _LONGEST_NS) * _UNITS
     # This is what a claim would have got by each point, had it held from the start. So any claim gets a difference.
-    earned = _running_sum(np.where(leading == 0, units // np.maximum(holding, 1), 0))
-    led, unclaimed = (np.diff(_running_sum(units * among)[cells]) for among in (leading > 0, holding + leading == 0))
+    earned = running_sum(np.where(leading == 0, units // np.maximum(holding, 1), 0))
+    led, unclaimed = (np.diff(running_sum(units * among)[cells]) for among in (leading > 0, holding + leading == 0))
 
+    # The order decides which claims are rounded up, so it must not be left to DuckDB's threads.
+    rows = np.flatnonzero(~is_first)
+    rows = rows[np.lexsort((claims["node_id"].fill_null(-1).to_numpy()[rows], begin[rows]))]
     # A claim that reaches into several cells is cut at their bounds.
-    rows = np.flatnonzero(~is_first & (begin < finish))
     first_cell = np.searchsorted(cells, begin[rows], "right") - 1
     counts = np.searchsorted(cells, finish[rows]) - first_cell
-    cell = np.repeat(first_cell - _running_sum(counts)[:-1], counts) + np.arange(counts.sum())
+    cell = np.repeat(first_cell - running_sum(counts)[:-1], counts) + np.arange(counts.sum())
     rows = np.repeat(rows, counts)
     got = earned[np.minimum(finish[rows], cells[cell + 1])] - earned[np.maximum(begin[rows], cells[cell])]
 
-    def table(of_cells: Vector, amounts: Vector, **more: object) -> pa.Table:
-        return pa.table({"lane": lane[of_cells], "step_id": step[of_cells], "units": amounts, **more})
-
-    return pa.concat_tables(
-        [
-            table(firsts[cell], got, node_id=claims["node_id"].take(rows), reason=claims["reason"].take(rows)),
-            table(firsts, led, reason=pa.repeat("idle", len(firsts))),
-            table(firsts, unclaimed),
-        ],
-        promote_options="default",
-    )
-
-
-def _on_axis(lanes: Vector, times: Vector, lane: Vector, start: Vector, end: Vector) -> Vector:
-    """Return where each time of `lanes` lies on the axis. One between two stretches lies where those meet."""
-    firsts = np.flatnonzero(np.diff(lane, prepend=-1))
-    earliest, latest = start[firsts], end[np.append(firsts[1:], len(lane))[: len(firsts)] - 1]
-    # Each lane is moved to begin after the one before it, so that one search serves them all.
-    shift = _running_sum(latest - earliest + 1)[:-1] - earliest
-    moved = np.clip(times, earliest[lanes], latest[lanes]) + shift[lanes]
-    stretch = np.searchsorted(start + shift[lane], moved, "right") - 1
-    within = np.minimum(moved - shift[lanes], end[stretch]) - start[stretch]
-    found: Vector = _running_sum(end - start)[stretch] + within
+    cell = np.concatenate([cell, *[np.arange(len(firsts))] * 2])
+    ns = _in_whole_ns(np.concatenate([got, led, unclaimed]), cell, np.diff(cell_bounds))
+    others = pa.table({"reason": pa.concat_arrays([pa.repeat("idle", len(led)), pa.nulls(len(led), pa.string())])})
+    found = pa.concat_tables([claims.select(["node_id", "reason"]).take(rows), others], promote_options="default")
+    for name, column in {"lane": lane[firsts[cell]], "step_id": step[firsts[cell]], "ns": ns}.items():
+        found = found.append_column(name, pa.array(column))
     return found
 
 
-def _held(begin: Vector, finish: Vector, points: int) -> Vector:
-    """Return how many of the claims hold between each point and the next."""
-    return np.cumsum(np.bincount(begin, minlength=points) - np.bincount(finish, minlength=points))[:-1]
+def _on_axis(claims: pa.Table, axis: Axis) -> pa.Table:
+    """Return the claims that have any time on the axis, with where they `begin` and `finish`. Most have none."""
+    kept = []
+    for part in claims.to_batches(PART_ROWS) or [pa.RecordBatch.from_pylist([], claims.schema)]:
+        begin, finish = (axis.place(part["lane"].to_numpy(), part[edge].to_numpy()) for edge in ("start_ns", "end_ns"))
+        columns = {name: part[name] for name in ("is_first", "node_id", "reason")}
+        kept.append(pa.table({**columns, "begin": begin, "finish": finish}).filter(begin < finish))
+    return pa.concat_tables(kept)
 
 
-def _running_sum(values: Vector) -> Vector:
-    """Return the sum of the values before each one, and last the sum of all."""
-    return np.append(0, np.cumsum(values))
+def _in_whole_ns(units: Vector, cell: Indices, cell_ns: Vector) -> Vector:
+    """Return each row's part of its cell's time. The running sum is rounded, and not each row, so that none is lost."""
+    order = np.argsort(cell, kind="stable")
+    cell, sums = cell[order], running_sum(units[order])
+    before = sums[np.append(firsts_of_equals(cell), len(cell))]
+    all_units, ns = np.diff(before)[cell], np.empty(len(cell), np.int64)
+    until, since = (np.rint(cell_ns[cell] * ((so_far - before[cell]) / all_units)) for so_far in (sums[1:], sums[:-1]))
+    ns[order] = until - since
+    return ns

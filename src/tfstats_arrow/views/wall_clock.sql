@@ -1,30 +1,23 @@
 -- uses: breakdown, formulas, host_time, launches, profiles, programs, stated, steps, threads
 
--- A lane is all the stretches of one timeline that have one cause. They are numbered from 0.
-CREATE VIEW _lanes AS
-SELECT *, row_number() OVER (ORDER BY timeline, cause) - 1 AS lane
-FROM (SELECT DISTINCT run, source_id, task, timeline, device, is_main, is_profile, cause FROM shared_stretches);
-
-CREATE VIEW _lane_stretches AS SELECT s.*, lane FROM shared_stretches s JOIN _lanes USING (timeline, cause);
-
 -- The spans that have a claim to the time of a lane. `node_id` is an op, or a row of `shared_places`.
 CREATE VIEW _claims AS
 SELECT lane, start_ns, end_ns, node_id, NULL AS reason, false AS is_first
-FROM shared_spans JOIN _lanes l USING (timeline, cause)
+FROM shared_spans JOIN shared_lanes l USING (timeline, cause)
 WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
 UNION ALL
 SELECT lane, start_ns, end_ns, call_id, if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
-FROM (FROM _lanes WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
+FROM (FROM shared_lanes WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
 UNION ALL
 -- A device that seems to wait for the host while another one works is waiting for that one.
-SELECT lane, start_ns, end_ns, NULL, NULL, true
-FROM (FROM _lanes WHERE cause = 'host') l JOIN shared_stretches s USING (task)
+SELECT l.lane, start_ns, end_ns, NULL, NULL, true
+FROM (FROM shared_lanes WHERE cause = 'host') l JOIN shared_stretches s USING (task)
 WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> l.timeline;
 
--- The `units` of time that each claim gets of each `lane` and `step_id`, with its `node_id` and `reason`. Claims that hold
+-- The `ns` that each claim gets of each `lane` and `step_id`, with its `node_id` and `reason`. Claims that hold
 -- at once share the instant. Those that are `is_first` leave none of it to the others, and get one row with the reason
 -- `idle`. What nothing claims has a row too.
-CREATE VIEW _shares AS FROM rows_that_python_computes;
+CREATE VIEW _shares AS FROM rows_that_python_computes(shared_cuts, _claims);
 
 -- What each instruction of a program is for, where that is more than computing.
 CREATE VIEW _instruction_reasons AS
@@ -112,18 +105,10 @@ placed AS (
     SELECT lane, step_id,
            CASE WHEN cause = 'compute' THEN coalesce(p.reason, 'op') WHEN s.reason <> 'wait' THEN s.reason
                 WHEN cause = 'host' THEN 'python' WHEN cause = 'input' THEN 'loader' ELSE cause END AS reason,
-           program, function, source_file, source_line, name, op, min(node_id) AS node_id, sum(units)::BIGINT AS units
-    FROM _shares s LEFT JOIN _lanes USING (lane) LEFT JOIN places p USING (node_id) WHERE units > 0
+           program, function, source_file, source_line, name, op, sum(ns)::BIGINT AS ns
+    FROM _shares s JOIN shared_lanes USING (lane) LEFT JOIN places p USING (node_id) WHERE s.ns > 0
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
-),
-totals AS (SELECT run, step_id, device, is_main, cause, lane, sum(end_ns - start_ns) AS total_ns FROM _lane_stretches GROUP BY ALL),
--- The running sum is rounded, and not each row, so that no nanosecond is lost.
-rounded AS (
-    SELECT *, sum(units) OVER (PARTITION BY lane, step_id ORDER BY node_id, reason ROWS UNBOUNDED PRECEDING) AS until_units,
-           (round(total_ns * (until_units / all_units)) - round(total_ns * ((until_units - units) / all_units)))::BIGINT AS ns
-    FROM placed LEFT JOIN totals USING (lane, step_id)
-    LEFT JOIN (SELECT lane, step_id, sum(units) AS all_units FROM _shares GROUP BY ALL) USING (lane, step_id)
 )
 SELECT step_id, run, step, tag, device, cause, reason, program, function, source_file, source_line, name, op, ns AS dur_ns,
        is_steady, is_main
-FROM rounded JOIN shared_steady_steps USING (run, step_id) WHERE ns > 0;
+FROM placed JOIN shared_lanes USING (lane) JOIN shared_steady_steps USING (run, step_id);

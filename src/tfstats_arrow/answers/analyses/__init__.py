@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
@@ -60,8 +61,12 @@ DEFINITIONS = {**views.LIBRARY.definitions, **{found.name: found for each in ANA
 
 def findings(engine_for: Callable[[Analysis], Engine], stakes: Stakes) -> list[Finding]:
     """Return every analysis's findings, in order of rank."""
-    found = [finding for analysis in ANALYSES for finding in analysis.findings(engine_for(analysis), stakes)]
-    return sorted(found, key=lambda finding: finding.rank)
+
+    def of(analysis: Analysis) -> list[Finding]:
+        return list(analysis.findings(engine_for(analysis), stakes))
+
+    found = stakes.db.side_by_side([partial(of, analysis) for analysis in ANALYSES])
+    return sorted(chain(*found), key=lambda finding: finding.rank)
 
 
 def _findings_table(db: Engine) -> pa.Table:

@@ -61,15 +61,15 @@ class Stakes:
     """The wall clock of each run, against which the time that a finding would save is weighed."""
 
     def __init__(self, db: Engine) -> None:
-        self._db = db
+        self.db = db
 
     @cached_property
     def accounts(self) -> dict[str, list[bottleneck.Bottleneck]]:
-        return bottleneck.of_each_run(self._db)
+        return bottleneck.of_each_run(self.db)
 
     @cached_property
     def _worth_a_finding(self) -> list[bottleneck.Bottleneck]:
-        return [row for rows in self.accounts.values() for row in bottleneck.worth_a_finding(self._db, rows)]
+        return [row for rows in self.accounts.values() for row in bottleneck.worth_a_finding(self.db, rows)]
 
     def bottlenecks(self, *reasons: str) -> list[bottleneck.Bottleneck]:
         """Return the rows of `bottlenecks` with these reasons that are worth a finding."""

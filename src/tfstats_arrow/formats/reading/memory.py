@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfstats_arrow.formats.reading.loader import Loader
+from tfstats_arrow.schema.inputs import PROBLEMS
 from tfstats_arrow.schema.table import Table
 
 
@@ -31,6 +32,11 @@ class MemoryStore:
     def batches(self, table: Table) -> Iterator[pa.Table]:
         self.catch_up(table)
         return iter(self._rows[table.name].copy())
+
+    def is_complete(self, table: Table) -> bool:
+        """Return True if no work is left that could add rows to a table."""
+        with self._lock:
+            return table is not PROBLEMS and not self.loader.out.has_put_off(table)
 
     def catch_up(self, table: Table | None = None) -> None:
         """Do the work that was put off for `table`, or all of it, and warn of any damage that this finds."""

@@ -76,6 +76,9 @@ class Output:
         """Put off work until one of the tables that it fills is used."""
         self._deferred.append((tables, job))
 
+    def has_put_off(self, table: Table) -> bool:
+        return any(table in tables for tables, _ in self._deferred)
+
     def catch_up(self, table: Table | None = None) -> None:
         """Do the work that was put off for `table`, or all of it. A job can put off further work."""
         while due := [(tables, job) for tables, job in self._deferred if table is None or table in tables]:

@@ -43,7 +43,7 @@ _STAGES = """
 _PIPELINES_SHARE = """
     SELECT sum(dur_ns) FILTER (p.node_id IS NOT NULL) / nullif(sum(dur_ns), 0)
     FROM ops LEFT JOIN shared_pipeline_nodes p USING (node_id) WHERE device_ns IS NULL"""
-_WAITS_IN = "FROM shared_host_events WHERE run = ? AND role = 'loader' AND regexp_full_match(name, ?)"
+_WAITS_IN = "FROM shared_known_events WHERE run = ? AND role = 'loader' AND regexp_full_match(name, ?)"
 _NO_STAGE = (
     " No stage of the pipeline was seen at work for much of that, so its threads may lack a free core, or the work"
     " began before the profile did."
@@ -122,6 +122,7 @@ ANALYSIS = Analysis(
     "Wall clock",
     sql_beside(__file__),
     reused=("input_stages",),
+    streamed=("input_stages",),
     searchable=(Searchable("Stages of the input pipeline", _STAGES, _HAS_STAGES.format(where="true")),),
     run_blocks=_run_blocks,
     caveats=_caveats,

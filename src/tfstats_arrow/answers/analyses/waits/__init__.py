@@ -128,6 +128,7 @@ ANALYSIS = Analysis(
     "Wall clock",
     sql_beside(__file__),
     listed=("step_breakdown",),
+    reused=("device_activity",),
     blocks=_blocks,
     run_blocks=_run_blocks,
     caveats=_caveats,

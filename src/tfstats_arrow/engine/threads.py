@@ -1,0 +1,26 @@
+"""Runs queries side by side, since DuckDB plans each on one thread, and many of its operators use only one."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+Result = TypeVar("Result")
+_SECONDS_BETWEEN_INTERRUPTS = 0.02
+
+
+def side_by_side(jobs: Sequence[Callable[[], Result]], interrupt: Callable[[], None]) -> list[Result]:
+    """Run each job on a thread of its own, and return the results in order. On Ctrl-C, `interrupt` ends their queries.
+
+    Jobs wait for each other's views, so a pool with fewer threads than jobs could stall.
+    """
+    if len(jobs) < 2:
+        return [job() for job in jobs]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        futures = [pool.submit(job) for job in jobs]
+        try:
+            wait(futures)
+        except KeyboardInterrupt:
+            while wait(futures, _SECONDS_BETWEEN_INTERRUPTS).not_done:  # a job can be between two queries
+                interrupt()
+            raise
+    return [future.result() for future in futures]
