@@ -49,6 +49,7 @@ def main() -> NoReturn:
         signal.signal(signal.SIGINT, _CtrlC.handle)
     if "pandas" not in sys.modules:
         sys.meta_path.insert(0, _WithoutPandas())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as NumPy loads, and nothing here uses them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Searching the imported modules for garbage, as they load and again at exit, takes a quarter of a short command.

@@ -43,6 +43,10 @@ class Definition:
         return self.name.startswith(("_", "shared_"))
 
     @property
+    def lacks_sql(self) -> bool:
+        return "rows_that_python_computes" in self.sql
+
+    @property
     def schema(self) -> pa.Schema:
         """Return the types that the names of a view's columns imply."""
         return pa.schema(

@@ -45,7 +45,7 @@ class Library(NamedTuple):
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
     # Views that Python computes for a page, before the query that needs them. Only a reused view may build on one.
     prepared: Mapping[str, Compute] = MappingProxyType({})
-    # Views whose rows these functions yield, except on a page that keeps them. See `Definition.schema` for their types.
+    # Views whose rows these functions yield, unless a page has their SQL. See `Definition.schema` for their types.
     streamed: Mapping[str, Callable[["Engine"], Iterator[pa.Table]]] = MappingProxyType({})
 
 
@@ -128,7 +128,7 @@ class Engine:
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
         with _plain_errors():
-            return self._cursor(query, tables).execute(query, params).to_arrow_table()
+            return self._cursor(query, tables).sql(query, params=params).to_arrow_table()
 
     def columns_and_rows(
         self, query: str, params: Params = None, **tables: object
@@ -185,7 +185,7 @@ class Engine:
         def rows(name: str) -> Iterator[pa.Table]:
             return library.streamed[name]((alive() or Engine(*parts, library)).scoped(runs))
 
-        names = library.streamed.keys() - self._kept
+        names = (name for name in library.streamed if not self._kept or library.definitions[name].lacks_sql)
         return {name: LazyStream(library.definitions[name].schema, partial(rows, name)) for name in names}
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:

@@ -37,9 +37,9 @@ LIBRARY = Library(
     reused=(
         *("shared_whole_steps", "shared_profile_steps", "shared_timed_steps", "shared_steady_steps"),
         *("shared_run_times", "shared_pipeline_nodes", "shared_compiling", "shared_waiting_ops", "shared_device_steps"),
-        *("shared_roles", "shared_known_events", "shared_loop_threads", "shared_places", "shared_launches"),
+        *("shared_roles", "_unclaimed_names", "shared_known_events", "shared_loop_threads", "shared_places", "shared_launches"),
         *("_timelines", "shared_profile_windows", "shared_spans", "_windows", "shared_loop_states"),
-        *("shared_cuts", "shared_lanes", "_shares", "shared_op_places", "wall_clock", "bottlenecks", "shared_frameworks"),
+        *("shared_cuts", "shared_lanes", "_shares", "_op_places", "_wall_places", "bottlenecks", "shared_frameworks"),
         *("step_breakdown", "flops", "node_totals", "memory_peaks", "shared_largest_programs", "_lines"),
         *("_exchanges", "_meetings", "host_clocks", "collectives", "device_lags"),
         *("shared_ranked_tags", "shared_run_hparams", "shared_trial_runs"),

@@ -55,7 +55,8 @@ WITH RECURSIVE phases AS MATERIALIZED (
 ),
 -- Only these can hold a phase. A length is rounded down, so it can be 1 ns short.
 long_events AS MATERIALIZED (
-    SELECT node_id, parent_id, kind, start_ns FROM nodes WHERE dur_ns + 1 >= (SELECT min(end_ns - start_ns) FROM phases)
+    SELECT node_id, parent_id, step_id, device_id, run, name, kind, start_ns, dur_ns FROM nodes
+    WHERE dur_ns + 1 >= (SELECT min(end_ns - start_ns) FROM phases)
 ),
 above AS (
     SELECT phase_id, phase_id AS node_id, parent_id FROM phases
@@ -66,8 +67,7 @@ calls AS MATERIALIZED (
     SELECT node_id, source_id, n.step_id, device_id AS track_id,
            coalesce(nullif(regexp_extract(name, '^PjitFunction\((.*)\)$', 1), ''), name) AS name,
            n.start_ns, n.start_ns + n.dur_ns AS end_ns, text_value AS mode
-    FROM (FROM nodes SEMI JOIN long_events USING (node_id)) n JOIN steps USING (step_id)
-    LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
+    FROM long_events n JOIN steps USING (step_id) LEFT JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
     WHERE kind = 'runtime' AND (mode IS NOT NULL OR name LIKE 'PjitFunction(%') AND n.run IN (SELECT run FROM phases)
 ),
 held AS (
@@ -87,8 +87,9 @@ owners AS (
     SELECT source_id, node_id, start_ns, end_ns FROM calls WHERE mode IS NOT NULL
 ),
 owned AS (
-    SELECT phase_id, coalesce(any_value(call_id), arg_max(o.node_id, (o.end_ns - o.start_ns, -o.node_id))) AS node_id
-    FROM placed p
+    SELECT phase_id, call_id AS node_id FROM placed WHERE call_id IS NOT NULL
+    UNION ALL
+    SELECT phase_id, arg_max(o.node_id, (o.end_ns - o.start_ns, -o.node_id)) FROM (FROM placed WHERE call_id IS NULL) p
     JOIN owners o ON o.source_id = p.source_id AND o.start_ns <= p.start_ns AND p.end_ns <= o.end_ns GROUP BY phase_id
 ),
 spans AS MATERIALIZED (

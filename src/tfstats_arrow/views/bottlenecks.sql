@@ -50,47 +50,53 @@ JOIN devices d USING (step_id) LEFT JOIN shared_places USING (node_id);
 -- @run_share: Its share of the run's time.
 -- @steady_share: Its share of the steady steps alone, which a long compilation does not dilute.
 CREATE VIEW bottlenecks AS
-WITH judged AS NOT MATERIALIZED (
+WITH judged AS (
     SELECT * REPLACE (if(reason = 'sync', 'dispatch', reason) AS reason)
     FROM wall_clock SEMI JOIN _judged_steps USING (step_id) WHERE is_main
 ),
-wholes AS (
-    SELECT run, sum(dur_ns) AS whole_ns, sum(dur_ns) FILTER (is_steady) AS whole_steady_ns,
-           greatest(count(DISTINCT device), 1) AS devices
-    FROM judged GROUP BY run
-),
--- `parts` keeps the time of each step and device, for telling at the end in how many steps a cost occurs.
-nodes_and_calls AS (
+-- `parts` keeps the time of each step, for telling at the end in how many steps a cost occurs.
+nodes_and_calls AS MATERIALIZED (
     SELECT run, reason, cause = 'compute' AS computes, function, source_file, source_line, name, op, program, device,
-           list({'step': (step_id, device), 'device': device, 'ns': dur_ns}) AS parts, sum(dur_ns) AS ns,
-           sum(if(is_steady, dur_ns, 0)) AS steady_ns
+           list({'step_id': step_id, 'part_ns': dur_ns}) AS parts, sum(dur_ns) AS ns,
+           sum(if(is_steady, dur_ns, 0)) AS steady_ns, row_number() OVER () AS item
     FROM (FROM judged UNION ALL BY NAME FROM _lost_overlap SEMI JOIN _judged_steps USING (step_id))
-    GROUP BY ALL
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+),
+wholes AS (
+    SELECT run, sum(ns) AS whole_ns, nullif(sum(steady_ns), 0) AS whole_steady_ns, greatest(count(DISTINCT device), 1) AS devices
+    FROM nodes_and_calls WHERE reason <> 'sync' GROUP BY run
 ),
 -- The loop makes many different calls, so each of those is a place. Any other function is one, whatever it calls.
 located AS (
-    SELECT * REPLACE (coalesce(is_loop AND NOT computes, false) AS is_loop),
+    SELECT * EXCLUDE (parts) REPLACE (coalesce(is_loop AND NOT computes, false) AS is_loop),
            CASE WHEN computes AND source_line IS NULL THEN layer_of(name) END AS layer
     FROM nodes_and_calls LEFT JOIN _loop_functions USING (run, function, source_line)
 ),
-places AS (
+places AS MATERIALIZED (
     SELECT run, reason, computes, is_loop, function, source_file, source_line, layer,
            CASE WHEN is_loop OR (source_line IS NULL AND layer IS NULL) THEN name END AS lone_name,
            arg_max({'name': name, 'op': op, 'program': program, 'device': device}, (ns, name, op, program, device)) AS most,
-           2 * max(named_ns) >= sum(ns) AS is_mostly_one, flatten(list(parts)) AS parts, sum(ns) AS ns,
+           2 * max(named_ns) >= sum(ns) AS is_mostly_one, list(item) AS items, min(item) AS first_item, sum(ns) AS ns,
            sum(steady_ns) AS steady_ns
     FROM (SELECT *, sum(ns) OVER (PARTITION BY run, reason, function, source_file, source_line, name) AS named_ns FROM located)
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 ),
+host_steps AS (
+    SELECT first_item, count(DISTINCT (step_id, device)) AS steps
+    FROM (SELECT first_item, unnest(items) AS item FROM places)
+    JOIN (SELECT item, device, unnest(parts, recursive := true) FROM nodes_and_calls WHERE reason IN ('python', 'callback', 'loader'))
+        USING (item)
+    GROUP BY first_item
+),
 -- Rows with the same `place` are summed below, and so are those of a reason that have none.
 sorted AS (
-    SELECT *, if(reason IN ('python', 'callback', 'loader'), ns / list_unique([part.step FOR part IN parts]) < 500e3, false)
-               AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
+    SELECT *, coalesce(ns / steps < 500e3, false) AND launches IS NOT NULL AND (function IS NULL OR is_loop OR ns < 0.5 * whole_ns) AS is_overhead,
            CASE WHEN reason IN ('op', 'product') OR (reason IN ('python', 'callback') AND NOT is_overhead AND ns >= 0.15 * whole_ns)
                 -- Numbered copies of a layer run the same code, as the calls of one line do.
                 THEN (function, source_file, source_line, if(reason = 'op', regexp_replace(layer, '_\d+\b', '', 'g'), layer),
                       lone_name) END AS place
-    FROM places JOIN wholes USING (run) LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
+    FROM places JOIN wholes USING (run) LEFT JOIN host_steps USING (first_item)
+    LEFT JOIN (SELECT DISTINCT run, true AS launches FROM shared_launches) USING (run)
 ),
 ranked AS (
     SELECT *, if(is_overhead, 'dispatch', reason) AS fix,
@@ -100,7 +106,7 @@ ranked AS (
     FROM sorted
 ),
 summed AS MATERIALIZED (
-    SELECT run, fix AS reason, place, whole_ns, devices, count(*) AS num_places, flatten(list(parts)) AS parts,
+    SELECT run, fix AS reason, place, whole_ns, devices, count(*) AS num_places, flatten(list(items)) AS items,
            row_number() OVER () AS row_id,
            sum(ns) AS total_ns, sum(steady_ns) / any_value(whole_steady_ns) AS steady_share,
            arg_max({'function': function, 'source_file': source_file, 'source_line': source_line, 'layer': layer, 'most': most,
@@ -108,12 +114,17 @@ summed AS MATERIALIZED (
                    (is_telling, NOT computes, ns, function, source_line, layer, lone_name)) AS top
     FROM ranked GROUP BY run, fix, place, whole_ns, devices
 ),
+in_steps AS MATERIALIZED (
+    SELECT row_id, device, sum(part_ns)::BIGINT AS ns
+    FROM (SELECT row_id, device, unnest(parts, recursive := true)
+          FROM nodes_and_calls JOIN (SELECT row_id, unnest(items) AS item FROM summed) USING (item))
+    GROUP BY row_id, step_id, device
+),
 -- A stall that comes now and then is not spread over the steps that have next to none of it.
 stalled AS (
     SELECT row_id, count(*) // greatest(count(DISTINCT device), 1) AS num_steps, (sum(ns) // count(*))::BIGINT AS step_ns
-    FROM (SELECT row_id, part.device AS device, sum(part.ns) AS ns FROM (SELECT row_id, unnest(parts) AS part FROM summed)
-          GROUP BY row_id, part.step, part.device QUALIFY 4 * sum(part.ns) >= avg(sum(part.ns)) OVER (PARTITION BY row_id))
-    GROUP BY row_id
+    FROM in_steps JOIN (SELECT row_id, avg(ns) AS mean_ns FROM in_steps GROUP BY row_id) USING (row_id)
+    WHERE 4 * ns >= mean_ns GROUP BY row_id
 )
 SELECT run, reason, top.function AS function, top.source_file AS source_file, top.source_line AS source_line, top.layer AS layer,
        if(top.is_mostly_one, top.most.name, NULL) AS name, top.most.op AS op, top.most.program AS program,

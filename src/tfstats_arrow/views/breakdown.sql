@@ -55,16 +55,18 @@ FROM joined;
 -- The calls of a GPU's driver that launched a kernel, under that kernel's step and device. In a profile, most ops of
 -- a GPU have no other event on the host.
 CREATE VIEW _driver_calls AS
-WITH correlated AS MATERIALIZED (
-    SELECT node_id, run, step_id, source_id, device, kind, n.start_ns, n.start_ns + n.dur_ns AS end_ns, int_value AS correlation_id
-    FROM nodes n JOIN (FROM node_stats WHERE key = 'correlation_id') USING (node_id)
-    JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
-    WHERE kind = 'kernel' OR device_id IN (SELECT device_id FROM devices WHERE role = 'host')
+WITH ids AS NOT MATERIALIZED (SELECT node_id, int_value AS correlation_id FROM node_stats WHERE key = 'correlation_id'),
+kernels AS MATERIALIZED (
+    SELECT source_id, correlation_id, run, step_id, device, min(node_id) AS node_id
+    FROM ids JOIN (FROM nodes WHERE kind = 'kernel') USING (node_id) JOIN (SELECT step_id, source_id FROM steps) USING (step_id) GROUP BY ALL
+),
+calls AS (
+    SELECT DISTINCT source_id, correlation_id, start_ns, start_ns + dur_ns AS end_ns
+    FROM nodes JOIN (FROM ids SEMI JOIN kernels USING (correlation_id)) USING (node_id)
+    JOIN (SELECT device_id, source_id FROM devices JOIN steps USING (step_id) WHERE role = 'host') USING (device_id)
+    WHERE kind = 'runtime'
 )
-SELECT run, k.step_id, k.device, min(k.node_id) AS node_id, c.start_ns, c.end_ns
-FROM (FROM correlated WHERE kind = 'kernel') k
-JOIN (FROM correlated WHERE kind = 'runtime') c USING (run, source_id, correlation_id)
-GROUP BY ALL;
+SELECT run, step_id, device, node_id, start_ns, end_ns FROM kernels JOIN calls USING (source_id, correlation_id);
 
 -- The timelines that have a wall clock.
 CREATE VIEW _lines AS

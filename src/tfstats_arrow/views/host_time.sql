@@ -14,7 +14,7 @@ WHERE role = 'conversion' AND node_id IN (SELECT parent_id FROM shared_known_eve
 UNION ALL
 -- A tf.function's call is named after the user's function.
 SELECT source_id, thread_id, start_ns, end_ns, 'dispatch'
-FROM shared_host_events SEMI JOIN (FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
+FROM shared_host_events JOIN (SELECT DISTINCT node_id FROM node_stats WHERE key = 'tf_function_call') USING (node_id)
 UNION ALL
 SELECT source_id, thread_id, min(start_ns), max(end_ns), reason FROM shared_launches WHERE reason IS NOT NULL
 GROUP BY source_id, thread_id, reason, step_id, if(reason = 'eager', burst, 0)

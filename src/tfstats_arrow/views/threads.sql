@@ -9,9 +9,9 @@ FROM (SELECT DISTINCT name FROM nodes SEMI JOIN shared_profile_steps USING (step
 
 -- The events of a profile's host that are no ops, each with its role.
 CREATE VIEW shared_host_events AS
-SELECT node_id, parent_id, run, step_id, source_id, device, thread_id, name, role, n.start_ns, n.start_ns + n.dur_ns AS end_ns,
+SELECT node_id, parent_id, run, step_id, source_id, device, thread_id, name, role, start_ns, dur_ns, start_ns + dur_ns AS end_ns,
        CASE WHEN starts_with(name, tag) THEN name IN (tag, concat(tag, ' ', step), concat(tag, step)) ELSE false END AS is_marker
-FROM nodes n JOIN shared_roles USING (name)
+FROM nodes JOIN shared_roles USING (name)
 JOIN (SELECT device_id, source_id FROM devices JOIN shared_profile_steps USING (step_id) WHERE role = 'host') USING (device_id)
 WHERE kind = 'runtime' AND end_ns IS NOT NULL;
 
@@ -27,51 +27,55 @@ QUALIFY row_number() OVER (
 -- The file of a call that Python's tracer recorded. NULL for a function that is built in, and for any other event.
 CREATE MACRO _file_of(name) AS nullif(regexp_extract(name, '^\$(.+):\d+ \S+$', 1), '');
 
+-- The names that no library claims. Keras's `evaluate` lies below its other calls, so one that the user's code reaches
+-- directly is their own.
+CREATE VIEW _unclaimed_names AS
+SELECT name, _file_of(name) AS file, regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') AS is_nameless,
+       if(file IS NULL, NULL, regexp_extract(name, '\S+$')) AS function,
+       try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
+FROM shared_roles WHERE coalesce(role, 'common') IN ('common', 'evaluation');
+
+CREATE VIEW _unclaimed AS FROM shared_host_events JOIN _unclaimed_names USING (name);
+
 -- The calls of the user's own functions. Where Python was not traced, the user's annotations stand in for them.
 -- Code is the user's until it enters a library, and again where that calls back or where the file is known to be theirs.
 CREATE VIEW _own_calls AS
-WITH RECURSIVE names AS MATERIALIZED (
-    -- Keras's `evaluate` lies below its other calls, so one that the user's code reaches directly is their own.
-    SELECT name, role, _file_of(name) AS file, regexp_matches(name, ' <(lambda|genexpr|\w+comp)>$') AS is_nameless
-    FROM shared_roles WHERE coalesce(role, 'common') IN ('common', 'evaluation')
-),
-unclaimed AS NOT MATERIALIZED (SELECT e.*, file, is_nameless FROM shared_host_events e JOIN names USING (name)),
-inner_calls AS MATERIALIZED (SELECT node_id, parent_id FROM nodes SEMI JOIN names USING (name) WHERE kind = 'runtime' AND parent_id IS NOT NULL),
-called_back AS MATERIALIZED (
-    SELECT node_id FROM inner_calls
+WITH RECURSIVE called_back AS MATERIALIZED (
+    SELECT node_id, thread_id FROM _unclaimed
     WHERE parent_id IN (SELECT node_id FROM shared_known_events WHERE role IN ('caller', 'callback', 'loader') AND name LIKE '$%')
 ),
 -- A call that began before the profile has no event, so another thread's outermost call can lie deep in a library.
-outermost AS (
-    SELECT node_id FROM unclaimed LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
+roots AS MATERIALIZED (
+    FROM called_back
+    UNION
+    SELECT node_id, thread_id FROM _unclaimed LEFT JOIN (SELECT *, true AS runs_loop FROM shared_loop_threads) USING (source_id, thread_id)
     WHERE parent_id IS NULL AND (runs_loop OR (role IS NULL AND name LIKE '$%.py:%'))
 ),
-reached AS (
-    (FROM called_back UNION FROM outermost)
-    UNION
-    SELECT u.node_id FROM reached r JOIN inner_calls u ON u.parent_id = r.node_id
+with_python AS MATERIALIZED (
+    SELECT DISTINCT source_id FROM steps
+    SEMI JOIN (FROM nodes SEMI JOIN (FROM _unclaimed_names WHERE name LIKE '$%') USING (name)) USING (step_id)
 ),
-reached_calls AS MATERIALIZED (FROM unclaimed SEMI JOIN reached USING (node_id)),
+-- Each turn of the recursion reads all of these. Beside Python's calls, another event matters only for those inside it.
+nested AS MATERIALIZED (
+    SELECT node_id, parent_id FROM nodes JOIN _unclaimed_names USING (name) SEMI JOIN roots USING (thread_id)
+    WHERE kind = 'runtime' AND parent_id IS NOT NULL AND (file IS NOT NULL OR self_ns < dur_ns
+        OR step_id NOT IN (SELECT step_id FROM steps SEMI JOIN with_python USING (source_id)))
+),
+reached AS (SELECT node_id FROM roots UNION SELECT n.node_id FROM reached r JOIN nested n ON n.parent_id = r.node_id),
+reached_calls AS MATERIALIZED (FROM _unclaimed SEMI JOIN reached USING (node_id)),
 own_files AS (
     SELECT run, file FROM reached_calls SEMI JOIN shared_loop_threads USING (source_id, thread_id)
     UNION
     SELECT run, parse_filename(source_file) FROM (SELECT DISTINCT run, source_file FROM hlo_instructions OFFSET 0)
     WHERE NOT regexp_matches(source_file, '-packages[/\\]')
-),
-with_python AS (
-    SELECT source_id FROM steps SEMI JOIN (FROM nodes SEMI JOIN (FROM names WHERE name LIKE '$%') USING (name)) USING (step_id)
-),
-own AS (
-    FROM reached_calls WHERE CASE WHEN file IS NULL THEN NOT is_marker AND source_id NOT IN (FROM with_python)
-        -- A lambda or a comprehension is part of the function around it.
-        ELSE NOT is_nameless OR node_id IN (FROM called_back) END
-    UNION ALL
-    FROM unclaimed SEMI JOIN own_files USING (run, file) ANTI JOIN reached USING (node_id)
-    WHERE role IS NULL AND file IS NOT NULL AND NOT is_nameless
 )
 SELECT node_id, run, source_id, thread_id, start_ns, end_ns, name, file AS source_file, function, source_line
-FROM own LEFT JOIN (SELECT name, regexp_extract(name, '\S+$') AS function, try_cast(regexp_extract(name, ':(\d+) \S+$', 1) AS BIGINT) AS source_line
-                    FROM names WHERE file IS NOT NULL) USING (name)
+FROM (FROM reached_calls WHERE CASE WHEN file IS NULL THEN NOT is_marker AND source_id NOT IN (FROM with_python)
+          -- A lambda or a comprehension is part of the function around it.
+          ELSE NOT is_nameless OR node_id IN (SELECT node_id FROM called_back) END
+      UNION ALL
+      FROM _unclaimed SEMI JOIN own_files USING (run, file) ANTI JOIN reached USING (node_id)
+      WHERE role IS NULL AND file IS NOT NULL AND NOT is_nameless)
 WHERE start_ns < end_ns;
 
 -- The places at which the host's time can be spent: the user's calls, and each longer call that those make of a library or
@@ -80,8 +84,9 @@ CREATE VIEW shared_places AS
 WITH own AS MATERIALIZED (FROM _own_calls),
 callees AS (
     SELECT e.*, if(m.node_id IS NULL, e.parent_id, m.parent_id) AS caller_id
-    FROM shared_host_events e LEFT JOIN (FROM shared_known_events WHERE is_marker) m ON m.node_id = e.parent_id
-    WHERE e.end_ns - e.start_ns >= 1e5 AND NOT e.is_marker AND e.name NOT LIKE '% <%>' AND e.node_id NOT IN (SELECT node_id FROM own)
+    FROM (FROM shared_host_events WHERE dur_ns >= 100_000 OFFSET 0) e
+    LEFT JOIN (FROM shared_known_events WHERE is_marker) m ON m.node_id = e.parent_id
+    WHERE NOT e.is_marker AND e.name NOT LIKE '% <%>' AND e.node_id NOT IN (SELECT node_id FROM own)
 )
 SELECT node_id, run, source_id, thread_id, start_ns, end_ns, function, source_file, source_line,
        if(function IS NULL, name, NULL) AS name

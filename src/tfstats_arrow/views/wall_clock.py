@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Indices, Vector
 from tfstats_arrow.engine.engine import Engine
@@ -11,7 +12,7 @@ from tfstats_arrow.views.axis import Axis, firsts_of_equals, held, running_sum
 _UNITS = 840  # in a nanosecond. Most small numbers divide it, so a shared instant seldom leaves a remainder.
 _LONGEST_NS = 2**62 // _UNITS
 _STRETCHES = "SELECT lane, step_id, start_ns, end_ns FROM shared_cuts"
-_CLAIMS = "SELECT lane, start_ns, end_ns, is_first, node_id, reason FROM _claims WHERE start_ns < end_ns"
+_CLAIMS = "SELECT lane, start_ns, end_ns, is_first, place_id, reason FROM _claims WHERE start_ns < end_ns"
 
 
 def shares(db: Engine) -> pa.Table:
@@ -37,23 +38,29 @@ def shares(db: Engine) -> pa.Table:
     earned = running_sum(np.where(leading == 0, units // np.maximum(holding, 1), 0))
     led, unclaimed = (np.diff(running_sum(units * among)[cells]) for among in (leading > 0, holding + leading == 0))
 
-    # The order decides which claims are rounded up, so it must not be left to DuckDB's threads.
-    rows = np.flatnonzero(~is_first)
-    rows = rows[np.lexsort((claims["node_id"].fill_null(-1).to_numpy()[rows], begin[rows]))]
     # A claim that reaches into several cells is cut at their bounds.
+    rows = np.flatnonzero(~is_first)
     first_cell = np.searchsorted(cells, begin[rows], "right") - 1
     counts = np.searchsorted(cells, finish[rows]) - first_cell
     cell = np.repeat(first_cell - running_sum(counts)[:-1], counts) + np.arange(counts.sum())
     rows = np.repeat(rows, counts)
     got = earned[np.minimum(finish[rows], cells[cell + 1])] - earned[np.maximum(begin[rows], cells[cell])]
 
-    cell = np.concatenate([cell, *[np.arange(len(firsts))] * 2])
-    ns = _in_whole_ns(np.concatenate([got, led, unclaimed]), cell, np.diff(cell_bounds))
-    others = pa.table({"reason": pa.concat_arrays([pa.repeat("idle", len(led)), pa.nulls(len(led), pa.string())])})
-    found = pa.concat_tables([claims.select(["node_id", "reason"]).take(rows), others], promote_options="default")
-    for name, column in {"lane": lane[firsts[cell]], "step_id": step[firsts[cell]], "ns": ns}.items():
-        found = found.append_column(name, pa.array(column))
-    return found
+    # The order of the keys decides which rows are rounded up, so it must not depend on the order of the claims.
+    reasons = pa.array([None, *sorted({"idle", *pc.unique(claims["reason"]).drop_null().to_pylist()})], pa.string())
+    place, reason = claims["place_id"].to_numpy(), pc.index_in(claims["reason"], reasons).to_numpy()
+    sizes = (len(firsts), place.max(initial=0) + 1, len(reasons))
+    each_cell, idle = np.arange(len(firsts)), reasons.to_pylist().index("idle")
+    parts = ((cell, place[rows], reason[rows]), (each_cell, 0, idle), (each_cell, 0, 0))
+    keys = np.concatenate([(cell * sizes[1] + place) * sizes[2] + reason for cell, place, reason in parts])
+    order = np.argsort(keys)
+    distinct = firsts_of_equals(keys[order])
+    cell, place, reason = np.unravel_index(keys[order[distinct]], sizes)
+    sums = running_sum(np.concatenate([got, led, unclaimed])[order])[np.append(distinct, len(keys))]
+    ns = _in_whole_ns(sums, cell, np.diff(cell_bounds))
+    reason = pa.DictionaryArray.from_arrays(pa.array(reason - 1, pa.int8(), mask=reason == 0), reasons[1:])
+    found = {"lane": lane[firsts[cell]], "step_id": step[firsts[cell]], "place_id": place, "reason": reason, "ns": ns}
+    return pa.table(found).filter(ns > 0)
 
 
 def _on_axis(claims: pa.Table, axis: Axis) -> pa.Table:
@@ -61,17 +68,18 @@ def _on_axis(claims: pa.Table, axis: Axis) -> pa.Table:
     kept = []
     for part in claims.to_batches(PART_ROWS) or [pa.RecordBatch.from_pylist([], claims.schema)]:
         begin, finish = (axis.place(part["lane"].to_numpy(), part[edge].to_numpy()) for edge in ("start_ns", "end_ns"))
-        columns = {name: part[name] for name in ("is_first", "node_id", "reason")}
+        columns = {name: part[name] for name in ("is_first", "place_id", "reason")}
         kept.append(pa.table({**columns, "begin": begin, "finish": finish}).filter(begin < finish))
     return pa.concat_tables(kept)
 
 
-def _in_whole_ns(units: Vector, cell: Indices, cell_ns: Vector) -> Vector:
-    """Return each row's part of its cell's time. The running sum is rounded, and not each row, so that none is lost."""
-    order = np.argsort(cell, kind="stable")
-    cell, sums = cell[order], running_sum(units[order])
+def _in_whole_ns(sums: Vector, cell: Indices, cell_ns: Vector) -> Vector:
+    """Return each row's part of its cell's time, from the running sum of their units.
+
+    That sum is rounded, and not each row, so that no nanosecond is lost.
+    """
     before = sums[np.append(firsts_of_equals(cell), len(cell))]
-    all_units, ns = np.diff(before)[cell], np.empty(len(cell), np.int64)
+    all_units = np.diff(before)[cell]
     until, since = (np.rint(cell_ns[cell] * ((so_far - before[cell]) / all_units)) for so_far in (sums[1:], sums[:-1]))
-    ns[order] = until - since
+    ns: Vector = (until - since).astype(np.int64)
     return ns

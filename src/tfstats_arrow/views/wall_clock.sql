@@ -1,24 +1,5 @@
 -- uses: breakdown, formulas, host_time, launches, profiles, programs, stated, steps, threads
 
--- The spans that have a claim to the time of a lane. `node_id` is an op, or a row of `shared_places`.
-CREATE VIEW _claims AS
-SELECT lane, start_ns, end_ns, node_id, NULL AS reason, false AS is_first
-FROM shared_spans JOIN shared_lanes l USING (timeline, cause)
-WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
-UNION ALL
-SELECT lane, start_ns, end_ns, call_id, if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), reason, NULL), false
-FROM (FROM shared_lanes WHERE is_profile AND cause IN ('host', 'input', 'compile')) JOIN shared_loop_states USING (source_id)
-UNION ALL
--- A device that seems to wait for the host while another one works is waiting for that one.
-SELECT l.lane, start_ns, end_ns, NULL, NULL, true
-FROM (FROM shared_lanes WHERE cause = 'host') l JOIN shared_stretches s USING (task)
-WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> l.timeline;
-
--- The `ns` that each claim gets of each `lane` and `step_id`, with its `node_id` and `reason`. Claims that hold
--- at once share the instant. Those that are `is_first` leave none of it to the others, and get one row with the reason
--- `idle`. What nothing claims has a row too.
-CREATE VIEW _shares AS FROM rows_that_python_computes(shared_cuts, _claims);
-
 -- What each instruction of a program is for, where that is more than computing.
 CREATE VIEW _instruction_reasons AS
 WITH undonated AS (
@@ -44,8 +25,8 @@ SELECT instruction_id, p.name AS program, p.source_id, if(is_own, source_file, N
 FROM hlo_instructions i JOIN hlo_programs p USING (program_id) LEFT JOIN lines USING (program_id, source_file, source_line)
 WHERE fusion_id IS NULL;
 
--- The reason and the place of each row of `nodes` that is an op, a kernel or a copy.
-CREATE VIEW shared_op_places AS
+-- The reason and the place of the rows of `nodes` that are ops, kernels or copies. Those that are alike share a row.
+CREATE VIEW _op_places AS
 WITH launched AS MATERIALIZED (FROM shared_launches WHERE reason IS NOT NULL),
 -- JAX's programs run long after their launch, and are known by name. TensorFlow's ops run during theirs.
 by_program AS (
@@ -63,18 +44,51 @@ instructions AS (
     SELECT i.* EXCLUDE (source_id), l.reason AS launched_for FROM _instruction_reasons i
     LEFT JOIN by_program l ON l.source_id = i.source_id AND bare_name = shared_bare_name(program)
 ),
-ran AS MATERIALIZED (SELECT node_id, name, op, event_type_id FROM nodes WHERE kind <> 'runtime' AND NOT is_duplicate),
-types AS (
-    SELECT name, op, if(shared_is_product(coalesce(op, ''), name), 'product', shared_purpose(coalesce(op, name))) AS reason
-    FROM (SELECT DISTINCT name, op FROM ran)
+ran AS (
+    SELECT run, name, op, event_type_id, instruction_id, l.reason, list(node_id) AS node_ids
+    FROM nodes LEFT JOIN (SELECT node_id, instruction_id FROM op_instructions) USING (node_id) LEFT JOIN by_time l USING (node_id)
+    WHERE kind <> 'runtime' AND NOT is_duplicate GROUP BY ALL
 )
-SELECT node_id, program, function, if(instruction_id IS NULL, s.source_file, i.source_file) AS source_file,
-       if(instruction_id IS NULL, s.source_line, i.source_line) AS source_line, n.name, n.op,
-       CASE WHEN coalesce(launched_for, l.reason) = 'evaluation' THEN 'evaluation'
-            ELSE coalesce(if(instruction_id IS NULL, if(s.product_flops > 0, 'product', t.reason), i.reason), launched_for, l.reason) END AS reason
-FROM ran n JOIN types t ON t.name IS NOT DISTINCT FROM n.name AND t.op IS NOT DISTINCT FROM n.op
-LEFT JOIN op_instructions USING (node_id) LEFT JOIN instructions i USING (instruction_id) LEFT JOIN by_time l USING (node_id)
-LEFT JOIN shared_stated s USING (event_type_id);
+SELECT run, node_ids, program, function, if(instruction_id IS NULL, s.source_file, i.source_file) AS source_file,
+       if(instruction_id IS NULL, s.source_line, i.source_line) AS source_line, name, op,
+       CASE WHEN coalesce(launched_for, n.reason) = 'evaluation' THEN 'evaluation'
+            WHEN instruction_id IS NOT NULL THEN coalesce(i.reason, launched_for, n.reason)
+            WHEN s.product_flops > 0 OR shared_is_product(coalesce(op, ''), name) THEN 'product'
+            ELSE coalesce(shared_purpose(coalesce(op, name)), n.reason) END AS reason
+FROM ran n LEFT JOIN instructions i USING (instruction_id) LEFT JOIN shared_stated s USING (event_type_id);
+
+-- `_op_places`, with a row for each op.
+CREATE VIEW shared_op_places AS SELECT unnest(node_ids) AS node_id, * EXCLUDE (run, node_ids) FROM _op_places;
+
+-- Each place of the ops and of the host's calls, with its rows of `nodes`. `place_id` counts from 1.
+CREATE VIEW _wall_places AS
+SELECT run, program, function, source_file, source_line, name, op, reason, flatten(list(node_ids)) AS all_node_ids,
+       row_number() OVER (ORDER BY min(list_min(node_ids))) AS place_id
+FROM (FROM _op_places
+      UNION ALL BY NAME SELECT run, function, source_file, source_line, name, list(node_id) AS node_ids FROM shared_places GROUP BY ALL)
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
+
+-- The spans that have a claim to the time of a lane. One without a place has the `place_id` 0.
+CREATE VIEW _claims AS
+WITH placed AS MATERIALIZED (SELECT unnest(all_node_ids) AS node_id, place_id FROM _wall_places)
+SELECT lane, start_ns, end_ns, coalesce(place_id, 0) AS place_id, NULL AS reason, false AS is_first
+FROM shared_spans JOIN shared_lanes l USING (timeline, cause) LEFT JOIN placed USING (node_id)
+WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
+UNION ALL
+SELECT lane, start_ns, end_ns, coalesce(place_id, 0),
+       if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), nullif(reason, 'wait'), NULL), false
+FROM (FROM shared_lanes WHERE is_profile AND cause IN ('host', 'input', 'compile'))
+JOIN (FROM shared_loop_states LEFT JOIN placed ON node_id = call_id) USING (source_id)
+UNION ALL
+-- A device that seems to wait for the host while another one works is waiting for that one.
+SELECT l.lane, start_ns, end_ns, 0, NULL, true
+FROM (FROM shared_lanes WHERE cause = 'host') l JOIN shared_stretches s USING (task)
+WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> l.timeline;
+
+-- The `ns` that the claims of each `place_id` and `reason` get of each `lane` and `step_id`. Claims that hold at once share
+-- the instant. Those that are `is_first` leave none of it to the others, and have the reason `idle`. What nothing claims
+-- has neither a place nor a reason.
+CREATE VIEW _shares AS FROM rows_that_python_computes(shared_cuts, _claims);
 
 -- Where the wall clock went: every instant of every step has a cause, and a place in the user's code where the files tell
 -- one. Ops that run at once share the instant, so the rows of a step and device add up to its time. In a profile, a step
@@ -96,19 +110,8 @@ LEFT JOIN shared_stated s USING (event_type_id);
 -- @is_steady: As in `step_breakdown`.
 -- @is_main: As in `step_breakdown`.
 CREATE VIEW wall_clock AS
-WITH places AS (
-    FROM shared_op_places
-    UNION ALL BY NAME
-    SELECT node_id, function, source_file, source_line, name FROM shared_places
-),
-placed AS (
-    SELECT lane, step_id,
-           CASE WHEN cause = 'compute' THEN coalesce(p.reason, 'op') WHEN s.reason <> 'wait' THEN s.reason
-                WHEN cause = 'host' THEN 'python' WHEN cause = 'input' THEN 'loader' ELSE cause END AS reason,
-           program, function, source_file, source_line, name, op, sum(ns)::BIGINT AS ns
-    FROM _shares s JOIN shared_lanes USING (lane) LEFT JOIN places p USING (node_id) WHERE s.ns > 0
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
-)
-SELECT step_id, run, step, tag, device, cause, reason, program, function, source_file, source_line, name, op, ns AS dur_ns,
-       is_steady, is_main
-FROM placed JOIN shared_lanes USING (lane) JOIN shared_steady_steps USING (run, step_id);
+SELECT step_id, l.run, step, tag, device, cause,
+       CASE WHEN cause = 'compute' THEN coalesce(p.reason, 'op') WHEN s.reason IS NOT NULL THEN s.reason
+            WHEN cause = 'host' THEN 'python' WHEN cause = 'input' THEN 'loader' ELSE cause END AS reason,
+       program, function, source_file, source_line, name, op, ns AS dur_ns, is_steady, is_main
+FROM _shares s JOIN shared_lanes l USING (lane) JOIN shared_steady_steps USING (step_id) LEFT JOIN _wall_places p USING (place_id);

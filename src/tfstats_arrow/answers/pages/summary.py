@@ -1,6 +1,7 @@
 """This module makes the summary: a verdict, the findings, and what else is in a database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.analyses.analysis import Analysis
@@ -12,6 +13,7 @@ from tfstats_arrow.answers.render import terminal
 from tfstats_arrow.engine.engine import Engine
 
 _SCREEN_LINES, _LINES_FOR_NOTES = 40, 8
+_ALWAYS_NEEDED = 4  # analyses. The first ones have so few lines that the screen is seldom full before them.
 _MORE = "There is more in the full summary: use --full, or summary(full=True)."
 
 
@@ -36,7 +38,14 @@ class Summary:
 
 def summarise(db: Engine, *, full: bool) -> Summary:
     focus = Focus(db.scoped(for_page=True))
-    findings = focus.findings()
+
+    @cache
+    def blocks_of(analysis: Analysis) -> list[Block]:
+        return list(analysis.blocks(focus.engine_for(analysis), False))
+
+    # Whatever is sure to be needed is worked out beside the findings.
+    needed = ANALYSES if full else ANALYSES[:_ALWAYS_NEEDED]
+    findings, *_ = focus.detail.side_by_side([focus.findings, *(partial(blocks_of, each) for each in needed)])
     opening: list[Block] = [
         *map(Verdict, filter(None, [verdict(focus, findings)])),
         Findings("Findings, by what is at stake", findings, limit=len(findings) if full else 3),
@@ -44,7 +53,7 @@ def summarise(db: Engine, *, full: bool) -> Summary:
     ]
     room = None if full else _SCREEN_LINES - _LINES_FOR_NOTES - _lines(opening)
     # These come before the problems, since a look at a checkpoint's values can add to those.
-    blocks, left_out = _blocks_that_fit(focus, room)
+    blocks, left_out = _blocks_that_fit(blocks_of, room)
     shown = [analysis for analysis in ANALYSES if analysis not in left_out or analysis.spans_runs]
     found: dict[str, list[str]] = {"damage": [], "note": focus.caveats(shown)}
     needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
@@ -56,11 +65,11 @@ def summarise(db: Engine, *, full: bool) -> Summary:
     return Summary([*opening, damage, *blocks, notes, *([_MORE] if left_out else [])])
 
 
-def _blocks_that_fit(focus: Focus, room: int | None) -> tuple[list[Block], Sequence[Analysis]]:
+def _blocks_that_fit(blocks_of: Callable[[Analysis], list[Block]], room: int | None) -> tuple[list[Block], Sequence[Analysis]]:
     """Return the first blocks, up to this many lines, and the analyses that are not all among them."""
     blocks: list[Block] = []
     for place, analysis in enumerate(ANALYSES):
-        for block in analysis.blocks(focus.engine_for(analysis), False):
+        for block in blocks_of(analysis):
             if room is not None and blocks and _lines([*blocks, block]) > room:
                 return blocks, ANALYSES[place:]
             if not is_empty(block):

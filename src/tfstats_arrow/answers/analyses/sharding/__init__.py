@@ -29,7 +29,7 @@ _MOST_EXCHANGING = """
     SELECT program_id, p.name FROM hlo_collectives JOIN hlo_programs p USING (program_id)
     GROUP BY ALL ORDER BY sum(payload_bytes::DOUBLE * coalesce(executions, 1)) DESC, program_id LIMIT 1"""
 _LAGS = "SELECT device, host, late_steps, num_steps AS of_steps, wait_ns, lag_ns FROM device_lags WHERE {where}"
-_EXCHANGES = "FROM shared_waiting_ops WHERE activity = 'collective'"
+_EXCHANGES = "FROM shared_spans SEMI JOIN (FROM shared_lanes WHERE is_main) USING (timeline) WHERE cause = 'collective'"
 
 
 def _blocks(db: Engine, full: bool) -> Iterator[Block]:
