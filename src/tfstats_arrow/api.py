@@ -153,7 +153,7 @@ def export(
         if datasets:
             job.copy(datasets)
         job.run(sources, executor, workers, must_read=found.described if needs_input and not datasets else None)
-    keep_rollups(folder)
+    keep_rollups(folder, executor, workers)
     job.problems.warn(stacklevel=2)
     for name in sorted(job.tally.pooled_into):
         cause = f"--run (run=) pools a new recording with the earlier ones of {name!r}; give another name to part them"

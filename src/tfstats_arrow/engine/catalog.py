@@ -104,7 +104,9 @@ class Catalog:
         # Definitions use each other one way, so threads take these locks in one order, and cannot block each other.
         with self._locks.setdefault(name, threading.RLock()) if self._kept else self._lock:
             if name not in self._created:
-                self._execute(self._statement(self._definitions[name]))
+                statement = self._statement(self._definitions[name])
+                if self._execute(statement) == (0,):
+                    self._mark_empty(self._qualified(name))
                 self._created.add(name)
 
     def _statement(self, definition: Definition) -> str:
@@ -123,9 +125,17 @@ class Catalog:
         sql = re.sub(r"\b(?:shared)?_\w+", lambda word: self._qualified(word[0]), definition.sql)
         return re.sub(r"^CREATE \w+ [\w.]+", head, sql)
 
-    def _execute(self, statement: str) -> None:
+    def _mark_empty(self, table: str) -> None:
+        """Replace an empty table with a view that says so. DuckDB then drops all parts of a query that join it."""
+        rows = f"{table}_without_rows"
+        renaming = f"ALTER TABLE {table} RENAME TO {rows.partition('.')[2]}"
+        self._execute(f"{renaming}; CREATE VIEW {table} AS FROM {rows} WHERE false")
+
+    def _execute(self, statement: str) -> tuple[int] | None:
+        """Run a statement. If it creates a table, return the number of its rows."""
         # DuckDB checks a table macro against the tables of the current schema.
-        self._cursor().execute(statement if self.schema == "main" else f"USE {self.schema}; {statement}")
+        in_schema = statement if self.schema == "main" else f"USE {self.schema}; {statement}"
+        return self._cursor().execute(in_schema).fetchone()
 
     def _qualified(self, word: str) -> str:
         if word not in self._definitions:

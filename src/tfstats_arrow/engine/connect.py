@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -70,6 +70,10 @@ class LazyScan:
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.Table]]) -> None:
         self._schema, self._batches = schema, batches
 
+    @classmethod
+    def of(cls, rows: pa.Table) -> "LazyScan":
+        return cls(rows.schema, lambda: iter([rows]))
+
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
@@ -104,8 +108,14 @@ def _whole_scan(table: Table, memory: MemoryStore) -> pa.Table | LazyScan:
     return LazyScan(schema, lambda: iter([kept()]))
 
 
-def connect(limits: dict[str, str]) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={**_SETTINGS, **limits, "temp_directory": spill_folder()})
+def connect(limits: dict[str, str], *, joins_as_written: bool) -> duckdb.DuckDBPyConnection:
+    """Open a connection. With `joins_as_written`, a join holds its right side in memory, and streams its left.
+
+    DuckDB guesses that any filter keeps a fifth of the rows, and so often chooses to hold a million nodes.
+    """
+    disabled = "join_order,build_side_probe_side" if joins_as_written else ""
+    config = {**_SETTINGS, **limits, "disabled_optimizers": disabled, "temp_directory": spill_folder()}
+    connection = duckdb.connect(config=config)
     connection.execute(f"CREATE SCHEMA {PRIVATE}")
     return connection
 
@@ -128,7 +138,10 @@ def register(connection: duckdb.DuckDBPyConnection, data: object) -> str:
 
 
 class Tables:
-    """Creates each table's view in a schema, when it is first needed."""
+    """Creates each table's view in a schema, when it is first needed.
+
+    With `step_ids`, `nodes` and the tables that it owns have only the rows of those steps, which are copied out once.
+    """
 
     def __init__(
         self,
@@ -137,23 +150,35 @@ class Tables:
         memory: MemoryStore | None,
         datasets: Sequence[DatasetStore],
         files: "VerifiedFiles | None",
+        step_ids: Collection[int] | None,
     ) -> None:
         self._connection, self._schema, self._memory, self._datasets = connection, schema, memory, datasets
-        self._files = files
+        self._files, self._step_ids = files, step_ids
         self._created: set[Table] = set()
 
     def create(self, table: Table) -> None:
         if table in self._created:
             return
-        if self._memory and not self._datasets and not self._is_empty(table, self._memory):
+        name = f"{self._schema}.{table.name}"
+        if self._step_ids is not None and table is NODES:
+            chosen = f"SEMI JOIN unnest({list(self._step_ids)}::BIGINT[]) chosen(step_id) USING (step_id)"
+            self._connection.execute(f"CREATE TABLE {name} AS FROM ({self._rows(table)}) {chosen}")
+        elif self._step_ids is not None and table.parent is NODES:
+            self.create(NODES)
+            chosen = f"SEMI JOIN {self._schema}.nodes USING (node_id)"
+            self._connection.execute(f"CREATE TABLE {name} AS FROM ({self._rows(table)}) {chosen}")
+        elif self._memory and not self._datasets and not self._is_empty(table, self._memory):
             self._connection.from_arrow(_whole_scan(table, self._memory)).create_view(table.name)
         else:
-            rows = " UNION ALL ".join(self._selects(table))
-            if computed := table.computed:
-                self.create(computed.needs)
-                rows = computed.in_sql(rows, f"{self._schema}.{computed.needs.name}")
-            self._connection.execute(f"CREATE VIEW {self._schema}.{table.name} AS {rows}")
+            self._connection.execute(f"CREATE VIEW {name} AS {self._rows(table)}")
         self._created.add(table)
+
+    def _rows(self, table: Table) -> str:
+        rows = " UNION ALL ".join(self._selects(table))
+        if not (computed := table.computed):
+            return rows
+        self.create(computed.needs)
+        return computed.in_sql(rows, f"{self._schema}.{computed.needs.name}")
 
     @staticmethod
     def _is_empty(table: Table, memory: MemoryStore) -> bool:
@@ -170,13 +195,7 @@ class Tables:
     def _select(self, dataset: DatasetStore, table: Table) -> str | None:
         if table.name in dataset.held:
             return self._scan(table, dataset.batches)
-        rows = self._files.select(dataset, table) if self._files else None
-        if rows and dataset.step_ids and table is NODES:
-            return f"FROM ({rows}) WHERE step_id BETWEEN {dataset.step_ids[0]} AND {dataset.step_ids[1]}"
-        if rows and dataset.step_ids and table.parent is NODES:
-            self.create(NODES)
-            return f"FROM ({rows}) WHERE node_id IN (SELECT node_id FROM {self._schema}.nodes)"
-        return rows
+        return self._files.select(dataset, table) if self._files else None
 
     def _scan(self, table: Table, batches: Callable[[Table], Iterator[pa.Table]]) -> str:
         return f"FROM {register(self._connection, LazyScan(table.schema, partial(batches, table)))}"

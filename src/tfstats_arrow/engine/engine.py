@@ -64,6 +64,7 @@ class Engine:
         self._catalogs: dict[frozenset[str] | None, Catalog] = {}  # by their runs
         self._limits: dict[str, str] = {}  # DuckDB's settings
         self._kept: Collection[str] = ()  # the views that become tables
+        self._step_ids: Collection[int] | None = None
 
     @cached_property
     def run_names(self) -> set[str]:
@@ -88,24 +89,24 @@ class Engine:
         self,
         runs: str | Collection[str] | None = None,
         *,
-        step_ids: tuple[int, int] | None = None,
+        step_ids: Collection[int] | None = None,
         for_page: bool = False,
     ) -> "Engine":
-        """Return an engine that reads only some runs, and only the nodes in a range of `step_ids`.
+        """Return an engine that reads only some runs, and only the nodes of the steps `step_ids`.
 
-        Queries must still filter by those. Rows in memory are never left out, and no run is left out if one is unknown,
+        Queries must still filter by those. Runs in memory are never left out, and no run is left out if one is unknown,
         so that the caller can list the runs that exist. With `for_page`, each reused view is computed once and kept.
         """
         wanted = {runs} if isinstance(runs, str) else runs
         datasets, library = self.datasets, self.library
         if wanted is not None and not self.memory and self.run_names.issuperset(wanted):
             datasets = [dataset.only_runs(wanted) for dataset in datasets]
-        if step_ids:
-            datasets = [dataset.only(dataset.entries, step_ids) for dataset in datasets]
+        if step_ids is not None:
             library = library._replace(rollups=())
-        if datasets == self.datasets and (self._kept or not for_page):
+        elif datasets == self.datasets and (self._kept or not for_page):
             return self
         engine = Engine(self.memory, datasets, library)
+        engine._step_ids = self._step_ids if step_ids is None else step_ids
         with self.lock:  # the limits on memory and threads that a user has set hold for the new connection too
             engine._limits = limits_of(self._connection) if self._catalogs else self._limits
         if for_page:
@@ -164,7 +165,7 @@ class Engine:
                 self._connection.execute(f"CREATE SCHEMA {schema}")
             definitions = self.library.definitions
             files = self._verified_files if datasets else None
-            tables = Tables(self._connection, schema, self.memory, datasets, files)
+            tables = Tables(self._connection, schema, self.memory, datasets, files, self._step_ids)
             stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
             given = {**self._streams(runs), **self.library.given}
             self._catalogs[runs] = Catalog(
@@ -199,7 +200,7 @@ class Engine:
 
     @cached_property
     def _connection(self) -> duckdb.DuckDBPyConnection:
-        return connect(self._limits)
+        return connect(self._limits, joins_as_written=bool(self._kept))
 
     @cached_property
     def _verified_files(self) -> "VerifiedFiles":

@@ -11,7 +11,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tfstats_arrow.decode.files.remote import REQUESTS_AT_ONCE, Place, Remote
 from tfstats_arrow.errors import Error
@@ -28,6 +28,7 @@ PROBE_SECONDS = 300.0
 _TASK_SECONDS = 3600.0
 _TICK_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 1e5
+Result = TypeVar("Result")
 
 
 class Workers:
@@ -52,26 +53,32 @@ class Workers:
         """Hash files on the user's executor, or else on threads, since hashing and unzipping release the GIL."""
         is_remote = any(isinstance(source.content, Remote) for source, _ in wanted)
         batches = list(hashing_batches(wanted, is_remote=is_remote))
-        if self._given and batches:
+        threads = REQUESTS_AT_ONCE if is_remote else None
+        hashed = self.each([partial(hash_batch, batch, kind) for batch in batches], threads)
+        return [file for files in hashed for file in files]
+
+    def each(self, jobs: Sequence[Callable[[str], Result]], threads: int | None = None) -> list[Result]:
+        """Run jobs on the user's executor, or else on threads. A job gets a token, so that no executor has it cached.
+
+        One that fails on the executor is run again in this process.
+        """
+        if self._given and jobs:
             self._probe(PROBE_SECONDS)
-            futures = [self._given.submit(hash_batch, batch, kind, token()) for batch in batches]
+            futures = [self._given.submit(job, token()) for job in jobs]
             self._await(futures, _TASK_SECONDS)
-            # A batch that a worker failed to hash is hashed in this process.
             for future in futures:
                 future.cancel()
-            done = (each.done() and not each.cancelled() and not each.exception() and each.result() for each in futures)
-            return [
-                file
-                for batch, files in zip(batches, done, strict=True)
-                for file in files or hash_batch(batch, kind, "")
-            ]
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote else self._count or os.cpu_count()) as threads:
+            is_done = (each.done() and not each.cancelled() and not each.exception() for each in futures)
+            return [each.result() if done else job("") for job, each, done in zip(jobs, futures, is_done, strict=True)]
+        with ThreadPoolExecutor(threads or self.cores) as pool:
             try:
-                return [
-                    file for files in threads.map(partial(hash_batch, kind=kind, attempt=""), batches) for file in files
-                ]
+                return list(pool.map(lambda job: job(""), jobs))
             finally:
-                threads.shutdown(wait=False, cancel_futures=True)
+                pool.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def cores(self) -> int:
+        return self._count or os.cpu_count() or 1
 
     def expect(self, total_bytes: int) -> None:
         """Say how much there is to read, which decides between threads and processes."""
@@ -82,7 +89,7 @@ class Workers:
         if self._given and not self._probed:
             self._probe(PROBE_SECONDS)
         here = not self._given and (self._count == 1 or (len(tasks) == 1 and not self._large))
-        self._flying = deque([] if here else map(self._submit, tasks))
+        self._flying = deque([] if here else (self._submit(task, is_alone=len(tasks) == 1) for task in tasks))
         for index, task in enumerate(tasks):
             future = None if here else self._flying.popleft()
             if not wanted(task):
@@ -156,11 +163,11 @@ class Workers:
         if self._ended:
             raise CancelledError
 
-    def _submit(self, task: Task) -> Future[Outcome]:
+    def _submit(self, task: Task, *, is_alone: bool = False) -> Future[Outcome]:
         try:
             if not self._given and not self._large:
                 return self._pool().submit(run_task, task, token(), progress=self._stop_if_ended)
-            return (self._given or self._pool()).submit(run_task, task, token())
+            return (self._given or self._pool()).submit(run_task, task, token(), is_alone and not self._given)
         except Exception as error:
             failed: Future[Outcome] = Future()
             failed.set_exception(error)
@@ -188,7 +195,7 @@ class Workers:
                 warnings.filterwarnings("ignore", "A worker was restarted", module="loky")  # for memory; harmless
                 self._own = loky.ProcessPoolExecutor(self._count, initializer=_follow_parent, initargs=(os.getpid(),))
             else:
-                self._own = ThreadPoolExecutor(self._count or os.cpu_count())
+                self._own = ThreadPoolExecutor(self.cores)
         return self._own
 
     def _replace_broken(self) -> None:

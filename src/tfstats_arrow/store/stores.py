@@ -45,18 +45,17 @@ class DatasetStore:
     def __init__(self, folder: Place, first_id: int, manifest: Manifest | None = None) -> None:
         """Open the latest commit, or that of `manifest`."""
         self.folder, self.first_id, self.files = folder, first_id, PartFiles(folder)
-        self.step_ids: tuple[int, int] | None = None  # if set, SQL sees only the nodes of these steps
         self._whole: DatasetStore | None = None  # the full dataset, if this store has only some of its sources
         self._chosen: list[Entry] | None = None
         while True:
-            self._manifest = manifest or latest_manifest(folder)[0]
+            self.manifest = manifest or latest_manifest(folder)[0]
             self.held: dict[str, list[pa.Table]] = {}
             for name in LEDGER_TABLES:  # read at once, since the next commit deletes their files
                 with suppress(Error):  # damage is reported by the first query that needs the table
                     self.held[name] = list(self._stored(TABLES[name], self.parts(TABLES[name])))
-            if manifest or len(self.held) == len(LEDGER_TABLES) or latest_manifest(folder)[0] == self._manifest:
+            if manifest or len(self.held) == len(LEDGER_TABLES) or latest_manifest(folder)[0] == self.manifest:
                 break  # otherwise a commit has replaced the files meanwhile, so try again
-        self.id_limit = first_id + self._manifest.slots * SLOT_IDS
+        self.id_limit = first_id + self.manifest.slots * SLOT_IDS
 
     @property
     def whole(self) -> "DatasetStore":
@@ -69,12 +68,12 @@ class DatasetStore:
             return self._whole.ledger
         for read in (read_ledger, spare_ledger):
             with suppress(Error):
-                if ledger := read(self.folder, self._manifest):
+                if ledger := read(self.folder, self.manifest):
                     return ledger
         return self.ledger_from_tables()
 
     def ledger_from_tables(self) -> Ledger:
-        return Ledger.of(entries_from_rows(self._listed(SOURCES), self._listed(PROBLEMS), self._manifest.slots))
+        return Ledger.of(entries_from_rows(self._listed(SOURCES), self._listed(PROBLEMS), self.manifest.slots))
 
     @property
     def entries(self) -> list[Entry]:
@@ -91,12 +90,12 @@ class DatasetStore:
         """Return True if the store has all the sources of its runs."""
         return len(self.entries) == sum(entry.run in self.runs for entry in self.ledger.sources())
 
-    def only(self, entries: Sequence[Entry], step_ids: tuple[int, int] | None = None) -> Self:
+    def only(self, entries: Sequence[Entry]) -> Self:
         """Return the same commit with just these sources. Files with only other sources' rows are never opened."""
         chosen = copy(self)
         for name in ("runs", "has_whole_runs", "_slots", "_other_slots"):
             vars(chosen).pop(name, None)
-        chosen._whole, chosen._chosen, chosen.step_ids = self.whole, list(entries), step_ids
+        chosen._whole, chosen._chosen = self.whole, list(entries)
         return chosen
 
     def only_runs(self, runs: Collection[str]) -> Self:
@@ -105,11 +104,11 @@ class DatasetStore:
         return self if self.runs <= wanted else self.only([entry for entry in self.entries if entry.run in wanted])
 
     def labels(self) -> Labels:
-        return self._manifest.labels
+        return self.manifest.labels
 
     def parts(self, table: Table) -> list[Part]:
         """List the files of a table that may have rows of the store's sources."""
-        parts = [part for part in self._manifest.parts.get(table.name, []) if part.rows]
+        parts = [part for part in self.manifest.parts.get(table.name, []) if part.rows]
         if self._chosen is None or table.name in LEDGER_TABLES:
             return parts
         return [part for part in parts if _overlaps(self._slots, part)]
@@ -133,7 +132,7 @@ class DatasetStore:
 
     def rows_of(self, table: Table, entries: Sequence[Entry], columns: Sequence[str] | None) -> Iterator[pa.Table]:
         """Yield some columns of the files that may have rows of these sources."""
-        return self._stored(table, parts_of(entries, self._manifest.parts.get(table.name, [])), columns)
+        return self._stored(table, parts_of(entries, self.manifest.parts.get(table.name, [])), columns)
 
     def count(self, table: Table) -> int:
         if not self.shares_files(table):
@@ -144,7 +143,7 @@ class DatasetStore:
 
     def files_of(self, entry: Entry) -> list[str]:
         """List the names of the files that may have a source's rows."""
-        parts = [part for name, parts in self._manifest.parts.items() if name not in LEDGER_TABLES for part in parts]
+        parts = [part for name, parts in self.manifest.parts.items() if name not in LEDGER_TABLES for part in parts]
         return sorted(part.name for part in parts_of([entry], parts))
 
     def outdated_sources(self) -> list[str]:
@@ -155,22 +154,22 @@ class DatasetStore:
     def damage(self) -> Iterator[Error]:
         """Verify every file, and yield an error for each that is not as it was written."""
         latest, staleness = latest_manifest(self.folder)
-        is_latest = latest == self._manifest
+        is_latest = latest == self.manifest
         if staleness:
             yield staleness
-        if not self._manifest.ledger:
+        if not self.manifest.ledger:
             yield Error("the first export to this dataset has not finished; run it again", path_text(self.folder))
         for name, table in TABLES.items():
             # A later commit may have deleted the empty files and those held in memory, which is no damage.
-            empty = [part for part in self._manifest.parts.get(name, []) if not part.rows and is_latest]
+            empty = [part for part in self.manifest.parts.get(name, []) if not part.rows and is_latest]
             for part in empty + (self.parts(table) if is_latest or name not in self.held else []):
                 if flaw := self.files.flaw_of(table, part):
                     yield flaw
         for read in (read_ledger, spare_ledger) if is_latest else ():
             try:
-                read(self.folder, self._manifest)
+                read(self.folder, self.manifest)
             except Error as error:
-                if latest_manifest(self.folder)[0] == self._manifest:
+                if latest_manifest(self.folder)[0] == self.manifest:
                     yield error
 
     def _is_chosen(self, table: Table, rows: pa.Table) -> Vector:

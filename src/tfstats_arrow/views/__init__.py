@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.definitions import parse, sql_beside
 from tfstats_arrow.engine.engine import Engine, Library
-from tfstats_arrow.views import advice, breakdown, logs, profiles, trend, wall_clock
+from tfstats_arrow.views import advice, breakdown, logs, profiles, step_kinds, trend, wall_clock
 
 
 def from_pages(view: str, db: Engine) -> Iterator[pa.Table]:
@@ -26,7 +26,7 @@ _SLOW_TO_PLAN = ("step_breakdown", "wall_clock", "bottlenecks", "collectives", "
 SQL = advice.SQL + profiles.SQL + sql_beside(__file__)
 LIBRARY = Library(
     definitions={found.name: found for found in parse(SQL)},
-    computed={"shared_run_trend": trend.trend, "shared_logs": logs.judged},
+    computed={"shared_run_trend": trend.trend, "shared_logs": logs.judged, "shared_step_kinds": step_kinds.kinds},
     prepared={"shared_cuts": breakdown.cuts, "_shares": wall_clock.shares},
     streamed={
         **{view: partial(from_pages, view) for view in _SLOW_TO_PLAN},

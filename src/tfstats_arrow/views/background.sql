@@ -13,12 +13,12 @@ WITH RECURSIVE starts AS MATERIALIZED (
 executors AS MATERIALIZED (
     SELECT node_id, source_id, name, bool_or(is_root) OVER call AS is_called_by_pipeline,
            bool_and(name = 'ExecutorState::Process') OVER call AS lacks_call, int_value AS call_id
-    FROM starts JOIN (FROM node_stats WHERE key = 'id') USING (node_id) JOIN steps USING (step_id)
+    FROM (FROM node_stats WHERE key = 'id') JOIN starts USING (node_id) JOIN steps USING (step_id)
     WHERE name NOT LIKE 'Iterator::%' AND source_id IN (SELECT source_id FROM starts JOIN steps USING (step_id) WHERE is_root)
     WINDOW call AS (PARTITION BY source_id, int_value)
 ),
 executed AS MATERIALIZED (
-    SELECT e.* EXCLUDE (name), n.name FROM executors e JOIN nodes n ON n.parent_id = e.node_id AND kind = 'op'
+    SELECT e.* EXCLUDE (name), n.name FROM nodes n JOIN executors e ON n.parent_id = e.node_id AND kind = 'op'
 ),
 -- The start or the end of the profile can cut off a call's event, or its executor's too. Such a call is recognised by
 -- the names of its nodes, if only the pipeline runs those.
@@ -42,7 +42,7 @@ nested AS MATERIALIZED (
     SEMI JOIN (SELECT DISTINCT thread_id FROM nodes SEMI JOIN roots USING (node_id)) r ON r.thread_id IS NOT DISTINCT FROM n.thread_id
     WHERE parent_id IS NOT NULL
 ),
-inside AS (FROM roots UNION SELECT n.node_id FROM inside i JOIN nested n ON n.parent_id = i.node_id)
+inside AS (FROM roots UNION SELECT n.node_id FROM nested n JOIN inside i ON n.parent_id = i.node_id)
 FROM inside;
 
 -- Each call that traced or compiled its function, from the call's start to the end of its last compiler event. Much of
@@ -61,7 +61,7 @@ long_events AS MATERIALIZED (
 above AS (
     SELECT phase_id, phase_id AS node_id, parent_id FROM phases
     UNION
-    SELECT phase_id, n.node_id, n.parent_id FROM above a JOIN long_events n ON n.node_id = a.parent_id
+    SELECT phase_id, n.node_id, n.parent_id FROM long_events n JOIN above a ON n.node_id = a.parent_id
 ),
 calls AS MATERIALIZED (
     SELECT node_id, source_id, n.step_id, device_id AS track_id,
@@ -73,7 +73,7 @@ calls AS MATERIALIZED (
 held AS (
     SELECT phase_id, arg_max(c.node_id, (c.end_ns - c.start_ns, -c.node_id)) AS call_id,
            max(n.start_ns) FILTER (kind IN ('op', 'launch')) AS op_start_ns
-    FROM above JOIN long_events n USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
+    FROM long_events n JOIN above USING (node_id) LEFT JOIN calls c USING (node_id) GROUP BY phase_id
 ),
 placed AS MATERIALIZED (
     SELECT p.*, source_id, call_id, op_start_ns, coalesce(text_value, shared_optimised_program(event)) AS module

@@ -24,7 +24,7 @@ later_loops AS (
 later_work AS (
     SELECT l.step_id, max(greatest(looped_ns, worked_ns)) AS looped_ns FROM later_loops l
     LEFT JOIN (SELECT source_id, max(start_ns + dur_ns) AS worked_ns
-               FROM (FROM compiled_ops SEMI JOIN later_loops USING (source_id)) JOIN nodes USING (node_id) GROUP BY source_id)
+               FROM nodes JOIN (FROM compiled_ops SEMI JOIN later_loops USING (source_id)) USING (node_id) GROUP BY source_id)
         USING (source_id)
     GROUP BY l.step_id
 )

@@ -58,7 +58,7 @@ calls AS MATERIALIZED (
 launches AS (
     SELECT any_value(node_id) FILTER (kind = 'kernel') AS kernel_id,
            any_value(parent_id) FILTER (kind = 'runtime') AS node_id
-    FROM node_stats JOIN nodes USING (node_id) JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
+    FROM nodes JOIN node_stats USING (node_id) JOIN (SELECT step_id, source_id FROM steps) USING (step_id)
     WHERE key = 'correlation_id' AND source_id IN (SELECT DISTINCT source_id FROM executors)
     GROUP BY source_id, int_value HAVING count(*) FILTER (kind = 'kernel') = 1 AND count(*) = 2
 ),
@@ -68,8 +68,8 @@ holders AS MATERIALIZED (
 ),
 sessions AS (
     SELECT call_id, bit_xor(DISTINCT hash(name)) AS ops
-    FROM (FROM holders SEMI JOIN (FROM calls WHERE function IS NULL) USING (call_id))
-    JOIN nodes ON holder_id = if(kind = 'kernel', node_id, parent_id) AND kind <> 'runtime' GROUP BY call_id
+    FROM nodes JOIN (FROM holders SEMI JOIN (FROM calls WHERE function IS NULL) USING (call_id))
+        ON holder_id = if(kind = 'kernel', node_id, parent_id) AND kind <> 'runtime' GROUP BY call_id
 ),
 callers AS (SELECT *, hash(run, host, function, sessions.ops) AS caller FROM calls LEFT JOIN sessions USING (call_id))
 SELECT holder_id, NULL::BIGINT AS step_id, hash(caller, prefix) AS site, run, caller, host, function, prefix

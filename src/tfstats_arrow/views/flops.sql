@@ -74,7 +74,7 @@ joined AS (
                 WHEN shared_is_recomputed(name) THEN in_products ELSE 0 * in_products END AS recomputed_flops,
            coalesce(p.operand_bits, if(f.family <> 'elementwise', 8 * width, NULL)) AS operand_bits
     FROM ops o
-    JOIN (SELECT node_id, kind, event_type_id FROM nodes) USING (node_id)
+    LEFT JOIN (SELECT node_id, kind, event_type_id FROM nodes WHERE kind = 'launch' OR event_type_id IS NOT NULL) USING (node_id)
     LEFT JOIN (SELECT op, shared_family(formula) AS family,
                       shared_is_product(op, '') OR regexp_matches(op, '^_?Xla(Run|Launch)|(?i)attention') AS may_hide_products
                FROM formulas) f USING (op)

@@ -39,7 +39,7 @@ op_by_op AS (
         OR count_if(role = 'op_launch' OR (program IS NOT NULL AND has_products IS NOT true)) >= 30
 ),
 backward AS MATERIALIZED (
-    SELECT source_id, n.start_ns FROM nodes n JOIN steps USING (step_id)
+    SELECT source_id, n.start_ns FROM nodes n JOIN shared_profile_steps USING (step_id)
     WHERE name IN (SELECT name FROM (SELECT DISTINCT name FROM nodes WHERE kind <> 'runtime' OFFSET 0) WHERE is_backward(name))
 ),
 -- TensorFlow's ops run during the launch of their function.

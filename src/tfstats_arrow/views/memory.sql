@@ -5,8 +5,7 @@ CREATE VIEW _recorded_curve AS
 SELECT step_id, run, step, tag, device, allocator, row_number() OVER curve AS position, time_ns, node_id, delta_bytes,
        CASE WHEN first_value(time_ns) OVER curve IS NOT NULL
             THEN try_cast(sum(delta_bytes) OVER curve AS BIGINT) END AS live_bytes
-FROM (SELECT *, row_number() OVER () AS written FROM allocation_records)
-JOIN nodes USING (node_id)
+FROM nodes JOIN (SELECT *, row_number() OVER () AS written FROM allocation_records) USING (node_id)
 WHERE NOT is_duplicate
 -- A trace's clock ticks in microseconds. Within one, the earlier op goes first, with its records as written.
 WINDOW curve AS (
@@ -51,7 +50,7 @@ CREATE VIEW memory_peaks AS
 WITH used AS (
     SELECT step_id, device, allocator, shared_total(total_bytes) AS total_bytes,
            max(allocator_in_use_bytes) AS allocator_in_use_bytes, max(capacity_bytes) AS capacity_bytes
-    FROM allocations JOIN nodes USING (node_id) WHERE NOT is_duplicate GROUP BY ALL
+    FROM nodes JOIN allocations USING (node_id) WHERE NOT is_duplicate GROUP BY ALL
 ),
 curves AS (
     SELECT step_id, device, allocator, max(live_bytes) AS peak_bytes,
@@ -105,7 +104,7 @@ held AS (
 )
 SELECT step_id, run, step, tag, device, allocator, node_id, name, op, held_bytes, held_bytes / peak_bytes AS peak_share,
        allocated_ns, freed_ns
-FROM held JOIN nodes USING (step_id, node_id)
+FROM nodes JOIN held USING (step_id, node_id)
 WHERE held_bytes <> 0
 UNION ALL BY NAME
 SELECT step_id, run, step, tag, device, allocator, node_id, name, op, sum(held_bytes)::BIGINT AS held_bytes,

@@ -33,16 +33,16 @@ FROM holders ORDER BY held_bytes DESC, buffer_id;
 CREATE VIEW shared_largest_programs AS
 SELECT step_id, n.run, step, tag, device, arg_max(program_id, (peak_bytes, -program_id)) AS program_id,
        max(peak_bytes) AS peak_bytes
-FROM compiled_ops c
-JOIN hlo_programs p ON p.run = c.run AND p.source_id = c.source_id AND p.label = c.program
-JOIN nodes n USING (node_id)
-WHERE peak_bytes > 0 GROUP BY ALL;
+FROM nodes n JOIN (
+    SELECT node_id, program_id, peak_bytes
+    FROM compiled_ops c JOIN hlo_programs p ON p.run = c.run AND p.source_id = c.source_id AND p.label = c.program WHERE peak_bytes > 0
+) USING (node_id) GROUP BY ALL;
 
 -- The largest programs of the devices that have no allocation records, or only those of oneDNN's large buffers. Their
 -- planned memory stands in for the records.
 CREATE VIEW shared_planned_peaks AS
 SELECT *, 'XLA program' AS allocator FROM shared_largest_programs
-ANTI JOIN (FROM nodes SEMI JOIN compiled_ops USING (run)
+ANTI JOIN (FROM nodes SEMI JOIN (SELECT DISTINCT run FROM compiled_ops) USING (run)
            SEMI JOIN (FROM allocation_records WHERE allocator IS DISTINCT FROM 'mklcpu') USING (node_id)) USING (step_id, device);
 
 -- The buffers of the programs in `shared_planned_peaks`, each with the step's first op that produced it. Arguments and
@@ -50,7 +50,7 @@ ANTI JOIN (FROM nodes SEMI JOIN compiled_ops USING (run)
 CREATE VIEW shared_planned_buffers AS
 WITH first_ops AS (
     SELECT step_id, device, instruction_id, min(node_id) AS node_id, arg_min(name, node_id) AS name, arg_min(op, node_id) AS op
-    FROM op_instructions JOIN nodes USING (node_id) GROUP BY ALL
+    FROM nodes JOIN op_instructions USING (node_id) GROUP BY ALL
 )
 SELECT step_id, p.run, step, tag, device, allocator, p.program_id, peak_bytes, buffer_id, instruction_id, node_id,
        coalesce(o.name, _buffer_name(op_name, i.name)) AS name, coalesce(o.op, opcode) AS op,

@@ -32,7 +32,7 @@ senders AS MATERIALIZED (
 ),
 produced AS MATERIALIZED (
     SELECT step_id, tensor, parent_id, start_ns, dtype, shape, hash(dtype, shape) AS likeness
-    FROM nodes n JOIN senders USING (name) JOIN outputs o USING (node_id)
+    FROM outputs o JOIN (FROM nodes JOIN senders USING (name)) USING (node_id)
     WHERE coalesce(src_slot = o.slot, true) AND NOT is_duplicate
 ),
 varying AS MATERIALIZED (

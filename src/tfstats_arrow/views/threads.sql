@@ -53,7 +53,7 @@ roots AS MATERIALIZED (
 ),
 with_python AS MATERIALIZED (
     SELECT DISTINCT source_id FROM steps
-    SEMI JOIN (FROM nodes SEMI JOIN (FROM _unclaimed_names WHERE name LIKE '$%') USING (name)) USING (step_id)
+    SEMI JOIN (SELECT DISTINCT step_id FROM nodes SEMI JOIN (FROM _unclaimed_names WHERE name LIKE '$%') USING (name)) USING (step_id)
 ),
 -- Each turn of the recursion reads all of these. Beside Python's calls, another event matters only for those inside it.
 nested AS MATERIALIZED (
@@ -61,7 +61,7 @@ nested AS MATERIALIZED (
     WHERE kind = 'runtime' AND parent_id IS NOT NULL AND (file IS NOT NULL OR self_ns < dur_ns
         OR step_id NOT IN (SELECT step_id FROM steps SEMI JOIN with_python USING (source_id)))
 ),
-reached AS (SELECT node_id FROM roots UNION SELECT n.node_id FROM reached r JOIN nested n ON n.parent_id = r.node_id),
+reached AS (SELECT node_id FROM roots UNION SELECT n.node_id FROM nested n JOIN reached r ON n.parent_id = r.node_id),
 reached_calls AS MATERIALIZED (FROM _unclaimed SEMI JOIN reached USING (node_id)),
 own_files AS (
     SELECT run, file FROM reached_calls SEMI JOIN shared_loop_threads USING (source_id, thread_id)

@@ -21,7 +21,7 @@ _HOLDS_OTHER_OPS = re.compile(r"fusion|custom.call|Xla(Run|Launch)|PartitionedCa
 # Between the ops of a CPU's trace, nothing tells what the host does.
 _TRACES_THE_HOST = "SELECT run FROM shared_profile_steps UNION SELECT run FROM nodes WHERE kind = 'kernel'"
 _VIRTUAL_DEVICES = """
-    SELECT 1 FROM compiled_ops JOIN nodes USING (node_id, run) WHERE run = ? AND kind = 'op'
+    SELECT 1 FROM nodes JOIN compiled_ops USING (node_id, run) WHERE run = ? AND kind = 'op'
     GROUP BY source_id, program HAVING count(DISTINCT device_ordinal) > 1"""
 
 

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 
 from tfstats_arrow.answers.analyses.analysis import Analysis, Example, Flaw
 from tfstats_arrow.answers.blocks.units import counted, without_folders
-from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.views.step_kinds import samples
 
-_MISSING = "SELECT question, advice, run, count(*) FROM shared_missing_in_steps WHERE {} GROUP BY ALL"
+_MISSING = "SELECT question, advice, run, step_id FROM shared_missing_in_steps"
 
 
 def _flaws(db: Engine) -> Iterator[Flaw]:
     traced = {run for (run,) in db.rows("SELECT DISTINCT run FROM nodes")}
     lacking: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # the steps of each run
-    for _, batch, condition in in_batches(db, divide_runs=True) if traced else []:
-        for question, how, run, steps in batch.rows(_MISSING.format(condition)):
-            if run in traced:
-                lacking[question, how][run] += steps
+    for sample, counts in samples(db) if traced else []:
+        for question, how, run, step_id in sample.rows(_MISSING):
+            if run in traced and step_id in counts:
+                lacking[question, how][run] += counts[step_id]
     for (question, how), runs in sorted(lacking.items()):
         where = f"{counted(runs.total(), 'step')} of {min(runs) if len(runs) == 1 else counted(len(runs), 'run')}"
         yield Flaw("note", "missing_fact", None, None, f"{question}, in {where}: {how}")

@@ -81,7 +81,8 @@ def extent(db: Engine, condition: str, steps: str = "steps") -> str:
     """Return a phrase such as `20 steps of the run cnn`, for those of `steps` whose nodes meet the condition."""
     query = f"""
         SELECT count(*) FILTER (NOT is_outside), bool_or(is_outside), count(DISTINCT run), min(run) FROM steps
-        WHERE step_id IN (SELECT step_id FROM nodes WHERE {condition}) AND step_id IN (SELECT step_id FROM {steps})"""
+        WHERE step_id IN (SELECT DISTINCT step_id FROM nodes WHERE {condition})
+            AND step_id IN (SELECT step_id FROM {steps})"""
     ((marked, has_outside, runs, first),) = db.rows(query)
     which = f"the run {short(first, 60)}" if runs == 1 else counted(runs, "run")
     return f"all of {which}, inside steps or not" if has_outside else f"{counted(marked, 'step')} of {which}"

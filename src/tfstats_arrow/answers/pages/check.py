@@ -8,14 +8,14 @@ import duckdb
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses import ANALYSES
-from tfstats_arrow.answers.analyses.analysis import Flaw, Need
+from tfstats_arrow.answers.analyses.analysis import Flaw
 from tfstats_arrow.answers.blocks.model import Notes
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.answers.pages import problems
-from tfstats_arrow.engine.batches import in_batches
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, TEXT
+from tfstats_arrow.views.step_kinds import samples
 
 _SCHEMA = pa.schema({"severity": TEXT, "kind": TEXT, "path": TEXT, "offset_bytes": INT, "message": TEXT})
 _NEEDS = [need for analysis in ANALYSES for need in analysis.needs]
@@ -57,17 +57,14 @@ def on_screen(db: Engine, found: pa.Table) -> list[Notes]:
 
 def _answers(db: Engine) -> Iterator[str]:
     counts: Counter[str] = Counter()
-
-    def count(engine: Engine, need: Need, condition: str) -> None:
-        with suppress(duckdb.Error):  # it needs a damaged file, which is listed
-            counts[need.answer] += engine.value(f"SELECT count(*) FROM ({need.query}) WHERE {condition}")
-
-    with suppress(duckdb.Error, Error):
-        for _, batch, condition in in_batches(db, divide_runs=True):
+    with suppress(duckdb.Error, Error):  # a query needs a damaged file, which is listed
+        for sample, alike in samples(db):
             for need in (each for each in _NEEDS if each.noun == "step"):
-                count(batch, need, condition)
+                found = sample.rows(f"SELECT step_id FROM ({need.query})")
+                counts[need.answer] += sum(alike.get(step_id, 0) for (step_id,) in found)
     for need in _NEEDS:
         if need.noun != "step":
-            count(db, need, "true")
+            with suppress(duckdb.Error):
+                counts[need.answer] += db.value(f"SELECT count(*) FROM ({need.query})")
         if counts[need.answer]:
             yield f"{need.answer}: {counted(counts[need.answer], need.noun)}."

@@ -28,7 +28,7 @@ CREATE VIEW compilations AS
 WITH compiled AS MATERIALIZED (FROM shared_compiling),
 ran AS (
     SELECT c.run, source_id, program AS label, min(start_ns) AS first_ns
-    FROM compiled_ops c JOIN nodes USING (node_id) WHERE source_id IN (SELECT source_id FROM compiled) GROUP BY ALL
+    FROM nodes JOIN compiled_ops c USING (node_id) WHERE source_id IN (SELECT source_id FROM compiled) GROUP BY ALL
 ),
 programs AS MATERIALIZED (
     SELECT program_id, run, source_id, name, parameter_shapes AS shapes, parameter_names AS names, first_ns

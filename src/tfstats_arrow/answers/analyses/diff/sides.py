@@ -16,7 +16,7 @@ _SERIES = "SELECT DISTINCT family FROM shared_compared_steps WHERE steps > 1 AND
 _STEPS = """
     SELECT series, step_id, coalesce(compiles, false), NOT is_counted
     FROM shared_compared_steps JOIN (SELECT step_id, compiles FROM steps) USING (step_id)
-    SEMI JOIN wall_clock USING (step_id)
+    SEMI JOIN (SELECT DISTINCT step_id FROM wall_clock) USING (step_id)
     WHERE list_contains($runs, run) AND ($series IS NULL OR family = $series) ORDER BY series, position"""
 _BY_STEP = "shared_accounts JOIN kept USING (step_id)"
 _BESIDE = "shared_background JOIN kept USING (step_id)"

@@ -64,7 +64,7 @@ parts AS (
     SELECT run, device, cause, shared_is_recomputed(name) AS is_recomputed, peak_bits, peak_factor, sum(flops)::DOUBLE AS all_flops,
            shared_total(accessed_bytes) AS accessed_bytes, sum(if(c.step_id IS NULL, 0, products))::DOUBLE AS product_flops,
            sum(recomputed)::DOUBLE AS recomputed_flops, sum(dur_ns * coalesce(busy_share, 1)) AS ns
-    FROM judged j LEFT JOIN (SELECT *, 'compute' AS cause FROM counted) c USING (step_id, device, cause)
+    FROM (SELECT *, 'compute' AS cause FROM counted) c RIGHT JOIN judged j USING (step_id, device, cause)
     GROUP BY run, device, cause, name, peak_bits, peak_factor, products IS NULL, c.step_id IS NULL
 )
 SELECT run, device, num_steps, wall_ns, is_marked, parts.* EXCLUDE (run, device, ns), ns / wall_ns AS time_share

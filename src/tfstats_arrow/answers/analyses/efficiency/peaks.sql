@@ -42,7 +42,7 @@ parts AS (
 tracks AS (
     SELECT s.run, source_id, device, type, track FROM devices JOIN steps s USING (step_id)
     UNION
-    SELECT c.run, source_id, device, 'CPU', NULL FROM (FROM compiled_ops WHERE device_ordinal > 0) c JOIN nodes USING (node_id)
+    SELECT c.run, source_id, device, 'CPU', NULL FROM nodes JOIN (FROM compiled_ops WHERE device_ordinal > 0) c USING (node_id)
     WHERE kind = 'op'
 ),
 stated AS (

@@ -27,7 +27,7 @@ _CURVE = """
                              arg_min(position, (live_bytes, position)) OVER stretch)
             OR records <= 3 * {bins})
     SELECT rank, max(rank) OVER () AS curves, k.device, allocator, records, time_ns, live_bytes, delta_bytes, name
-    FROM kept k JOIN nodes USING (node_id) QUALIFY rank <= {curves} ORDER BY rank, position"""
+    FROM nodes JOIN kept k USING (node_id) QUALIFY rank <= {curves} ORDER BY rank, position"""
 _BINS, _CURVES = 200, 6
 _DAY_NS = 86_400 * 10**9
 

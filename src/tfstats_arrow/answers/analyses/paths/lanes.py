@@ -28,7 +28,7 @@ _MEDIAN = """
 _LEAST_NOTED_SPAN = 1.2  # times the step's time
 _COMPACT = f"""
     SELECT step_id FROM counted_steps c JOIN (SELECT step_id, dur_ns AS span_ns FROM steps) USING (step_id)
-    SEMI JOIN (FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
+    SEMI JOIN (SELECT DISTINCT step_id FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
     WHERE run = $run AND is_marked AND span_ns <= {_LEAST_NOTED_SPAN} * dur_ns AND abs(dur_ns - $ns) <= 0.15 * $ns
     ORDER BY abs(dur_ns - $ns), step_id LIMIT 1"""
 _NODES = """

@@ -16,7 +16,8 @@ from tfstats_arrow.errors import InputWarning
 _MOST_ROWS, _MOST_BYTES, _MOST_STEPS, _MOST_CHARS, _MOST_NAMED = 20_000, 300_000, 4, 400, 300
 _SORTS = lanes.COLOURS | host_lanes.COLOURS
 _SLOWEST = """
-    SELECT step_id FROM counted_steps SEMI JOIN (FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
+    SELECT step_id FROM counted_steps
+    SEMI JOIN (SELECT DISTINCT step_id FROM nodes WHERE run = $run AND kind <> 'runtime') USING (step_id)
     SEMI JOIN (FROM steps WHERE dur_ns IS NOT NULL) USING (step_id)
     WHERE run = $run AND is_marked AND dur_ns > $typical_ns ORDER BY dur_ns DESC, step_id LIMIT 1"""
 _ROWS = """
@@ -39,7 +40,7 @@ _COSTS = """
     SELECT step_id, arg_max(name, (ns, name)) AS name, sum(ns) AS ns
     FROM (SELECT step_id, name, sum(dur_ns) / count(DISTINCT device) AS ns FROM wall_clock
           WHERE is_main AND {where} GROUP BY ALL)
-    SEMI JOIN (FROM nodes WHERE {run} AND kind <> 'runtime') USING (step_id)
+    SEMI JOIN (SELECT DISTINCT step_id FROM nodes WHERE {run} AND kind <> 'runtime') USING (step_id)
     GROUP BY step_id ORDER BY step_id = min(step_id) OVER (), sum(ns) DESC, step_id"""
 
 

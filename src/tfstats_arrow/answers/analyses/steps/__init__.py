@@ -29,7 +29,7 @@ _CULPRIT = f"""
 _OTHER_SHAPES = """
     WITH ran AS (
         SELECT p.name, program_id, list(DISTINCT step_id) AS steps
-        FROM op_instructions JOIN nodes USING (node_id) JOIN hlo_programs p USING (program_id)
+        FROM nodes JOIN op_instructions USING (node_id) JOIN hlo_programs p USING (program_id)
         WHERE p.run = $run GROUP BY ALL)
     SELECT name FROM ran
     QUALIFY list_contains(steps, $step_id) AND 2 * len(steps) < max(len(steps)) OVER (PARTITION BY name)

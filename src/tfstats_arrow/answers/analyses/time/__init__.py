@@ -161,7 +161,7 @@ ANALYSIS = Analysis(
         Need(
             "Where the time went",
             "step",
-            "FROM shared_counted_steps SEMI JOIN nodes USING (step_id)",
+            "FROM shared_counted_steps SEMI JOIN (SELECT DISTINCT step_id FROM nodes) USING (step_id)",
             advice.TIMINGS,
             applies=_TIMINGS_EXPECTED,
             in_summary=True,
@@ -169,7 +169,7 @@ ANALYSIS = Analysis(
         Need(
             "How long the kernels took",
             "step",
-            "FROM shared_counted_steps SEMI JOIN (FROM nodes WHERE kind = 'kernel') USING (step_id)",
+            "FROM shared_counted_steps WHERE step_id IN (SELECT DISTINCT step_id FROM nodes WHERE kind = 'kernel')",
             advice.KERNELS,
             applies=None,
         ),

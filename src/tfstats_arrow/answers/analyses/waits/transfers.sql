@@ -36,8 +36,8 @@ UNION ALL
 -- A Send is numbered just before its Recv. An ordinary node can have such a name too, but then it has a row.
 SELECT g.step_id, recv_name, src_name || '/_' || (try_cast(regexp_extract(recv_name, '\d+$') AS BIGINT) - 1),
        recv_name, src_name, NULL, min(device), dst_device
-FROM (SELECT *, unnest([src_name, recv_name]) AS name FROM guessed) g
-JOIN nodes n ON n.step_id = g.step_id AND n.name = g.name AND kind IN ('op', 'launch') AND NOT is_duplicate
+FROM nodes n JOIN (SELECT *, unnest([src_name, recv_name]) AS name FROM guessed) g
+    ON n.step_id = g.step_id AND n.name = g.name AND kind IN ('op', 'launch') AND NOT is_duplicate
 GROUP BY g.step_id, recv_name, src_name, dst_device HAVING NOT bool_or(device = dst_device OR n.name = recv_name);
 
 -- `transfers` without the columns of `steps`. `device` is the one that recorded a measured transfer, and `launch_id`
@@ -84,8 +84,8 @@ unrecorded AS (
 ),
 sent AS MATERIALIZED (
     SELECT u.*, node_id, start_ns + dur_ns AS end_ns
-    FROM unrecorded u
-    LEFT JOIN nodes n ON n.step_id = u.step_id AND n.name = src_name AND device = src_device
+    FROM nodes n
+    RIGHT JOIN unrecorded u ON n.step_id = u.step_id AND n.name = src_name AND device = src_device
         AND kind IN ('op', 'launch') AND NOT is_duplicate
 ),
 -- A tensor that is a view reports the size of the buffer beneath it, so a size from its shape comes first.
