@@ -1,4 +1,4 @@
-"""The package's top-level functions. Those that change a dataset import their code only when called."""
+"""The package's top-level functions. Those that compare, or change a dataset, import their code only when called."""
 
 import os
 import warnings
@@ -12,7 +12,6 @@ import pyarrow as pa
 from tfstats_arrow.answers import results
 from tfstats_arrow.answers.analyses import LIBRARY
 from tfstats_arrow.answers.analyses.diff.changes import Thresholds
-from tfstats_arrow.answers.analyses.diff.compare import compare
 from tfstats_arrow.answers.render.notebook import show_tables_in_notebooks
 from tfstats_arrow.answers.results import Result
 from tfstats_arrow.database import Database
@@ -92,6 +91,8 @@ def diff(
     `changed`, or `worse` if they grew by more than the share `max_work_growth`. The column `explanation` has the
     sentences that the command prints, and `doubt` says why a row was not judged.
     """
+    from tfstats_arrow.answers.analyses.diff.compare import compare
+
     thresholds = Thresholds(warmup, alpha, min_effect, min_change, max_work_growth)
     if by not in get_args(By):
         raise Error(f"by must be 'line', 'node', 'op' or 'layer', not {by!r}")

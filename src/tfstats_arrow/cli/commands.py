@@ -326,7 +326,8 @@ def timeline(
 ) -> None:
     """Write a Chrome trace, to open at ui.perfetto.dev.
 
-    It has every row once, arrows from inputs and launches, and a counter of each allocator's memory.
+    It has every row once, arrows from inputs and launches, and a counter of each allocator's memory. Unless you choose
+    steps or a window, it stops after the steps that make 200,000 nodes.
 
     \b
     tfstats timeline logs/ --step 10:12 -o trace.json

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tfstats_arrow.answers.analyses import trend as trend_analysis
-from tfstats_arrow.answers.analyses.diff import wording
 from tfstats_arrow.answers.analyses.paths import screen as paths_screen
 from tfstats_arrow.answers.blocks.model import Block
 from tfstats_arrow.answers.pages import check as check_page
@@ -66,6 +65,8 @@ def check(db: Database, found: pa.Table, form: str) -> None:
 
 def diff(changes: pa.Table, form: str) -> None:
     """Print the result of `tfs.diff`. Its tally, and what was not judged, go to standard error."""
+    from tfstats_arrow.answers.analyses.diff import wording
+
     rows = changes.to_pylist()
     if form in _FOR_PEOPLE:  # a comment has no standard error beside it
         _show(wording.on_screen(rows) if form == "table" else wording.as_comment(rows), form, _LOG_CHARS)

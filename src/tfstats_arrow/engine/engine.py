@@ -52,7 +52,9 @@ class Library(NamedTuple):
 class Engine:
     """Runs SQL over some stores. It is safe to use from several threads, as each query has its own cursor."""
 
-    def __init__(self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library) -> None:
+    def __init__(
+        self, memory: MemoryStore | None, datasets: Sequence[DatasetStore], library: Library, threads: int | None = None
+    ) -> None:
         self.memory, self.datasets, self.library = memory, list(datasets), library
         self.stores: list[Store] = [*datasets, *filter(None, [memory])]
         self.values = memory.loader.readers.values if memory else HeldValues()
@@ -62,7 +64,7 @@ class Engine:
         self.read_call = None if memory else ReadCall([path_text(dataset.folder) for dataset in datasets], {})
         self.lock = threading.RLock()  # must be held while the connection itself is used
         self._catalogs: dict[frozenset[str] | None, Catalog] = {}  # by their runs
-        self._limits: dict[str, str] = {}  # DuckDB's settings
+        self._limits = {"threads": str(threads)} if threads else {}  # DuckDB's settings
         self._kept: Collection[str] = ()  # the views that become tables
         self._step_ids: Collection[int] | None = None
 

@@ -37,13 +37,13 @@ def roll_up(db: Engine, executor: Executor | None = None, workers: int | None = 
             fresh = old.fresh_runs(stamps) if old else set()
             parts[view] = [old.rows_of(fresh)] if old else []
             stale[view] = stamps.keys() - fresh
-    jobs, largest = [], 1
-    for batch in in_batches(db, set().union(*stale.values())):
-        wanted = {view: sorted(runs & batch.runs) for view, runs in stale.items() if runs & batch.runs}
-        jobs.append(partial(results_of, dataset.folder, dataset.manifest, wanted))
-        largest = max(largest, batch.num_nodes)
+    batches = [(batch.runs, batch.num_nodes) for batch in in_batches(db, set().union(*stale.values()))]
     with Workers(dataset.folder, executor, workers, lambda: None) as pool:
-        for results in pool.each(jobs, min(pool.cores, max(_NODES_AT_ONCE // largest, 1))):
+        at_once = max(min(len(batches), pool.cores, _NODES_AT_ONCE // max([1, *(nodes for _, nodes in batches)])), 1)
+        threads = 1 if executor else pool.cores // at_once
+        asked = [{view: sorted(runs & batch) for view, runs in stale.items() if runs & batch} for batch, _ in batches]
+        jobs = [partial(results_of, dataset.folder, dataset.manifest, wanted, threads) for wanted in asked]
+        for results in pool.each(jobs, at_once):
             for view, rows in results.items():
                 parts[view].append(rows)
     for view, tables in parts.items():
@@ -52,9 +52,11 @@ def roll_up(db: Engine, executor: Executor | None = None, workers: int | None = 
     rollups.remove_others(dataset.folder, keys.values())
 
 
-def results_of(folder: Place, commit: Manifest, wanted: Mapping[str, list[str]], attempt: str) -> dict[str, pa.Table]:
+def results_of(
+    folder: Place, commit: Manifest, wanted: Mapping[str, list[str]], threads: int, attempt: str
+) -> dict[str, pa.Table]:
     """Return each view's rows for the runs that `wanted` lists for it. A worker runs this."""
-    whole = Engine(None, [DatasetStore(folder, 0, commit)], LIBRARY._replace(rollups=()))
+    whole = Engine(None, [DatasetStore(folder, 0, commit)], LIBRARY._replace(rollups=()), threads)
     page = whole.scoped({run for runs in wanted.values() for run in runs}, for_page=True)
     return {view: page.arrow(f"FROM {view} WHERE list_contains(?, run)", [runs]) for view, runs in wanted.items()}
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import xxhash
 
 from tfstats_arrow.decode.files.listing import path_text
@@ -48,6 +47,8 @@ class Rollup:
     """A verified rollup file. It is held in memory, since the next export will replace it."""
 
     def __init__(self, data: bytes) -> None:
+        import pyarrow.parquet as pq  # not at the top, as `verified` explains
+
         self._data = pa.py_buffer(data)
         schema = pq.read_schema(pa.BufferReader(self._data))
         self.stamps: Stamps = json.loads(schema.metadata[b"stamps"])
@@ -62,6 +63,8 @@ class Rollup:
     @cached_property
     def _rows(self) -> pa.Table:
         """Read the rows, with text dictionary-encoded: plain node names take hundreds of megabytes for 1,000 runs."""
+        import pyarrow.parquet as pq
+
         texts = [field.name for field in self.schema if field.type == pa.string()]
         file = pq.ParquetFile(pa.BufferReader(self._data), pre_buffer=False, read_dictionary=texts)
         return file.read(use_threads=False).replace_schema_metadata()
@@ -84,6 +87,8 @@ def load(folder: Place, key: str) -> Rollup | None:
 
 def store(folder: Place, key: str, rows: pa.Table, stamps: Stamps) -> None:
     """Write a rollup, and delete any other with the same key."""
+    import pyarrow.parquet as pq
+
     sink = pa.BufferOutputStream()
     pq.write_table(rows.replace_schema_metadata({"stamps": json.dumps(stamps)}), sink, compression="zstd")
     data = sink.getvalue().to_pybytes()

@@ -13,7 +13,6 @@ from typing import Any
 
 import google_crc32c
 import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from tfstats_arrow.decode.files.listing import path_text
@@ -215,13 +214,17 @@ def _undo_flipped_bits(data: bytearray, part: Part) -> None:
                 return
 
 
-def _parquet_file(raw: io.IOBase) -> pq.ParquetFile:
+def _parquet_file(raw: io.IOBase) -> Any:
+    import pyarrow.parquet as pq  # only now, as it takes a twentieth of a short command that opens no dataset
+
     # A thread of Arrow's that still holds a Python buffer at exit aborts the process, so none may read ahead.
     return pq.ParquetFile(raw, pre_buffer=False, page_checksum_verification=True)
 
 
-def _is_described_as_written(file: pq.ParquetFile, group: int, schema: pa.Schema) -> bool:
+def _is_described_as_written(file: Any, group: int, schema: pa.Schema) -> bool:
     """Return True if the footer, which no page's checksum covers, has the types and the order that we would write."""
+    import pyarrow.parquet as pq
+
     pq.write_table(schema.empty_table(), sink := io.BytesIO())
     found, expected = (
         [(column.physical_type, column.max_definition_level, column.max_repetition_level) for column in columns]

@@ -10,8 +10,8 @@ from tfstats_arrow.views.axis import Axis, firsts_of_equals, held
 
 _CAUSES = ["host", "launch", "transfer", "compile", "input", "collective", "unknown", "compute"]
 # Where several of these hold at once, the time goes to the last of them. `assisted` is a SparseCore's computing on its
-# TPU's timeline. It ends up as `compute`, but only where nothing else holds. So does `finishing`, an op's `late_ns` on a
-# CPU, unless a collective that followed the op is what held up its end.
+# TPU's timeline. It ends up as `compute`, but only where nothing else holds. So does `finishing`, an op's `late_ns` on
+# a CPU, unless a collective that followed the op is what held up its end.
 _PRECEDENCE = ["assisted", "launch", "transfer", "compile", "input", "finishing", "collective", "unknown", "compute"]
 _WINDOWS = "SELECT line, timeline, step_id, from_ns, to_ns FROM _windows ORDER BY line, from_ns"
 _SPANS = f"SELECT line, start_ns, end_ns, (list_position({_PRECEDENCE}, cause) - 1)::TINYINT FROM _all_spans"

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tfstats_arrow.answers.analyses import ANALYSES
+from tfstats_arrow.answers.analyses.analysis import Analysis
 from tfstats_arrow.answers.analyses.diff import sections as diff_sections
 from tfstats_arrow.answers.analyses.diff.changes import Thresholds
 from tfstats_arrow.answers.analyses.diff.compare import compare
@@ -108,14 +109,19 @@ def _worth_showing(db: Engine, runs: list[str], findings: Sequence[Finding]) -> 
 
 def _add_analyses(focus: Focus, runs: list[str], parts: list[Part], most_bytes: int) -> list[str]:
     """Add the parts of every analysis, and return those of these runs that there was room for."""
-    found = [
-        _parts(each.section, [*each.blocks(focus.engine_for(each), True), *each.caveats(focus.engine_for(each))])
-        for each in ANALYSES
-    ]
+
+    def of_all(each: Analysis) -> list[Part]:
+        db = focus.engine_for(each)
+        return _parts(each.section, [*each.blocks(db, True), *each.caveats(db)])
+
+    def of_one(each: Analysis, run: str) -> list[Part]:
+        return _parts(each.section, each.run_blocks(focus.detail, run), run)
+
+    found = focus.detail.side_by_side([partial(of_all, each) for each in ANALYSES])
     room = most_bytes - sum(part.num_bytes for own in (parts, *found) for part in own)
     kept: list[str] = []
     for run in runs:
-        of_run = [_parts(each.section, each.run_blocks(focus.detail, run), run) for each in ANALYSES]
+        of_run = focus.detail.side_by_side([partial(of_one, each, run) for each in ANALYSES])
         room -= sum(part.num_bytes for own in of_run for part in own)
         if kept and room < 0:
             break

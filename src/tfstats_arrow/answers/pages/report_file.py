@@ -1,22 +1,20 @@
 """This module delivers a report: into a notebook, or to a file, written whole and only over an earlier report."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
-from tfstats_arrow.answers.blocks.figure import NEEDS_EXTRA
 from tfstats_arrow.answers.pages.report import report
 from tfstats_arrow.answers.render.html import START, rendered
+from tfstats_arrow.answers.render.html.vega import vega_script
 from tfstats_arrow.decode.files.replacing import replacing
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.errors import Error
 
 
 class Report:
     """A report that shows itself in a notebook. `str` gives its HTML."""
 
     def __init__(self, db: Engine, baseline: Engine | None) -> None:
-        self._page = report(db, baseline, _vega(), None)
+        self._page = report(db, baseline, vega_script(), None)
 
     def __str__(self) -> str:
         return self._page
@@ -29,18 +27,9 @@ class Report:
 
 
 def write_report(db: Engine, baseline: Engine | None, destination: str | os.PathLike[str]) -> None:
-    vega = _vega()
+    vega = vega_script()
     with replacing(destination, "tfstats report did not write", _is_report) as staged:
         staged.write_bytes(report(db, baseline, vega, staged).encode())
-
-
-def _vega() -> str:
-    try:
-        import vl_convert
-    except ImportError as error:
-        raise Error(f"a report needs vl-convert ({error}). {NEEDS_EXTRA}") from None
-    bundle: Callable[..., str] = vl_convert.javascript_bundle
-    return bundle()
 
 
 def _is_report(path: Path) -> bool:

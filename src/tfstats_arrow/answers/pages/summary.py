@@ -65,7 +65,9 @@ def summarise(db: Engine, *, full: bool) -> Summary:
     return Summary([*opening, damage, *blocks, notes, *([_MORE] if left_out else [])])
 
 
-def _blocks_that_fit(blocks_of: Callable[[Analysis], list[Block]], room: int | None) -> tuple[list[Block], Sequence[Analysis]]:
+def _blocks_that_fit(
+    blocks_of: Callable[[Analysis], list[Block]], room: int | None
+) -> tuple[list[Block], Sequence[Analysis]]:
     """Return the first blocks, up to this many lines, and the analyses that are not all among them."""
     blocks: list[Block] = []
     for place, analysis in enumerate(ANALYSES):

@@ -1,6 +1,6 @@
 """Works on long columns a part at a time, so that NumPy's temporary copies stay small, and in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,13 +10,18 @@ from tfstats_arrow.decode.columns import Indices, Mask, Vector
 PART_ROWS = 1 << 16
 
 
-def parts(count: int) -> Iterator[slice]:
-    return (slice(first, min(first + PART_ROWS, count)) for first in range(0, count, PART_ROWS))
+def parts(count: int, at_least: int = 0) -> Iterator[slice]:
+    size = max(PART_ROWS, at_least)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def rows_by_part(mask: Mask) -> Iterator[Indices]:
-    """Yield `np.flatnonzero(mask)` in pieces that are not empty."""
-    return (rows + part.start for part in parts(len(mask)) if len(rows := np.flatnonzero(mask[part])))
+def rows_by_part(mask: Mask, against: Sized = ()) -> Iterator[Indices]:
+    """Yield `np.flatnonzero(mask)` in pieces that are not empty.
+
+    If the work on each piece goes through all of `against`, the pieces grow with that, or the time would be quadratic.
+    """
+    pieces = parts(len(mask), at_least=4 * len(against))
+    return (rows + part.start for part in pieces if len(rows := np.flatnonzero(mask[part])))
 
 
 def gather(values: Vector, rows: Indices) -> Vector:

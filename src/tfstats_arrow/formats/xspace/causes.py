@@ -112,7 +112,7 @@ def _link_sparse_cores(events: Events, cause: Indices) -> None:
         return
     is_part = events.chip != events.plane
     if len(programs := np.flatnonzero((events.shows == Shows.MODULES) & events.timed & ~is_part)):
-        for rows in rows_by_part(is_part & (events.shows != Shows.STEPS) & (cause < 0)):
+        for rows in rows_by_part(is_part & (events.shows != Shows.STEPS) & (cause < 0), against=programs):
             cause[rows] = enclosing_span(events, programs, rows, events.chip)
 
 
@@ -151,5 +151,5 @@ def _link_device_lines(events: Events, cause: Vector) -> None:
     unheld = (events.shows != Shows.THREAD) & (events.shows != Shows.STEPS)
     for holders, among in ((programs, unheld & (events.shows != Shows.MODULES)), (steps, unheld)):
         if len(holders):
-            for rows in rows_by_part(among & (cause < 0)):
+            for rows in rows_by_part(among & (cause < 0), against=holders):
                 cause[rows] = enclosing_span(events, holders, rows, events.plane)

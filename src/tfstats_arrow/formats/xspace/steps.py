@@ -83,7 +83,7 @@ def _place_by_group(events: Events, markers: Vector, up: Vector, cause: Vector, 
     step_end = np.full(len(markers), _EARLIEST_NS)
     np.maximum.at(step_end, step[markers], events.end[markers])
     origin = climb(np.where((up >= 0) & gather(group.known, up), up, -1), step >= 0)
-    for members in rows_by_part(group.known & (step < 0)):
+    for members in rows_by_part(group.known & (step < 0), against=leaders):
         leader = latest_before(events, leaders, group.values[leaders], members, group.values[members])
         first = origin[members]
         follows = (events.line[first] == events.line[leader]) & (events.start.values[first] >= step_end[step[leader]])

@@ -40,9 +40,9 @@ def cost_path(db: Engine, run: str | None, step: int | None, step_id: int | None
     edges, ids = db.arrow(_EDGES, choice), numbers(nodes["cost_node_id"])
     src, dst = (rows_of(ids, numbers(column)) for column in edges.columns)
     src, dst = src[dst >= 0], dst[dst >= 0]
-    dag = Dag(np.bincount(dst, minlength=len(ids)) > 0, src, dst)
-    finish = dag.forward(np.maximum(numbers(nodes["compute_cost_ns"]), 0))
     graph = np.unique(numbers(nodes["cost_graph_id"]), return_inverse=True)[1]
-    on = dag.paths(finish, graph)
+    dag = Dag(np.bincount(dst, minlength=len(ids)) > 0, src, dst, graph)
+    finish = dag.forward(np.maximum(numbers(nodes["compute_cost_ns"]), 0))
+    on = dag.paths(finish)
     path = nodes.take(to_arrow(on)).add_column(5, "position", to_arrow(ranks(graph[on]) + 1))
     return path.add_column(path.num_columns - 1, "finish_ns", to_arrow(finish[on]))

@@ -2,20 +2,26 @@
 
 from copy import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.errors import Error
+from tfstats_arrow.formats.rows.groups import ranks
+
+Turns = tuple[list[int], list[int]] | tuple[list[Vector], list[Vector]]  # the starts and the ends of edges
+_FEWEST_IN_TURN = 20  # edges. NumPy takes as long over a turn as Python does over this many.
 
 
 class Dag:
     """A directed acyclic graph whose vertices are numbers from 0.
 
-    `when` roughly orders the vertices. A cycle loses the edge back to where it began.
+    `when` roughly orders the vertices. A cycle loses the edge back to where it began. No edge leaves its `group`.
     """
 
-    def __init__(self, when: Vector, src: Vector, dst: Vector) -> None:
+    def __init__(self, when: Vector, src: Vector, dst: Vector, group: Vector) -> None:
+        self._group = group
         order = np.argsort(when, kind="stable")
         # Ties go by `when`. The depth-first order would make one step's path depend on the steps beside it.
         self._order, self._rank = order, (place := _inverse(order))
@@ -40,29 +46,37 @@ class Dag:
         kept = np.flatnonzero(place[src] < place[dst])
         kept = kept[np.argsort(place[dst[kept]], kind="stable")]
         self._place, self.src, self.dst = place, src[kept], dst[kept]
-        vars(self).pop("_lists", None)
+        vars(self).pop("_turns", None)
 
     @cached_property
-    def _lists(self) -> tuple[list[int], list[int]]:
-        return self.src.tolist(), self.dst.tolist()
+    def _turns(self) -> Turns:
+        """Return the edges in turns. Where there are many groups, a turn has the next edge of each, as arrays."""
+        group = self._group[self.dst]
+        sizes = np.bincount(group)
+        if len(group) < _FEWEST_IN_TURN * sizes.max(initial=1):
+            return self.src.tolist(), self.dst.tolist()
+        turn = ranks(group)
+        order, bounds = np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1]
+        return np.split(self.src[order], bounds), np.split(self.dst[order], bounds)
 
     def forward(self, weight: Vector, least: Vector | None = None) -> Vector:
         """Return when each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
         if least is not None and (least[self.src] + weight[self.dst] <= least[self.dst]).all():
             return least
-        return _relax(weight if least is None else least, *self._lists, weight)
+        return _relax(weight if least is None else least, *self._turns, weight)
 
     def backward(self, weight: Vector) -> Vector:
         """Return the length of the longest path onward from each vertex, without its own weight."""
-        src, dst = self._lists
+        src, dst = self._turns
         return _relax(weight, dst[::-1], src[::-1], weight) - weight
 
     def ready(self, finish: Vector) -> Vector:
         """Return when each vertex has all its inputs."""
         return greatest(self.dst, finish[self.src], len(finish))
 
-    def paths(self, finish: Vector, group: Vector) -> Vector:
+    def paths(self, finish: Vector) -> Vector:
         """Return each group's critical path in turn: the chain of last inputs that leads to its last vertex."""
+        group = self._group
         decides = finish[self.src] == self.ready(finish)[self.dst]
         last_input = np.full(len(finish), -1)
         np.maximum.at(last_input, self.dst[decides], self._rank[self.src[decides]])
@@ -91,16 +105,21 @@ def _inverse(order: Vector) -> Vector:
     return inverse
 
 
-def _relax(least: Vector, src: list[int], dst: list[int], weight: Vector) -> Vector:
+def _relax(least: Vector, src: list[Any], dst: list[Any], weight: Vector) -> Vector:
     """Return each vertex's `least`, raised along the edges, in their order, to its input's time plus its `weight`.
 
     It uses floats: Python adds them faster than large integers, and they hold 100 days to the nanosecond.
     """
-    reached, more = least.astype(float).tolist(), weight.astype(float).tolist()
-    for earlier, later in zip(src, dst, strict=True):
-        if (time := reached[earlier] + more[later]) > reached[later]:
-            reached[later] = time
-    times = np.fromiter(reached, float, len(reached))
+    times, takes = least.astype(float), weight.astype(float)
+    if src and isinstance(src[0], np.ndarray):
+        for earlier, later in zip(src, dst, strict=True):
+            times[later] = np.maximum(times[later], times[earlier] + takes[later])
+    else:
+        reached, more = times.tolist(), takes.tolist()
+        for earlier, later in zip(src, dst, strict=True):
+            if (time := reached[earlier] + more[later]) > reached[later]:
+                reached[later] = time
+        times = np.fromiter(reached, float, len(reached))
     if times.max(initial=0) >= 2**63:
         raise Error("the times along a path add up to centuries, so they cannot be right")
     return times.astype(np.int64)

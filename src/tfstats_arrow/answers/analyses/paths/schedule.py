@@ -40,7 +40,7 @@ class Schedule:
         edges = find_edges(db, rows)
         row = np.append(edges.rows, edges.entered)
         is_real = np.arange(len(row)) < len(edges.rows)
-        self._by_inputs = Dag(rows.issued[row], edges.src, edges.dst)
+        self._by_inputs = Dag(rows.issued[row], edges.src, edges.dst, rows.step[row])
         # A launch without kernels returns before its inputs' kernels end, but its result is not there until then.
         finish = self._by_inputs.forward(np.zeros(len(row), np.int64), np.where(is_real, rows.end[row], 0))
         src, dst, on_stream = find_queues(rows, edges.rows, self._by_inputs.ready(finish), finish)
@@ -52,7 +52,8 @@ class Schedule:
         if stalls := find_stalls(db, rows):
             parts = cut_at_stalls(parts, edges.rows, stalls)
         if len(parts.whole) > len(row):
-            self.dag = Dag(rows.issued[row[parts.whole]] + parts.start - start[parts.whole], parts.src, parts.dst)
+            when = rows.issued[row[parts.whole]] + parts.start - start[parts.whole]
+            self.dag = Dag(when, parts.src, parts.dst, rows.step[row[parts.whole]])
         self.whole, self.row, self.is_real = parts.whole, row[parts.whole], is_real[parts.whole]
         self.executions = np.flatnonzero(is_real)  # one vertex of each
         self.step, self.finish, ready = rows.step[self.row], parts.finish, self.dag.ready(parts.finish)
@@ -137,7 +138,7 @@ class Schedule:
         return greatest(self.step, finish, len(self.rows.steps))
 
     def _on_path(self) -> Vector:
-        on = self.dag.paths(self.finish, self.step)
+        on = self.dag.paths(self.finish)
         real: Vector = on[self.is_real[on]]
         return real
 

@@ -5,15 +5,18 @@ import warnings
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from tfstats_arrow.answers.analyses.paths.executions import IN_STEPS, numbers
+from tfstats_arrow.answers.analyses.paths.executions import IN_STEPS, numbers, words
 from tfstats_arrow.answers.blocks.units import counted
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error, InputWarning
+from tfstats_arrow.formats.rows.groups import ranks
 from tfstats_arrow.views import advice
 
 Range = tuple[float, float]  # both ends count, and either can be infinite
+DEFAULT_NODES = 200_000  # unless steps or a window are chosen
 
 _STEPS = """
     SELECT step_id, s.run, step, tag, start_ns, dur_ns, is_outside, rows, timed,
@@ -84,6 +87,11 @@ class Selection:
         self.steps = steps
         if not len(steps):
             raise Error(self._why_none() if step or step_id else advice.TIMINGS.explained(db))
+        if not (step or step_id or window_ms) and len(first_steps := _first_steps(steps)) < len(steps):
+            cause = f"the timeline has only the first {len(first_steps):,} of {counted(len(steps), 'step')}"
+            how = "`--step-id 0:` or step_id=(0, None) writes them all, at about 700 bytes a node"
+            warnings.warn(f"{cause}, so that it opens quickly; {how}", InputWarning, stacklevel=2)
+            steps = first_steps
         if untimed := int((numbers(steps["rows"]) - numbers(steps["timed"])).sum()):
             cause = f"the timeline leaves out {counted(untimed, 'row')} without a time; `problems` says why"
             warnings.warn(cause, InputWarning, stacklevel=2)
@@ -116,6 +124,17 @@ class Selection:
             return advice.TIMINGS.explained(self.db)
         numbered = "the steps have no numbers" if first is None else f"step goes from {first} to {last}"
         return f"no step with timings is in that range: {numbered}, and step_id goes from {first_id} to {last_id}"
+
+
+def _first_steps(steps: pa.Table) -> pa.Table:
+    """Return as many of each run's first steps as DEFAULT_NODES allows, and at least one.
+
+    What a profile has outside its steps is always kept.
+    """
+    run, is_outside = words(steps["run"]).codes, steps["is_outside"].to_numpy()
+    position = np.where(is_outside, 0, ranks(np.where(is_outside, -1, run), by=numbers(steps["first_ns"])))
+    so_far = np.cumsum(np.bincount(position, numbers(steps["timed"])))
+    return steps.filter((position == 0) | (so_far[position] <= DEFAULT_NODES))
 
 
 def _range(name: str, given: Any) -> Range | None:
