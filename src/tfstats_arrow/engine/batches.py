@@ -33,7 +33,8 @@ def in_batches(
         if not (divide_runs and whole.num_nodes > (most_nodes or BATCH_NODES)):
             yield whole
             continue
-        for step_ids in packed(whole.db.rows(_STEP_SIZES), most_nodes):
+        parts: Iterator[list[int]] = packed(whole.db.rows(_STEP_SIZES), most_nodes)
+        for step_ids in parts:
             yield whole._replace(steps=f"step_id BETWEEN {step_ids[0]} AND {step_ids[-1]}")
 
 

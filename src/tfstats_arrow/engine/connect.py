@@ -114,8 +114,8 @@ def connect(limits: dict[str, str], *, joins_as_written: bool) -> duckdb.DuckDBP
     DuckDB guesses that any filter keeps a fifth of the rows, and so often chooses to hold a million nodes.
     """
     disabled = "join_order,build_side_probe_side" if joins_as_written else ""
-    config = {**_SETTINGS, **limits, "disabled_optimizers": disabled, "temp_directory": spill_folder()}
-    connection = duckdb.connect(config=config)
+    own = {"disabled_optimizers": disabled, "temp_directory": spill_folder()}
+    connection = duckdb.connect(config={**_SETTINGS, **limits, **own})
     connection.execute(f"CREATE SCHEMA {PRIVATE}")
     return connection
 

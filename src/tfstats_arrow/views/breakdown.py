@@ -1,11 +1,13 @@
 """This module cuts each device's time wherever its cause changes. In SQL that is several times slower."""
 
+from collections import defaultdict
+
 import numpy as np
 import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.formats.rows.parts import narrow
+from tfstats_arrow.formats.rows.parts import PART_ROWS, narrow
 from tfstats_arrow.views.axis import Axis, firsts_of_equals, held
 
 _CAUSES = ["host", "launch", "transfer", "compile", "input", "collective", "unknown", "compute"]
@@ -49,14 +51,19 @@ def cuts(db: Engine) -> pa.Table:
     )
 
 
-def _unions(db: Engine, axis: Axis) -> dict[str, tuple[Vector, Vector]]:
+def _unions(db: Engine, axis: Axis) -> dict[str, Vector]:
     """Return where on the axis the time of each cause begins and ends, in order of precedence."""
-    line, start, end, rank = (column.to_numpy() for column in db.arrow(_SPANS).columns)
-    unions = {}
-    for number, name in enumerate(_PRECEDENCE):
-        if len(rows := np.flatnonzero(rank == number)):
-            # Which start belongs to which end does not matter to a union, so they can be sorted apart.
-            begin, finish = (np.sort(axis.place(line[rows], times[rows])) for times in (start, end))
-            is_gap = begin[1:] > finish[:-1]
-            unions[name] = begin[np.append(True, is_gap)], finish[np.append(is_gap, True)]
-    return unions
+    parts: dict[int, list[Vector]] = defaultdict(list)
+    for spans in db.arrow(_SPANS).to_batches(PART_ROWS):
+        line, start, end, rank = (column.to_numpy() for column in spans.columns)
+        edges = np.stack([axis.place(line, start), axis.place(line, end)])
+        for number in np.flatnonzero(np.bincount(rank)).tolist():
+            parts[number].append(_union(edges[:, rank == number]))
+    return {_PRECEDENCE[number]: _union(np.hstack(parts[number])) for number in sorted(parts)}
+
+
+def _union(edges: Vector) -> Vector:
+    """Merge the intervals that overlap. The first row has their starts, and the second their ends."""
+    begin, finish = np.sort(edges)  # which start belongs to which end does not matter to a union
+    is_gap = begin[1:] > finish[:-1]
+    return np.stack([begin[np.append(True, is_gap)], finish[np.append(is_gap, True)]])

@@ -71,23 +71,23 @@ GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
 -- The spans that have a claim to the time of a lane. One without a place has the `place_id` 0.
 CREATE VIEW _claims AS
 WITH placed AS NOT MATERIALIZED (SELECT unnest(all_node_ids) AS node_id, place_id FROM _wall_places)
-SELECT lane, start_ns, end_ns, coalesce(place_id, 0) AS place_id, NULL AS reason, false AS is_first
+SELECT lane, start_ns, end_ns, coalesce(place_id, 0) AS place_id, NULL AS reason
 FROM shared_spans JOIN shared_lanes l USING (timeline, cause) LEFT JOIN placed USING (node_id)
 WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
 UNION ALL
 SELECT lane, start_ns, end_ns, coalesce(place_id, 0),
-       if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), nullif(reason, 'wait'), NULL), false
+       if(cause = 'host' OR reason IN ('eager', 'evaluation', 'checkpoint'), nullif(reason, 'wait'), NULL)
 FROM shared_loop_states LEFT JOIN (FROM placed WHERE node_id IN (SELECT node_id FROM shared_places)) ON node_id = call_id
 JOIN (FROM shared_lanes WHERE is_profile AND cause IN ('host', 'input', 'compile')) USING (source_id)
 UNION ALL
 -- A device that seems to wait for the host while another one works is waiting for that one.
-SELECT l.lane, start_ns, end_ns, 0, NULL, true
+SELECT l.lane, start_ns, end_ns, 0, 'idle'
 FROM shared_stretches s JOIN (FROM shared_lanes WHERE cause = 'host') l USING (task)
 WHERE s.cause = 'compute' AND s.is_main AND s.timeline <> l.timeline;
 
 -- The `ns` that the claims of each `place_id` and `reason` get of each `lane` and `step_id`. Claims that hold at once share
--- the instant. Those that are `is_first` leave none of it to the others, and have the reason `idle`. What nothing claims
--- has neither a place nor a reason.
+-- the instant. Those with the reason `idle` leave none of it to the others. What nothing claims has neither
+-- a place nor a reason.
 CREATE VIEW _shares AS FROM rows_that_python_computes(shared_cuts, _claims);
 
 -- Where the wall clock went: every instant of every step has a cause, and a place in the user's code where the files tell

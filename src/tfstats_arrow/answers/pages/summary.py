@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 from tfstats_arrow.answers.analyses import ANALYSES
 from tfstats_arrow.answers.analyses.analysis import Analysis
@@ -45,7 +46,8 @@ def summarise(db: Engine, *, full: bool) -> Summary:
 
     # Whatever is sure to be needed is worked out beside the findings.
     needed = ANALYSES if full else ANALYSES[:_ALWAYS_NEEDED]
-    findings, *_ = focus.detail.side_by_side([focus.findings, *(partial(blocks_of, each) for each in needed)])
+    jobs: list[Callable[[], list[Any]]] = [focus.findings, *(partial(blocks_of, each) for each in needed)]
+    findings, *_ = focus.detail.side_by_side(jobs)
     opening: list[Block] = [
         *map(Verdict, filter(None, [verdict(focus, findings)])),
         Findings("Findings, by what is at stake", findings, limit=len(findings) if full else 3),

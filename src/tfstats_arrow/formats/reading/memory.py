@@ -30,13 +30,13 @@ class MemoryStore:
         return self.loader.out.id_limit
 
     def batches(self, table: Table) -> Iterator[pa.Table]:
-        self.catch_up(table)
+        if not self.is_complete(table):  # or this would wait for another thread's work on other tables
+            self.catch_up(table)
         return iter(self._rows[table.name].copy())
 
     def is_complete(self, table: Table) -> bool:
         """Return True if no work is left that could add rows to a table."""
-        with self._lock:
-            return table is not PROBLEMS and not self.loader.out.has_put_off(table)
+        return table is not PROBLEMS and not self.loader.out.has_put_off(table)
 
     def catch_up(self, table: Table | None = None) -> None:
         """Do the work that was put off for `table`, or all of it, and warn of any damage that this finds."""

@@ -77,7 +77,7 @@ class Output:
         self._deferred.append((tables, job))
 
     def has_put_off(self, table: Table) -> bool:
-        return any(table in tables for tables, _ in self._deferred)
+        return any(table in tables for tables, _ in self._deferred.copy())  # another thread may be catching up
 
     def catch_up(self, table: Table | None = None) -> None:
         """Do the work that was put off for `table`, or all of it. A job can put off further work."""

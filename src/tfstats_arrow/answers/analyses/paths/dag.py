@@ -63,7 +63,8 @@ class Dag:
         """Return when each vertex ends, if it takes `weight` after its inputs and ends no sooner than `least`."""
         if least is not None and (least[self.src] + weight[self.dst] <= least[self.dst]).all():
             return least
-        return _relax(weight if least is None else least, *self._turns, weight)
+        src, dst = self._turns
+        return _relax(weight if least is None else least, src, dst, weight)
 
     def backward(self, weight: Vector) -> Vector:
         """Return the length of the longest path onward from each vertex, without its own weight."""
