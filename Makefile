@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard src/tfstats_arrow/decode/core/*)
 
-.PHONY: demo test test-quick test-oldest lint bench generate notebooks
+.PHONY: demo test test-quick test-oldest lint bench generate notebooks wheel
 
 demo: .venv/installed
 	$(BIN)/tfstats summary data/causes/keras_generator.xplane.pb.gz
@@ -34,6 +34,14 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	set -e; for file in $$(grep -l 'argument("--tiny' benchmarks/*.py); do \
 		$(BIN)/python -m benchmarks.$$(basename $$file .py) $(BENCH_FLAGS); done
+
+# A manylinux wheel in dist/, for the Python that PYTHON names. auditwheel refuses one without the native decoder.
+wheel:
+	rm -rf build/wheel
+	$(PYTHON) -m venv build/wheel
+	build/wheel/bin/pip install --quiet auditwheel patchelf
+	build/wheel/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir build/wheel/plain .
+	PATH="$(CURDIR)/build/wheel/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/plain/*.whl
 
 # After a change to protos/, to a table, to a view or to a command.
 generate: .venv/installed-dev

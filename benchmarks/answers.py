@@ -13,7 +13,7 @@ from benchmarks.inputs import RESNET50, resnet_steps, write_events
 from benchmarks.profiles import lengthen
 from tfstats_arrow.answers.analyses import LIBRARY, VIEWS
 
-MAX_READS, MAX_GROWTH = 5, 13
+MAX_READS, MAX_GROWTH = 4, 13
 TWO_DEVICES = RESNET50.parent.parent / "traces/two_cpu_tf115.run_metadata.pb"
 CAUSES = RESNET50.parent.parent / "causes"
 PROFILES = {"keras": CAUSES / "keras_generator.xplane.pb.gz", "jax": CAUSES / "jax_ragged.xplane.pb.gz"}

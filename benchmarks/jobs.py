@@ -1,7 +1,6 @@
 """Whole jobs: an event file to Parquet, a summary from the shell, and many small files."""
 
 import argparse
-import compileall
 import shutil
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import tfstats_arrow as tfs
 from benchmarks.harness import race, report
 from benchmarks.inputs import NODES_PER_STEP, resnet_steps, write_events
 from benchmarks.peers import with_ptars
+from benchmarks.processes import compile_bytecode
 from benchmarks.traces import ours
 from tfstats_arrow.store.parquet import ROW_GROUP_ROWS, SETTINGS
 
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--tensorflow-python", help="a Python that has TensorFlow; without it, that peer is skipped")
     options = parser.parse_args()
     rounds = 1 if options.tiny else 5
-    compileall.compile_dir(tfs.__path__[0], quiet=1)  # as pip does when it installs a wheel
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as name:
         to_parquet(Path(name), 4000 if options.tiny else 1_000_000, rounds)
         summary(Path(name), options.tensorflow_python, rounds)

@@ -5,13 +5,17 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import pyarrow.compute as pc
+import tensorboard_data_server
 
 import tfstats_arrow as tfs
 from benchmarks.harness import PEAK_MB, race, report
 from benchmarks.inputs import framed
+from benchmarks.processes import TFSTATS, compile_bytecode
 from tfstats_arrow import messages
 from tfstats_arrow.decode.framing import masked_crc
 
@@ -126,6 +130,27 @@ def compare(path: Path, count: int, options: argparse.Namespace, *, as_tensors: 
     report(title, seconds, targets={"Python loop": 10, "EventAccumulator": 50})
 
 
+def beside_the_data_server(path: Path, rounds: int) -> None:
+    """TensorBoard's server listens on 127.0.0.1 and gets no request. It is timed until it has loaded the log."""
+    flags = "--host 127.0.0.1 --port 0 --reload once --checksum --samples-per-plugin scalars=all --die-after-stdin -v"
+    serve = [tensorboard_data_server.server_binary(), "--logdir", path.parent, *flags.split()]
+    query = [*TFSTATS, "sql", "SELECT count(*), sum(value) FROM scalars", path]
+
+    def server() -> None:
+        with subprocess.Popen(serve, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, text=True) as process:
+            has_loaded = any("Finished load cycle" in line for line in process.stderr)
+            process.kill()
+        if not has_loaded:
+            raise SystemExit("TensorBoard's data server stopped before it had loaded the log")
+
+    contenders = {"tfstats sql": lambda: subprocess.run(query, check=True, stdout=DEVNULL), "its data server": server}
+    report(
+        "The same beside TensorBoard, whole process, wall time",
+        race(contenders, rounds, time.perf_counter, warm=False),
+        {},
+    )
+
+
 def export_memory(path: Path) -> None:
     """Records do not depend on their place, so a longer file is the same one over and over."""
     for copies in (1, 4, 16):
@@ -148,10 +173,12 @@ def main() -> None:
     )
     options = parser.parse_args()
     count, options.rounds = (2000, 1) if options.tiny else (1_000_000, options.rounds)
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "events.out.tfevents.0")
         for as_tensors in (False, True):
             compare(path, count, options, as_tensors=as_tensors)
+            beside_the_data_server(path, options.rounds)
         export_memory(path)
 
 

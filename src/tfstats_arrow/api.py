@@ -153,7 +153,7 @@ def export(
         sources, datasets = chosen.sources + lenders.sources, chosen.datasets + lenders.datasets
         if datasets:
             job.copy(datasets)
-        job.run(sources, executor, workers, must_read=found.described if needs_input and not datasets else None)
+        executor = job.run(sources, executor, workers, found.described if needs_input and not datasets else None)
     keep_rollups(folder, executor, workers)
     job.problems.warn(stacklevel=2)
     for name in sorted(job.tally.pooled_into):

@@ -11,6 +11,7 @@ import tfstats_arrow as tfs
 from tfstats_arrow.answers.analyses import VIEWS
 from tfstats_arrow.engine import batches
 from tfstats_arrow.engine.user_queries import narrowed_query
+from tfstats_arrow.views import step_kinds
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +91,7 @@ def test_check_says_the_same_in_batches(tmp_path, monkeypatch, tfstats):
     tfs.export(logs, tmp_path / "out", workers=1)
     whole = tfstats("check", tmp_path / "out")
     monkeypatch.setattr(batches, "BATCH_NODES", 600)
+    monkeypatch.setattr(step_kinds, "_HASHED_NODES", 600)
     conditions = [batch.steps for batch in batches.in_batches(tfs.read(tmp_path / "out")._engine, divide_runs=True)]
     assert [condition == "true" for condition in conditions] == [False, False, True]
     assert tfstats("check", tmp_path / "out") == whole

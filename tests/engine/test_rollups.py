@@ -2,10 +2,12 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 from datasets import flip, quietly
+from distributed import Client, LocalCluster
 from histories import MODEL, write_history, write_night
 from support import DATA
 
@@ -15,6 +17,7 @@ from tfstats_arrow.engine import batches, engine
 from tfstats_arrow.engine.definitions import in_order
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.engine.rollups import StoredViews
+from tfstats_arrow.exporting.rollups import results_of
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.store.stores import DatasetStore
 
@@ -168,3 +171,24 @@ def test_none_rests_on_what_changes_without_the_rows(view):
     assert not {key for table in TABLES.values() for key in table.keys} & {*columns}  # they differ among datasets
     sql = "".join(re.sub("-- .*", "", each.sql) for each in in_order(DEFINITIONS, [view]))
     assert not re.search(r"\blabels\b", sql)
+
+
+def test_dask_s_workers_make_the_stored_results(logs, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_NODES", 0)  # each run is a job
+    where = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **where)
+    with cluster, Client(cluster) as client, monkeypatch.context() as here:
+        here.setattr(Engine, "arrow", lambda *_: pytest.fail("the exporting process did the work"))
+        tfs.export(logs, logs.parent / "history", executor=client.get_executor())
+    assert_right(logs.parent / "history")
+
+
+def test_stored_results_that_a_worker_fails_to_make_are_made_here(logs):
+    class Failing(ThreadPoolExecutor):
+        def submit(self, job, *arguments):
+            is_rollup = getattr(job, "func", None) is results_of
+            return super().submit((lambda _: 1 / 0) if is_rollup else job, *arguments)
+
+    with Failing(2) as executor:
+        tfs.export(logs, logs.parent / "history", executor=executor)
+    assert_right(logs.parent / "history")

@@ -20,9 +20,9 @@ from tfstats_arrow.store.writer import open_writer
 RELEASED = ROOT / "tests/released"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[*(f"format_{version}" for version in range(1, FORMAT_VERSION + 1)), "release_0.3"])
 def stored(request):
-    return RELEASED / f"format_{request.param}"
+    return RELEASED / request.param
 
 
 def assert_has_every_cell(db, stored):

@@ -1,11 +1,11 @@
 """Runs queries side by side, since DuckDB plans each on one thread, and many of its operators use only one."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Result = TypeVar("Result")
-_SECONDS_BETWEEN_INTERRUPTS = 0.02
+_TICK_SECONDS = 0.05
 
 
 def side_by_side(jobs: Sequence[Callable[[], Result]], interrupt: Callable[[], None]) -> list[Result]:
@@ -15,12 +15,15 @@ def side_by_side(jobs: Sequence[Callable[[], Result]], interrupt: Callable[[], N
     """
     if len(jobs) < 2:
         return [job() for job in jobs]
+    futures: list[Future[Result]] = []
     with ThreadPoolExecutor(len(jobs)) as pool:
-        futures = [pool.submit(job) for job in jobs]
         try:
-            wait(futures)
+            futures.extend(map(pool.submit, jobs))
+            # Once Polars has been imported, Ctrl-C does not end a wait that has no time limit.
+            while wait(futures, _TICK_SECONDS).not_done:
+                pass
         except KeyboardInterrupt:
-            while wait(futures, _SECONDS_BETWEEN_INTERRUPTS).not_done:  # a job can be between two queries
+            while wait(futures, _TICK_SECONDS).not_done:  # a job can be between two queries
                 interrupt()
             raise
     return [future.result() for future in futures]

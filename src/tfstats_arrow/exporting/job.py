@@ -72,8 +72,11 @@ class Job:
 
     def run(
         self, sources: Sequence[Source], executor: Executor | None, count: int | None, must_read: str | None
-    ) -> None:
-        """Export the sources. `must_read` names the inputs for the error if nothing is readable; None allows that."""
+    ) -> Executor | None:
+        """Export the sources, and return the executor unless it has broken.
+
+        `must_read` names the inputs for the error if nothing is readable; None allows that.
+        """
         with Workers(self._writer.folder, executor, count, self._show_progress) as workers:
             self._export(sources, workers)
             for _ in range(_FURTHER_ATTEMPTS):
@@ -88,6 +91,7 @@ class Job:
         if self._recorder.has_changes:
             self._commit()
         self.tally.outdated = sum(entry.readable and entry.is_outdated for entry in self._ledger.sources())
+        return workers.executor
 
     def _export(self, sources: Sequence[Source], workers: Workers) -> None:
         verdicts = self._identify(sources, workers)

@@ -77,6 +77,11 @@ class Workers:
                 pool.shutdown(wait=False, cancel_futures=True)
 
     @property
+    def executor(self) -> Executor | None:
+        """Return the user's executor, unless it has broken."""
+        return self._given
+
+    @property
     def cores(self) -> int:
         return self._count or os.cpu_count() or 1
 

@@ -99,7 +99,7 @@ def _shared_out(claims: _Claims, bounds: Vector, num_reasons: int) -> tuple[Indi
 
     sizes, each_cell = (len(idle), int(claims.place.max(initial=0)) + 1, num_reasons), np.arange(len(idle))
     parts = ((claims.cell, claims.place, claims.reason), (each_cell, 0, _IDLE), (each_cell, 0, _NO_REASON))
-    keys = np.concatenate([(cell * sizes[1] + place) * sizes[2] + reason for cell, place, reason in parts])
+    keys: Vector = np.concatenate([(cell * sizes[1] + place) * sizes[2] + reason for cell, place, reason in parts])
     order = np.argsort(keys)
     distinct = firsts_of_equals(keys[order])
     cell, place, reason = np.unravel_index(keys[order[distinct]], sizes)

@@ -14,7 +14,7 @@ from support import CPU, DATA, EPOCH_US, GPU, SHARED, needs_shared, op, row, ste
 from xspaces import ev
 
 import tfstats_arrow as tfs
-from tfstats_arrow.answers.render.chrome_trace import events
+from tfstats_arrow.answers.render.chrome_trace import events, selection
 from tfstats_arrow.answers.render.chrome_trace.events import lanes
 
 MLP = DATA / "traces/mlp_tf2.run_metadata.pb"
@@ -258,3 +258,17 @@ def test_a_failure_leaves_the_earlier_file(tfstats, tmp_path, monkeypatch, error
     monkeypatch.setattr(events._Drawing, "counters", fail)
     assert tfstats("timeline", MLP, "-o", tmp_path / "out").status == status
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_without_a_choice_it_has_each_run_s_first_steps_and_says_so(tfstats, tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "DEFAULT_NODES", 5)  # each step has one node
+    write_log(tmp_path / "logs/a/events.out.tfevents.1", range(6))
+    write_log(tmp_path / "logs/b/events.out.tfevents.1", range(10, 14))
+    db, file = tfs.read(tmp_path / "logs"), tmp_path / "trace.json"
+    with pytest.warns(tfs.InputWarning, match="only the first 4 of 10 steps"):
+        assert db.to_chrome_trace(file)["step"].to_pylist() == [0, 1, 10, 11]
+    assert len(db.to_chrome_trace(file, step_id=(0, None))) == 10
+    assert "10 nodes of 10 steps" in tfstats("timeline", tmp_path / "logs", "-o", file, "--step-id", "0:").err
+    monkeypatch.setattr(selection, "DEFAULT_NODES", 0)
+    with pytest.warns(tfs.InputWarning):
+        assert db.to_chrome_trace(file)["step"].to_pylist() == [0, 10]

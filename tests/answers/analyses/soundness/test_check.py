@@ -1,10 +1,12 @@
 """`tfstats check`."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
-from support import DATA, GPU, event, op, step, trace_event, write
+from histories import write_history
+from support import CPU, DATA, GPU, event, op, step, trace_event, write
 from xspaces import PROFILES, ev, host, space
 
 import tfstats_arrow as tfs
@@ -97,3 +99,26 @@ def test_missing_facts_come_with_their_capture_options(tfstats, tmp_path):
 def test_a_run_without_timings_is_told_only_that(tfstats, tmp_path):
     _, found = findings(tfstats, write(tmp_path / "events", trace_event(0, step((GPU, [])))))
     assert [row["kind"] for row in found] == ["no_timings"]
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_steps_that_differ_only_in_what_they_record_are_each_counted(tmp_path, is_exported):
+    """Of seven steps with the same nodes, two have allocations, and three others have shapes."""
+    memory = [
+        {"allocator_name": "cpu", "total_bytes": 8, "allocation_records": [{"alloc_micros": 1, "alloc_bytes": 8}]}
+    ]
+    shape = [{"tensor_description": {"dtype": 1, "shape": {"dim": [{"size": 2}, {"size": 2}]}}}]
+    facts = [{}, {"memory": memory}, {"output": shape}, {}, {"output": shape}, {"memory": memory}, {"output": shape}]
+    steps = (step((CPU, [op("a", "Const", 0, 1, **own), op("b", "MatMul", 1, 5, "a, a", **own)])) for own in facts)
+    log = write(tmp_path / "run/events.out.tfevents.1", *(trace_event(n, each) for n, each in enumerate(steps)))
+    db = tfs.export(log, tmp_path / "dataset") if is_exported else tfs.read(log)
+    notes = {message.partition(" of run")[0] for message in db.check()["message"].to_pylist()}
+    assert {"memory, in 5 steps", "flops, in 4 steps", "cost graph, in 7 steps"} <= notes
+
+
+def test_a_trend_reads_no_tensor(tmp_path, monkeypatch):
+    logs = write_history(tmp_path / "logs", 6)
+    shutil.copytree(DATA / "checkpoints/training", logs / "n0/saved")
+    monkeypatch.setattr("tfstats_arrow.formats.tensors.rows._scan", lambda *_: pytest.fail("tensors were read"))
+    db = tfs.read(logs)
+    assert "n5" in db.trend()["run"].to_pylist() and len(db.tensors)
