@@ -273,7 +273,8 @@ class Database:
 
         `step` and `step_id` are a number or a pair (first, last), with None for an open end. `window_ms` is such a
         pair too, counted from the start of the first chosen step. `flows` are the arrows between the nodes.
-        With none of the three, it has only each run's first steps, up to 200,000 nodes, and warns of the rest.
+        With none of the three, it has each run's first step and as many more as keep it under 200,000 nodes, and it
+        warns of the rest.
         """
         from tfstats_arrow.answers.render.chrome_trace import write_chrome_trace
         from tfstats_arrow.answers.render.chrome_trace.selection import Selection

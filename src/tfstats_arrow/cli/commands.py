@@ -327,7 +327,7 @@ def timeline(
     """Write a Chrome trace, to open at ui.perfetto.dev.
 
     It has every row once, arrows from inputs and launches, and a counter of each allocator's memory. Unless you choose
-    steps or a window, it stops after the steps that make 200,000 nodes.
+    steps or a window, it has each run's first step, and as many more as keep it under 200,000 nodes.
 
     \b
     tfstats timeline logs/ --step 10:12 -o trace.json

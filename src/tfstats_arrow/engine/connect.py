@@ -92,7 +92,7 @@ class LazyStream(LazyScan):
 def _whole_scan(table: Table, memory: MemoryStore) -> pa.Table | LazyScan:
     """Return a scan of a table whose rows are all in memory, with its computed column already added.
 
-    Where no work is left, it is the rows themselves. Only then does DuckDB know their number, and order its joins well.
+    If no reading has been put off for the table, it is the rows themselves. Only then does DuckDB know their number.
     """
     if memory.is_complete(table) and not table.computed:
         return table.as_queried(memory.batches)

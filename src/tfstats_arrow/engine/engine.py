@@ -45,7 +45,8 @@ class Library(NamedTuple):
     given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
     # Views that Python computes for a page, before the query that needs them. Only a reused view may build on one.
     prepared: Mapping[str, Compute] = MappingProxyType({})
-    # Views whose rows these functions yield, unless a page has their SQL. See `Definition.schema` for their types.
+    # Views whose rows these functions yield. A page runs a view's own SQL instead, if it has any.
+    # See `Definition.schema` for their types.
     streamed: Mapping[str, Callable[["Engine"], Iterator[pa.Table]]] = MappingProxyType({})
 
 
@@ -59,7 +60,7 @@ class Engine:
         self.stores: list[Store] = [*datasets, *filter(None, [memory])]
         self.values = memory.loader.readers.values if memory else HeldValues()
         self._results: dict[str, pa.Table] = {}
-        self._computing: dict[str, threading.RLock] = {}  # a lock for each of those
+        self._computing: dict[str, threading.RLock] = {}  # by name, so that two threads do not compute one table
         self._has_rows: dict[tuple[str, str], bool] = {}
         self.read_call = None if memory else ReadCall([path_text(dataset.folder) for dataset in datasets], {})
         self.lock = threading.RLock()  # must be held while the connection itself is used

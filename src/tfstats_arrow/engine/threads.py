@@ -11,7 +11,7 @@ _TICK_SECONDS = 0.05
 def side_by_side(jobs: Sequence[Callable[[], Result]], interrupt: Callable[[], None]) -> list[Result]:
     """Run each job on a thread of its own, and return the results in order. On Ctrl-C, `interrupt` ends their queries.
 
-    Jobs wait for each other's views, so a pool with fewer threads than jobs could stall.
+    Many jobs only wait for another's view, so a pool with a thread for each core would leave cores idle.
     """
     if len(jobs) < 2:
         return [job() for job in jobs]

@@ -19,7 +19,7 @@ from tfstats_arrow.store.manifest import Manifest
 from tfstats_arrow.store.stores import DatasetStore
 from tfstats_arrow.views import LIBRARY
 
-_NODES_AT_ONCE = 2_000_000  # on all the threads of this process. A million take about a gigabyte.
+_NODES_AT_ONCE = 2_000_000  # the most nodes that this process's threads work on; a million take about a gigabyte
 
 
 def roll_up(db: Engine, executor: Executor | None = None, workers: int | None = None) -> None:

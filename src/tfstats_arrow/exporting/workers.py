@@ -70,6 +70,8 @@ class Workers:
                 future.cancel()
             is_done = (each.done() and not each.cancelled() and not each.exception() for each in futures)
             return [each.result() if done else job("") for job, each, done in zip(jobs, futures, is_done, strict=True)]
+        if threads == 1:  # on this thread, Ctrl-C ends a job at once
+            return [job("") for job in jobs]
         with ThreadPoolExecutor(threads or self.cores) as pool:
             try:
                 return list(pool.map(lambda job: job(""), jobs))

@@ -9,7 +9,7 @@ _LONGEST_NS = 2**62  # 146 years
 
 
 class Axis:
-    """Some stretches of time, laid end to end. `bounds` has the place at which each begins, and last the whole length.
+    """Some stretches of time, laid end to end. `bounds` has where each begins, and last the whole length.
 
     They come in order of lane and time, and do not overlap within a lane. The lanes are numbered from 0, without gaps.
     """
@@ -24,12 +24,12 @@ class Axis:
         self._start, self._length = start + self._shift[lane], end - start
         self.bounds = running_sum(self._length)
 
-    def place(self, lanes: Indices, times: Vector) -> Vector:
+    def position(self, lanes: Indices, times: Vector) -> Vector:
         """Return where each time of `lanes` lies on the axis. One between two stretches lies where those meet."""
         moved = np.clip(times, self._earliest[lanes], self._latest[lanes]) + self._shift[lanes]
         stretch = np.searchsorted(self._start, moved, "right") - 1
-        places: Vector = self.bounds[stretch] + np.minimum(moved - self._start[stretch], self._length[stretch])
-        return places
+        positions: Vector = self.bounds[stretch] + np.minimum(moved - self._start[stretch], self._length[stretch])
+        return positions
 
 
 def firsts_of_equals(*keys: Vector) -> Indices:

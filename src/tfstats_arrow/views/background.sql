@@ -36,7 +36,7 @@ roots AS MATERIALIZED (
     UNION SELECT node_id FROM executors SEMI JOIN cut_off USING (source_id, call_id)
     UNION FROM orphans
 ),
--- Each turn of the recursion reads all of these, so the other threads are left out.
+-- Each turn of the recursion reads all of these, so threads without a root are left out.
 nested AS MATERIALIZED (
     SELECT node_id, parent_id FROM nodes n
     SEMI JOIN (SELECT DISTINCT thread_id FROM nodes SEMI JOIN roots USING (node_id)) r ON r.thread_id IS NOT DISTINCT FROM n.thread_id

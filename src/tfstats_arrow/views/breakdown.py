@@ -56,7 +56,7 @@ def _unions(db: Engine, axis: Axis) -> dict[str, Vector]:
     parts: dict[int, list[Vector]] = defaultdict(list)
     for spans in db.arrow(_SPANS).to_batches(PART_ROWS):
         line, start, end, rank = (column.to_numpy() for column in spans.columns)
-        edges = np.stack([axis.place(line, start), axis.place(line, end)])
+        edges = np.stack([axis.position(line, start), axis.position(line, end)])
         for number in np.flatnonzero(np.bincount(rank)).tolist():
             parts[number].append(_union(edges[:, rank == number]))
     return {_PRECEDENCE[number]: _union(np.hstack(parts[number])) for number in sorted(parts)}

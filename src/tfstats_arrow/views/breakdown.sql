@@ -31,7 +31,7 @@ later_work AS (
 SELECT step_id, source_id, run, step, tag, is_outside, coalesce(max(end_ns) OVER earlier, begin_ns) AS from_ns,
        greatest(end_ns, from_ns, looped_ns) AS to_ns
 FROM ended LEFT JOIN later_work USING (step_id)
-WINDOW earlier AS (PARTITION BY run, source_id ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
+WINDOW earlier AS (PARTITION BY run, source_id, shared_is_dated(begin_ns) ORDER BY step_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
 
 -- Each device of each step, with the key of its `timeline`. In a profile, a device has one timeline throughout. In a
 -- trace it has one for each step, as the steps are only samples. The timelines of one `task` share a host. The model
@@ -103,9 +103,10 @@ SELECT timeline, node_id, start_ns, end_ns,
 FROM (SELECT *, cause IN ('input', 'compile') AS is_shared FROM happenings WHERE start_ns < end_ns)
 JOIN reach USING (step_id, device, is_shared);
 
--- The part of each timeline that belongs to each step. `line` numbers the timelines that have any, from 0.
+-- The part of each timeline that belongs to each step. `line` numbers the timelines that have any, from 0. One with two
+-- clocks has two numbers.
 CREATE VIEW _windows AS
-SELECT *, dense_rank() OVER (ORDER BY timeline) - 1 AS line
+SELECT *, dense_rank() OVER (ORDER BY timeline, shared_is_dated(from_ns)) - 1 AS line
 FROM (SELECT timeline, step_id, from_ns, to_ns FROM _lines JOIN shared_profile_windows USING (run, source_id)
       UNION ALL
       SELECT timeline, step_id, begin_ns, begin_ns + span_ns FROM _timelines WHERE NOT is_profile AND (is_traced OR is_launched_on))

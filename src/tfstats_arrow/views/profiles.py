@@ -1,5 +1,6 @@
 """This module names the formats that are profiles, and gives SQL the reader's table of names."""
 
+from tfstats_arrow.formats.executions.clocks import LONGEST_NS
 from tfstats_arrow.formats.hlo.source_lines import LIBRARY_FILES
 from tfstats_arrow.formats.xspace import known_names
 from tfstats_arrow.formats.xspace.known_names import COMPILER_EVENTS, ROWS, pattern_of
@@ -15,6 +16,9 @@ _PHASES = " ".join(
 )
 SQL = f"""
 CREATE MACRO shared_is_profile(format) AS format IN {PROFILE_FORMATS};
+
+-- Whether a time counts from 1970, and not from a profile's start. A file can mix the two, and no span joins them.
+CREATE MACRO shared_is_dated(time_ns) AS time_ns > {LONGEST_NS};
 
 -- The role that `known_names.py` gives an event of this name, or NULL.
 CREATE MACRO shared_role(name) AS CASE {_ROLES} END;

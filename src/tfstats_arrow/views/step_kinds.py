@@ -8,7 +8,7 @@ from tfstats_arrow.engine.batches import BATCH_NODES, in_batches, packed
 from tfstats_arrow.engine.connect import LazyScan
 from tfstats_arrow.engine.engine import Engine
 
-_HASHED_NODES = 4 * BATCH_NODES  # at once. Hashing holds little of each.
+_HASHED_NODES = 4 * BATCH_NODES  # hashing needs little memory, so its batches are larger
 # Steps of one file are alike if they have the same nodes, with the same sorts of facts. Their times may differ.
 _KINDS = """
     WITH own AS NOT MATERIALIZED (FROM nodes WHERE {steps}),
@@ -42,7 +42,7 @@ def kinds(db: Engine) -> pa.Table:
 
 
 def samples(db: Engine) -> Iterator[tuple[Engine, dict[int, int]]]:
-    """Yield engines that have the nodes of one step of each kind, each with how many steps its own stand for."""
+    """Yield engines with the nodes of one step of each kind, and for each such step the number of steps like it."""
     for batch in packed([(row, row[-1]) for row in db.rows(_SAMPLES)]):
         counts = {step_id: steps for _, step_id, steps, _ in batch}
         whole = db.scoped({run for run, *_ in batch})

@@ -3,6 +3,7 @@
 -- This file finds the thread that runs a profile's loop, and which of the host's events are the user's own code.
 
 -- The role of each name among the host's events, as `known_names.py` gives it, and the phase of a compilation that it shows.
+-- `OFFSET 0`, here and elsewhere, keeps DuckDB from moving a filter below it, where it would run on every node.
 CREATE VIEW shared_roles AS
 SELECT name, shared_role(name) AS role, shared_compile_phase(name) AS phase
 FROM (SELECT DISTINCT name FROM nodes SEMI JOIN shared_profile_steps USING (step_id) WHERE kind = 'runtime' OFFSET 0);
@@ -55,7 +56,8 @@ with_python AS MATERIALIZED (
     SELECT DISTINCT source_id FROM steps
     SEMI JOIN (SELECT DISTINCT step_id FROM nodes SEMI JOIN (FROM _unclaimed_names WHERE name LIKE '$%') USING (name)) USING (step_id)
 ),
--- Each turn of the recursion reads all of these. Beside Python's calls, another event matters only for those inside it.
+-- Each turn of the recursion reads all of these, so they are kept few. Where Python was traced, any other event is needed
+-- only if it holds further ones, which makes its `self_ns` less than its `dur_ns`.
 nested AS MATERIALIZED (
     SELECT node_id, parent_id FROM nodes JOIN _unclaimed_names USING (name) SEMI JOIN roots USING (thread_id)
     WHERE kind = 'runtime' AND parent_id IS NOT NULL AND (file IS NOT NULL OR self_ns < dur_ns

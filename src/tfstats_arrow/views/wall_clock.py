@@ -61,7 +61,7 @@ def shares(db: Engine) -> pa.Table:
 
 def _in_cells(asked: pa.RecordBatch, axis: Axis, bounds: Vector, reasons: pa.Array) -> _Claims:
     """Return the claims that have any time on the axis, cut at the bounds of the cells."""
-    begin, finish = (axis.place(asked["lane"].to_numpy(), asked[edge].to_numpy()) for edge in ("start_ns", "end_ns"))
+    begin, finish = (axis.position(asked["lane"].to_numpy(), asked[edge].to_numpy()) for edge in ("start_ns", "end_ns"))
     rows = np.flatnonzero(begin < finish)
     first_cell = np.searchsorted(bounds, begin[rows], "right") - 1
     counts = np.searchsorted(bounds, finish[rows]) - first_cell

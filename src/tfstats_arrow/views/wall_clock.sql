@@ -70,9 +70,14 @@ GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
 
 -- The spans that have a claim to the time of a lane. One without a place has the `place_id` 0.
 CREATE VIEW _claims AS
-WITH placed AS NOT MATERIALIZED (SELECT unnest(all_node_ids) AS node_id, place_id FROM _wall_places)
-SELECT lane, start_ns, end_ns, coalesce(place_id, 0) AS place_id, NULL AS reason
-FROM shared_spans JOIN shared_lanes l USING (timeline, cause) LEFT JOIN placed USING (node_id)
+WITH placed AS NOT MATERIALIZED (SELECT unnest(all_node_ids) AS node_id, place_id FROM _wall_places),
+-- An op's own reason counts only where it computes. Elsewhere, places that differ in nothing else are one.
+twins AS (
+    SELECT unnest(list(place_id)) AS place_id, min(place_id) AS first_twin FROM _wall_places
+    GROUP BY run, program, function, source_file, source_line, name, op HAVING count(*) > 1
+)
+SELECT lane, start_ns, end_ns, coalesce(if(cause = 'compute', NULL, first_twin), place_id, 0) AS place_id, NULL AS reason
+FROM shared_spans JOIN shared_lanes l USING (timeline, cause) LEFT JOIN placed USING (node_id) LEFT JOIN twins USING (place_id)
 WHERE NOT (l.is_profile AND cause IN ('input', 'compile'))
 UNION ALL
 SELECT lane, start_ns, end_ns, coalesce(place_id, 0),

@@ -56,15 +56,21 @@ def on_screen(db: Engine, found: pa.Table) -> list[Notes]:
 
 
 def _answers(db: Engine) -> Iterator[str]:
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
     with suppress(duckdb.Error, Error):  # a query needs a damaged file, which is listed
-        for sample, alike in samples(db):
-            for need in (each for each in _NEEDS if each.noun == "step"):
-                found = sample.rows(f"SELECT step_id FROM ({need.query})")
-                counts[need.answer] += sum(alike.get(step_id, 0) for (step_id,) in found)
+        counts = _steps_by_need(db)
     for need in _NEEDS:
-        if need.noun != "step":
-            with suppress(duckdb.Error):
-                counts[need.answer] += db.value(f"SELECT count(*) FROM ({need.query})")
-        if counts[need.answer]:
-            yield f"{need.answer}: {counted(counts[need.answer], need.noun)}."
+        with suppress(duckdb.Error):
+            count = counts[need.answer] if need.answer in counts else db.value(f"SELECT count(*) FROM ({need.query})")
+            if count:
+                yield f"{need.answer}: {counted(count, need.noun)}."
+
+
+def _steps_by_need(db: Engine) -> dict[str, int]:
+    """Count the steps that can answer each question about steps, by asking one of each kind."""
+    counts: Counter[str] = Counter()
+    for sample, alike in samples(db):
+        for need in (each for each in _NEEDS if each.noun == "step"):
+            found = sample.rows(f"SELECT step_id FROM ({need.query})")
+            counts[need.answer] += sum(alike.get(step_id, 0) for (step_id,) in found)
+    return counts

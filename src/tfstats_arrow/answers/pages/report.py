@@ -114,14 +114,12 @@ def _add_analyses(focus: Focus, runs: list[str], parts: list[Part], most_bytes: 
         db = focus.engine_for(each)
         return _parts(each.section, [*each.blocks(db, True), *each.caveats(db)])
 
-    def of_one(each: Analysis, run: str) -> list[Part]:
-        return _parts(each.section, each.run_blocks(focus.detail, run), run)
-
     found = focus.detail.side_by_side([partial(of_all, each) for each in ANALYSES])
     room = most_bytes - sum(part.num_bytes for own in (parts, *found) for part in own)
     kept: list[str] = []
     for run in runs:
-        of_run = focus.detail.side_by_side([partial(of_one, each, run) for each in ANALYSES])
+        # These go in turn, as the timeline catches warnings, and would catch those of other threads too.
+        of_run = [_parts(each.section, each.run_blocks(focus.detail, run), run) for each in ANALYSES]
         room -= sum(part.num_bytes for own in of_run for part in own)
         if kept and room < 0:
             break

@@ -14,7 +14,8 @@ from tfstats_arrow.answers.render import terminal
 from tfstats_arrow.engine.engine import Engine
 
 _SCREEN_LINES, _LINES_FOR_NOTES = 40, 8
-_ALWAYS_NEEDED = 4  # analyses. The first ones have so few lines that the screen is seldom full before them.
+# This many analyses come first, and have so few lines that the screen is seldom full before the last of them.
+_ALWAYS_NEEDED = 4
 _MORE = "There is more in the full summary: use --full, or summary(full=True)."
 
 

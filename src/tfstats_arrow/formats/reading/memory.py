@@ -30,7 +30,7 @@ class MemoryStore:
         return self.loader.out.id_limit
 
     def batches(self, table: Table) -> Iterator[pa.Table]:
-        if not self.is_complete(table):  # or this would wait for another thread's work on other tables
+        if not self.is_complete(table):  # catching up takes a lock, which a thread may hold for another table
             self.catch_up(table)
         return iter(self._rows[table.name].copy())
 

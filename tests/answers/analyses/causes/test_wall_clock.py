@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import rows
 from timed_steps import covered, figures_without_evidence, interval
-from xspaces import ev, host, read
+from xspaces import ev, gpu, host, read
+
+import tfstats_arrow as tfs
 
 pytestmark = pytest.mark.slow
 
@@ -225,3 +227,24 @@ def test_without_pythons_calls_an_annotation_is_the_place():
     main = [e for n in range(3) for e in (ev("train", STEP_US * n, STEP_US, step_num=n), ev("load", STEP_US * n, 9000))]
     db = read(host(main=main, pool=[ev("m:MatMul", STEP_US * n + 9000, 1000) for n in range(3)]))
     assert db.findings()["text"][0].as_py().startswith('The call of "load" keeps CPU:0 waiting for 90% of the time')
+
+
+def test_a_wait_has_one_row_whatever_its_ops_were_launched_for():
+    """The collective runs 40 times op by op, and once on its own."""
+    launch = "EagerLocalExecute: CollectiveReduceV2"
+    eager = [
+        each for t in range(100, 4100, 100) for each in (ev(launch, t, 90), ev("sum:CollectiveReduceV2", t + 10, 50))
+    ]
+    db = read(host(main=[ev("train", 0, 100_000, step_num=1, _r=1), *eager, ev("sum:CollectiveReduceV2", 50_000, 500)]))
+    assert rows(db, "SELECT name, dur_ns FROM wall_clock WHERE cause = 'collective'") == [("sum", 2_500_000)]
+
+
+def test_steps_on_two_clocks_keep_their_own_lengths():
+    """One thread counts from the profile's start and one from 1970. Each marks a step of 1 ms."""
+    lines = {name: [ev("train", 0, 1000, step_num=n, _r=1), ev("a:MatMul", 10, 10)] for n, name in enumerate("ab")}
+    threads = host(**lines)
+    threads.lines[1].timestamp_ns = 1_700_000_000 * 10**9
+    db = tfs.read(tfs.messages.XSpace(planes=[threads, *(gpu(ev("k", 20, 10), number=n) for n in range(8))]))
+    lengths = rows(db, "SELECT step, sum(dur_ns) FROM wall_clock GROUP BY step, device")
+    assert Counter(lengths) == {(0, 10**6): 9, (1, 10**6): 9}
+    assert "1.00 ms" in str(db.summary())

@@ -122,3 +122,11 @@ def test_a_trend_reads_no_tensor(tmp_path, monkeypatch):
     monkeypatch.setattr("tfstats_arrow.formats.tensors.rows._scan", lambda *_: pytest.fail("tensors were read"))
     db = tfs.read(logs)
     assert "n5" in db.trend()["run"].to_pylist() and len(db.tensors)
+
+
+def test_a_damaged_table_takes_only_its_own_answers_away(tfstats, tmp_path):
+    tfs.export(DATA / "traces/mlp_tf2.run_metadata.pb", tmp_path / "dataset")
+    file = max((tmp_path / "dataset/outputs").iterdir(), key=lambda path: path.stat().st_size)
+    write(file, file.read_bytes()[:20], bytes(380), file.read_bytes()[400:])
+    status, out, _ = tfstats("check", tmp_path / "dataset")
+    assert status == 1 and "Where the time went: 1 step." in out

@@ -11,7 +11,7 @@ from tfstats_arrow.errors import Error
 from tfstats_arrow.formats.rows.groups import ranks
 
 Turns = tuple[list[int], list[int]] | tuple[list[Vector], list[Vector]]  # the starts and the ends of edges
-_FEWEST_IN_TURN = 20  # edges. NumPy takes as long over a turn as Python does over this many.
+_FEWEST_IN_TURN = 20  # following an array of edges takes NumPy as long as this many single ones take Python
 
 
 class Dag:
