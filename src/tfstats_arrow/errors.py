@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+# Python 3.13 puts the module before an error's name.
+_OUR_ERROR = re.compile(r"^(?:tfstats_arrow[\w.]*\.)?(?:LostFile|Changed)?Error: (.*)", re.MULTILINE)
+
 
 def printable(text: str) -> str:
     """Escape every character that could steer a terminal."""
@@ -14,7 +17,7 @@ def printable(text: str) -> str:
 
 def without_traceback(message: str) -> str:
     """Return our own error out of a message of DuckDB's, which quotes the whole traceback if reading a file fails."""
-    ours = re.search(r"^(?:LostFile|Changed)?Error: (.*)", message, re.MULTILINE) if "Traceback (" in message else None
+    ours = _OUR_ERROR.search(message) if "Traceback (" in message else None
     return ours[1] if ours else message
 
 

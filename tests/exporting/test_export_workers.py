@@ -67,10 +67,10 @@ def cluster():
 def dying_once(marker):
     """A task that kills its process after it has written its files, the first time that slot 4 is done."""
 
-    def run(given, attempt):
+    def run(given, *more):
         from tfstats_arrow.exporting.task import run_task
 
-        outcome = run_task(given, attempt)
+        outcome = run_task(given, *more)
         if given.slot == 4 and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -141,12 +141,12 @@ def test_dask_from_python_and_from_the_shell(logs, tmp_path, assert_serial, clus
 
 
 def test_a_source_that_kills_every_worker_is_a_problem(tmp_path, monkeypatch):
-    def run(given, attempt):
+    def run(given, *more):
         from tfstats_arrow.exporting.task import run_task
 
         if any(piece.source.path.endswith("/1") and not piece.failure for piece in given.pieces):
             os.kill(os.getpid(), signal.SIGKILL)
-        return run_task(given, attempt)
+        return run_task(given, *more)
 
     for number in range(3):
         write_log(tmp_path / f"logs/{number}", [number])
