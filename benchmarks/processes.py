@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 def compile_bytecode() -> None:
     """Compile our modules, as pip does when it installs a wheel."""
-    compileall.compile_dir(tfs.__path__[0], quiet=1)
+    compileall.compile_dir(Path(tfs.__file__).parent, quiet=1)
 
 
 def cost_of(command: list[str], source: Path) -> Cost | None:
