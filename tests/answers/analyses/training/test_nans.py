@@ -42,6 +42,7 @@ def save(folder, name, **tensors):
     ("tag", "values", "text"),
     [
         ("loss", [3, 2, NAN, NAN], "loss is NaN from step 2 on; at step 1 it was 2."),
+        ("loss", [INF, INF], "loss is infinite from step 0 on; it has no earlier value."),
         ("loss", [3, INF], "loss is infinite from step 1 on; at step 0 it was 3."),
         ("loss", [3, INF, NAN], "loss is infinite at step 1, and NaN at step 2; at step 0 it was 3."),
         ("Loss/train", [NAN, NAN], "Loss/train is NaN from step 0 on; it has no earlier value."),
@@ -65,6 +66,7 @@ def test_a_scalar_that_shows_harm(tag, values, text):
         ("episode_return", [1, NAN, 2, NAN]),
         ("grad_norm", [1, INF, 2]),
         ("best_loss", [INF, 2, 1]),
+        ("best_loss", [INF, INF]),
         ("loss_scale", [1, INF]),
     ],
 )

@@ -13,6 +13,7 @@ from tfstats_arrow.decode.files.listing import natural_order
 from tfstats_arrow.engine.engine import Engine, Record
 
 _MOST_NAMED, _MAX_NAME_CHARS = 3, 120
+_BEST_SO_FAR = re.compile(r"(?i)best|lowest|(^|[^a-z])min([^a-z]|$)")
 
 # Each scalar that is not finite somewhere. `begin` is its first such value, and `before` the one that precedes that.
 _SCALARS = """
@@ -79,14 +80,16 @@ def of_scalars(db: Engine) -> Iterator[Story]:
 
 
 def _shows_harm(scalar: Record) -> bool:
-    """Return True if a loss is NaN or becomes infinite for good, or another scalar has a NaN and never recovers.
+    """Return True if a loss is NaN or stays infinite, or another scalar has a NaN and never recovers.
 
     Other scalars are often not finite for a while: a precision before the first hit, or a scaled gradient's norm.
     That norm is harmful from the start if the loss is 0, which is how Hugging Face's Trainer logs a NaN.
     """
     broke_for_good = scalar["lasts"] and scalar["before"] is not None
     if scalar["is_loss"]:
-        return scalar["nan_step"] is not None or broke_for_good
+        # The best loss so far begins as infinite, and stays so until there is one.
+        was_never_finite = scalar["lasts"] and scalar["num_values"] > 1 and not _BEST_SO_FAR.search(scalar["tag"])
+        return bool(scalar["nan_step"] is not None or broke_for_good or was_never_finite)
     return bool((broke_for_good or (scalar["lasts"] and scalar["stops_learning"])) and scalar["nan_step"] is not None)
 
 
