@@ -72,7 +72,9 @@ def main() -> None:
     nodes, rounds = (4000, 1) if parser.parse_args().tiny else (1_000_000, 3)
     began = time.process_time()
     vl_convert.javascript_bundle()
-    print(f"Bundling Vega takes {time.process_time() - began:.2f} s of CPU, once in a process, on top of what follows")
+    print(
+        f"Bundling Vega takes {time.process_time() - began:.2f} s of CPU, in the first report, on top of what follows"
+    )
     with tempfile.TemporaryDirectory() as name:
         measure("in ResNet50 steps", write_events(Path(name, "many/events"), resnet_steps(nodes)), rounds)
         measure("in one step", write_events(Path(name, "one/events"), [one_step(nodes, looped=False)]), 1)

@@ -9,6 +9,7 @@ from tfstats_arrow.engine.connect import LazyScan
 from tfstats_arrow.engine.engine import Engine
 
 _HASHED_NODES = 4 * BATCH_NODES  # hashing needs little memory, so its batches are larger
+_SAMPLED_NODES = BATCH_NODES // 3  # samples are copied out of their tables, so their batches are smaller
 # Steps of one file are alike if they have the same nodes, with the same sorts of facts. Their times may differ.
 _KINDS = """
     WITH own AS NOT MATERIALIZED (FROM nodes WHERE {steps}),
@@ -43,7 +44,7 @@ def kinds(db: Engine) -> pa.Table:
 
 def samples(db: Engine) -> Iterator[tuple[Engine, dict[int, int]]]:
     """Yield engines with the nodes of one step of each kind, and for each such step the number of steps like it."""
-    for batch in packed([(row, row[-1]) for row in db.rows(_SAMPLES)]):
+    for batch in packed([(row, row[-1]) for row in db.rows(_SAMPLES)], _SAMPLED_NODES):
         counts = {step_id: steps for _, step_id, steps, _ in batch}
         whole = db.scoped({run for run, *_ in batch})
         sample = whole.scoped(step_ids=counts.keys(), for_page=True)
