@@ -76,8 +76,7 @@ WHERE is_traced OR is_launched_on;
 -- All that happens on each timeline, with its cause and the row of `nodes` that shows it. These spans overlap.
 CREATE VIEW shared_spans AS
 WITH happenings AS (
-    SELECT node_id, run, step_id, device, start_ns, end_ns - coalesce(late_ns, 0) AS end_ns, activity AS cause, is_kernel
-    FROM shared_activities LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
+    SELECT node_id, run, step_id, device, start_ns, end_ns, activity AS cause, is_kernel FROM shared_activities
     UNION ALL
     SELECT node_id, n.run, step_id, device, start_ns + dur_ns - late_ns, start_ns + dur_ns, 'finishing', false
     FROM nodes n JOIN (FROM compiled_ops WHERE late_ns > 0) USING (node_id)

@@ -23,11 +23,11 @@ timed AS MATERIALIZED (
     GROUP BY node_id, step_id, run, device
 ),
 named AS MATERIALIZED (
-    SELECT t.* REPLACE (end_ns - coalesce(late_ns, 0) AS end_ns), s.source_id, s.step, s.tag, host, op, raw_name, event_type_id,
+    SELECT t.*, s.source_id, s.step, s.tag, host, op, raw_name, event_type_id,
            program, instruction, coalesce(instruction, name) AS name, instruction_id AS runs_as
     FROM (SELECT node_id, device_id, name, op, raw_name, event_type_id FROM nodes) JOIN timed t USING (node_id)
     JOIN (SELECT step_id, source_id, step, tag FROM steps) s USING (step_id) JOIN (SELECT device_id, host FROM devices) USING (device_id)
-    LEFT JOIN (SELECT node_id, program, instruction, late_ns FROM compiled_ops) USING (node_id)
+    LEFT JOIN (SELECT node_id, program, instruction FROM compiled_ops) USING (node_id)
     LEFT JOIN (SELECT node_id, instruction_id FROM op_instructions) USING (node_id)
 ),
 -- A TPU names each event with the text of its instruction, which serves where the profile lacks the program.

@@ -144,10 +144,11 @@ def test_an_end_event_that_the_next_ops_held_up_prolongs_neither_a_step_nor_its_
     task = ev("ThreadpoolListener::StartRegion", 13, 0)
     later = [ran("x", 20, 5, device_ordinal=device), ran("x", 40, 49, device_ordinal=device)]
     db = read(holding(doubling(4)), host(main=steps, worker=[task, *later, ev("end: sum", 90, 0, _c=5, _ct=0)]))
-    query = "SELECT dur_ns, late_ns FROM ops JOIN compiled_ops USING (node_id) WHERE op = 'sum'"
+    query = "SELECT dur_ns, late_ns FROM nodes JOIN compiled_ops USING (node_id) WHERE op = 'sum'"
     assert rows(db, query) == [(80_000, late_us * 1000)]
     assert value(db, "SELECT dur_ns FROM counted_steps WHERE step = 0") == max(30, 90 - late_us) * 1000
-    assert rows(db, "SELECT total_ns FROM roofline WHERE op = 'sum'") == [((80 - late_us) * 1000,)]
+    for view in ("roofline", "time_by_op", "node_totals"):
+        assert rows(db, f"SELECT total_ns FROM {view} WHERE op = 'sum'") == [((80 - late_us) * 1000,)]
 
 
 def test_no_op_is_ready_only_after_one_that_uses_its_result_has_begun():
@@ -157,8 +158,8 @@ def test_no_op_is_ready_only_after_one_that_uses_its_result_has_begun():
         WITH timed AS (
             SELECT *, row_number() OVER (PARTITION BY instruction_id ORDER BY start_ns) AS trip
             FROM ops JOIN op_instructions USING (node_id) JOIN compiled_ops USING (node_id))
-        SELECT count(*) FILTER (a.start_ns + a.dur_ns > b.start_ns),
-               count(*) FILTER (a.start_ns + a.dur_ns - a.late_ns > b.start_ns)
+        SELECT count(*) FILTER (a.start_ns + a.dur_ns + a.late_ns > b.start_ns),
+               count(*) FILTER (a.start_ns + a.dur_ns > b.start_ns)
         FROM hlo_edges JOIN timed a ON a.instruction_id = src_id
         JOIN timed b ON b.instruction_id = dst_id AND a.trip = b.trip"""
     ((by_end_events, when_ready),) = rows(db, query)

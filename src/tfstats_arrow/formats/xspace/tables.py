@@ -39,7 +39,7 @@ COMPILED_OPS = table(
     instruction=(NAME, "XLA's name of the instruction. NULL if the op stands for several, or does not say."),
     program_run_id=their_id("Tells one run of the program from another. JAX gives it on a CPU."),
     device_ordinal=(INT, "Which of XLA's devices ran it, where a CPU acts as several."),
-    late_ns=(INT, "The last part of its `dur_ns`, in which its result was ready and later ops held up its end event."),
+    late_ns=(INT, "The end of its `nodes.dur_ns`, in which its result was ready and later ops held up its end event."),
 )
 
 INPUTS = table(

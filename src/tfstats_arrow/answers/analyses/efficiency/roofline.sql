@@ -5,18 +5,17 @@
 CREATE MACRO roofline_at(given_flops_per_second, given_bytes_per_second) AS TABLE
 WITH rated AS (
     -- A transfer goes on in the background or waits for a peer, so its time says nothing of the device's memory.
-    SELECT *, dur_ns - coalesce(late_ns, 0) AS own_ns, own_ns > 0 AND flops_per_second IS NOT NULL
+    SELECT *, dur_ns > 0 AND flops_per_second IS NOT NULL
               AND coalesce(op, '') NOT IN (SELECT op FROM (SELECT DISTINCT op FROM nodes)
                   WHERE shared_activity(op) <> 'compute' OR op LIKE '%-start')
               AS has_rate
     FROM flops LEFT JOIN shared_peak_factors USING (node_id)
-    LEFT JOIN (SELECT node_id, late_ns FROM compiled_ops WHERE late_ns > 0) USING (node_id)
 ),
 summed AS (
-    SELECT run, device, name, op, count(*) AS calls, sum(own_ns)::BIGINT AS total_ns, max(family) AS family,
+    SELECT run, device, name, op, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns, max(family) AS family,
            shared_total(flops) AS total_flops, shared_total(accessed_bytes) AS total_bytes,
-           sum(flops) FILTER (has_rate) * 1e9 / sum(own_ns) FILTER (has_rate) AS flops_rate,
-           sum(accessed_bytes) FILTER (has_rate) * 1e9 / sum(own_ns) FILTER (has_rate AND accessed_bytes IS NOT NULL) AS bytes_rate,
+           sum(flops) FILTER (has_rate) * 1e9 / sum(dur_ns) FILTER (has_rate) AS flops_rate,
+           sum(accessed_bytes) FILTER (has_rate) * 1e9 / sum(dur_ns) FILTER (has_rate AND accessed_bytes IS NOT NULL) AS bytes_rate,
            shared_peak_bits(max(product_flops), arg_max(operand_bits, (flops, operand_bits))) AS peak_bits, max(peak_factor) AS factor
     FROM rated GROUP BY run, device, name, op
 ),
@@ -40,7 +39,7 @@ FROM compared ORDER BY total_ns DESC, run, device, name, op;
 -- @op: The op type that ran.
 -- @family: As in `flops`.
 -- @calls: How often it ran.
--- @total_ns: The time of those executions, without their `late_ns` in `compiled_ops`.
+-- @total_ns: The time of those executions.
 -- @flops: The operations of those that have a count.
 -- @accessed_bytes: The bytes that they read and wrote.
 -- @flops_per_byte: Its arithmetic intensity.

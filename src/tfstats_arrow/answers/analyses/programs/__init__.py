@@ -40,9 +40,7 @@ _COSTLY_LINES = f"""
 _UNMATCHED = """
     SELECT sum(calls - matched_calls), sum(calls), sum(total_ns * (1 - matched_share)) / nullif(sum(total_ns), 0)
     FROM instruction_matches WHERE run IN (SELECT run FROM hlo_programs)"""
-_LATE_ON_A_CPU = """
-    SELECT coalesce(sum(late_ns), 0) / nullif(sum(self_ns), 0) FROM nodes JOIN compiled_ops USING (node_id)
-    WHERE kind = 'op'"""
+_COMPILED_FOR_A_CPU = "FROM nodes SEMI JOIN compiled_ops USING (node_id) WHERE kind = 'op'"
 _LINES = f"""
     SELECT run, {_LINE} AS line, source_function AS function, device, calls, own_ns,
            device_share, backward_ns, flops, held_bytes
@@ -103,14 +101,8 @@ def _timed_lines(db: Engine, condition: str, of_run: str, *, limit: int, full: b
 def _caveats(db: Engine) -> Iterator[str]:
     if not db.has("FROM compiled_ops"):
         return
-    if (late_share := db.value(_LATE_ON_A_CPU)) is not None:
-        text = "On a CPU, the time of an op that XLA compiled can include queueing for a thread."
-        if late_share >= 0.05:
-            text += (
-                f" Here, {late_share:.0%} of that time came after the op's result was ready. Source lines, the roofline"
-                " and the critical path leave that part out, but the other lists include it."
-            )
-        yield text
+    if db.has(_COMPILED_FOR_A_CPU):
+        yield "On a CPU, the time of an op that XLA compiled can include queueing for a thread."
     ((unmatched, calls, share),) = db.rows(_UNMATCHED)
     if unmatched:
         yield (

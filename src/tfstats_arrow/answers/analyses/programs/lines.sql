@@ -34,9 +34,9 @@ GROUP BY program_id, run, source_file, source_line ORDER BY 6 DESC, 7 DESC, prog
 -- @source_function: The function that it is in.
 -- @calls: How many rows of `ops` it has, in all steps. 0 for a line that only holds memory.
 -- @total_ns: The sum of their `dur_ns`.
--- @own_ns: That without their `late_ns` in `compiled_ops`, which only a CPU has. Rows are ordered by this.
--- @device_share: Its share of the `own_ns` of all that XLA compiled, on this device in this run.
--- @backward_ns: The part of `own_ns` in JAX's backward pass, with what that computes again.
+-- @own_ns: The same.
+-- @device_share: Its share of the time of all that XLA compiled, on this device in this run.
+-- @backward_ns: The part of its time in JAX's backward pass, with what that computes again.
 -- @flops: The operations of those rows. NULL if some are unknown.
 -- @accessed_bytes: The bytes that they read and wrote. NULL likewise.
 -- @held_bytes: What its results hold at the peak of the device's largest program. Arguments have no line.
@@ -46,34 +46,33 @@ WITH largest AS (
 ),
 -- Without the program, a TPU's events still tell this much.
 placed AS (
-    SELECT o.run, device, dur_ns, late_ns, coalesce(op_name, o.name) AS op_name, source_function,
+    SELECT o.run, device, dur_ns, coalesce(op_name, o.name) AS op_name, source_function,
            if(instruction_id IS NULL, s.source_file, i.source_file) AS source_file,
            if(instruction_id IS NULL, s.source_line, i.source_line) AS source_line,
            if(instruction_id IS NULL AND s.product_flops IS NOT NULL, coalesce(s.flops, 0), c.flops) AS flops,
            if(instruction_id IS NULL AND category IS NOT NULL, coalesce(s.accessed_bytes, 0), c.accessed_bytes) AS accessed_bytes
-    FROM ops o JOIN (SELECT node_id, coalesce(late_ns, 0) AS late_ns FROM compiled_ops) USING (node_id)
+    FROM ops o SEMI JOIN compiled_ops USING (node_id)
     LEFT JOIN shared_compiled_costs c USING (node_id) LEFT JOIN hlo_instructions i USING (instruction_id)
     LEFT JOIN (FROM (SELECT node_id, event_type_id FROM nodes) JOIN shared_stated USING (event_type_id)) s USING (node_id)
 ),
 parts AS (
     SELECT run, device, source_file, source_line, min(source_function) AS source_function, count(*) AS calls,
-           sum(dur_ns) AS total_ns, sum(dur_ns - late_ns) AS own_ns,
-           sum(dur_ns - late_ns) FILTER (contains(op_name, 'transpose(')) AS backward_ns,
+           sum(dur_ns) AS total_ns, sum(dur_ns) FILTER (contains(op_name, 'transpose(')) AS backward_ns,
            shared_whole_total(flops) AS flops, shared_whole_total(accessed_bytes) AS accessed_bytes, NULL::BIGINT AS held_bytes
     FROM placed GROUP BY run, device, source_file, source_line
     UNION ALL
-    SELECT l.run, device, source_file, source_line, source_function, 0, 0, 0, 0, 0, 0, held_bytes
+    SELECT l.run, device, source_file, source_line, source_function, 0, 0, 0, 0, 0, held_bytes
     FROM largest l JOIN program_holders USING (program_id)
     LEFT JOIN (SELECT instruction_id, source_function FROM hlo_instructions) USING (instruction_id)
 ),
 summed AS (
     SELECT run, device, source_file, source_line, min(source_function) AS source_function, sum(calls)::BIGINT AS calls,
-           sum(total_ns)::BIGINT AS total_ns, sum(own_ns)::BIGINT AS own_ns, coalesce(sum(backward_ns), 0)::BIGINT AS backward_ns,
+           sum(total_ns)::BIGINT AS total_ns, coalesce(sum(backward_ns), 0)::BIGINT AS backward_ns,
            shared_whole_total(flops) AS flops, shared_whole_total(accessed_bytes) AS accessed_bytes,
            shared_total(held_bytes) AS held_bytes
     FROM parts GROUP BY run, device, source_file, source_line
 )
-SELECT run, device, source_file, source_line, source_function, calls, total_ns, own_ns,
-       own_ns / nullif(sum(own_ns) OVER whole, 0) AS device_share, backward_ns, flops, accessed_bytes,
+SELECT run, device, source_file, source_line, source_function, calls, total_ns, total_ns AS own_ns,
+       total_ns / nullif(sum(total_ns) OVER whole, 0) AS device_share, backward_ns, flops, accessed_bytes,
        if(count(held_bytes) OVER whole > 0, coalesce(held_bytes, 0), NULL) AS held_bytes
-FROM summed WINDOW whole AS (PARTITION BY run, device) ORDER BY own_ns DESC, run, device, source_file, source_line;
+FROM summed WINDOW whole AS (PARTITION BY run, device) ORDER BY total_ns DESC, run, device, source_file, source_line;
