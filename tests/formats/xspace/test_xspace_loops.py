@@ -1,9 +1,12 @@
 """Steps that are inferred from the repeated launch of a program. Times are in microseconds."""
 
 import pytest
+from hlos import hlo, holding, program, ran, shape
 from support import rows, value
 from timed_steps import in_us
 from xspaces import ev, host, read
+
+import tfstats_arrow as tfs
 
 TRAINS = ("jvp(dense)/dot", "transpose(jvp(dense))/dot")
 FORWARD = ("dense/dot", "dense/tanh")
@@ -101,6 +104,28 @@ def test_a_loop_that_runs_op_by_op_has_a_step_for_each_iteration():
 def test_logging_now_and_then_does_not_merge_such_iterations():
     iteration = [*[one_op("matmul", 40), one_op("tanh")] * 5, one_op("mean")]
     assert found(loop(*[*iteration * 2, one_op("max")] * 3)) == ("mean", [1100, 1200] * 2 + [1100, 1090])
+
+
+@pytest.mark.parametrize(
+    ("second_returns", "calls_in_a_step"),
+    [([(4, 8), (8,)] * 3, 3), ([(), (8,)], 1), ([(4, 8)], 1)],
+    ids=["weights and moments", "metrics", "one of the weights"],
+)
+def test_calls_whose_gradients_go_into_one_update_are_one_step(second_returns, calls_in_a_step):
+    """The profile begins with the last call of a step, and ends with the first."""
+    first = program(
+        "jit_first", main=[hlo(f"op{n}", "dot", metadata={"op_name": name}) for n, name in enumerate(TRAINS)]
+    )
+    second = program("jit_second", main=[hlo("op0", "add"), hlo("op1", "add")])
+    for proto, results in ((first, [(), (4, 8), (8,)]), (second, second_returns)):
+        proto.hlo_module.host_program_shape.MergeFrom(tfs.messages.ProgramShapeProto(result=shape(results)))
+    main = []
+    for n, name in enumerate(["first", *["second", "first", "first", "first"] * 3, "second", "first"]):
+        ops = [ran(f"op{k}", 100 * n + 1 + k, 1, f"jit_{name}", 1 + (name == "second")) for k in range(2)]
+        main += [ev(f"PjitFunction({name})", 100 * n, 90), *ops]
+    db = read(holding(first, second), host(main=main))
+    calls = "SELECT count(*) FROM nodes WHERE name = 'PjitFunction(first)' AND step IS NOT NULL GROUP BY step"
+    assert rows(db, calls) == [(calls_in_a_step,)] * (11 // calls_in_a_step)
 
 
 def test_the_calls_of_a_loaders_thread_are_not_the_loop():

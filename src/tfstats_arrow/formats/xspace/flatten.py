@@ -128,7 +128,7 @@ def _place_events(
     correct_clocks(events, cause)
     compare_durations(events, nodes)
     if not markers.names:
-        markers = infer_markers(events, nodes, parent, cause) or markers
+        markers = infer_markers(events, nodes, programs, parent, cause) or markers
     steps = find_steps(events, markers, parent, cause, is_op)
     columns = _step_columns(steps.names, origin, out)
     is_inferred = np.array([markers.are_inferred and not name.is_outside for name in steps.names])

@@ -2,9 +2,12 @@
 
 The main program is the one that does most of the work, and a training step if there is one. Each of its calls begins
 a step. Where an iteration calls it several times, as when a model runs op by op, the steps begin at the calls of
-another program, which come once for each repetition of the same sequence of calls.
+another program, which come once for each repetition of the same sequence of calls. Calls whose gradients go into one
+update are one step too.
 """
 
+from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ from tfstats_arrow.formats.xspace.classify import Nodes
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.known_names import BACKWARD_OP, GRAPH_CALL
 from tfstats_arrow.formats.xspace.markers import Markers, StepName
+from tfstats_arrow.formats.xspace.programs import Dimensions, Programs
 
 _FEWEST_STEPS = 3
 _COUNTED_CALLS = 20  # further calls add no weight, or an evaluation's many small batches would outweigh the steps
@@ -34,10 +38,11 @@ class _Work(NamedTuple):
     end: Vector
     trains: Mask  # whether it has a forward and a backward pass
     is_one_op: Mask
+    compiled: Vector  # XLA's program, as a code of `Nodes.programs`
     signature: Vector  # it differs between programs that share a name, such as a layer's forward and backward pass
 
 
-def infer_markers(events: Events, nodes: Nodes, parent: Indices, cause: Indices) -> Markers | None:
+def infer_markers(events: Events, nodes: Nodes, programs: Programs, parent: Indices, cause: Indices) -> Markers | None:
     """Return the calls of the profile's loop as markers, or None if it has no loop."""
     calls = find_calls(events)
     if np.bincount(calls.function).max(initial=0) < _FEWEST_STEPS:
@@ -48,7 +53,10 @@ def infer_markers(events: Events, nodes: Nodes, parent: Indices, cause: Indices)
         return None
     in_loop = np.flatnonzero(np.isin(events.line[calls.rows], events.line[calls.rows[is_main]]))
     if work.trains[is_main].any():
-        firsts = np.flatnonzero(is_main[in_loop])
+        labels, compiled = nodes.programs.words(), work.compiled[in_loop]
+        firsts = _once_per_update(
+            program[in_loop], is_main[in_loop], lambda calls: programs.results(labels[compiled[calls].max()])
+        )
     else:
         is_part = work.is_one_op[is_main].mean() > 0.5 or work.dur_ns[is_main].sum() < work.dur_ns[in_loop].sum() / 2
         needed = _REGULAR_PART if is_part else _REGULAR_WHOLE
@@ -77,11 +85,13 @@ def _work_of(events: Events, nodes: Nodes, calls: Indices, up: Indices) -> _Work
     is_backward = np.array([bool(BACKWARD_OP.search(name)) for name in nodes.names.words()])
     dur_ns, end, passes = np.zeros(len(calls), np.int64), events.end[calls], np.zeros((len(calls), 2), bool)
     lowest_name, highest_name = np.full(len(calls), len(nodes.names), np.int32), np.full(len(calls), -1, np.int32)
+    compiled = np.zeros(len(calls), np.int32)
     for rows in rows_by_part(((nodes.kind == NodeKind.OP) | (nodes.kind == NodeKind.KERNEL)) & events.timed):
         call = place[caller[rows]]
         rows, call = rows[call >= 0], call[call >= 0]
         np.add.at(dur_ns, call, events.end[rows] - events.start.values[rows])
         np.maximum.at(end, call, events.end[rows])
+        compiled[call] = nodes.program[rows]
         # XLA adds instructions of its own, which belong to neither pass.
         is_users = (nodes.instruction[rows] == 0) | nodes.names_its_node[rows]
         call, name = call[is_users], nodes.name[rows[is_users]]
@@ -94,7 +104,7 @@ def _work_of(events: Events, nodes: Nodes, calls: Indices, up: Indices) -> _Work
     # TensorFlow leaves cheap ops out of the profile, so a graph trains if any of its calls is seen to.
     graph, trains = _graphs(events, place, caller, len(calls)), passes[:, 0] & passes[:, 1]
     trains |= (graph > 0) & np.isin(graph, graph[trains])
-    return _Work(dur_ns, end, trains, lowest_name == highest_name, signature)
+    return _Work(dur_ns, end, trains, lowest_name == highest_name, compiled, signature)
 
 
 def _graphs(events: Events, place: Indices, caller: Indices, count: int) -> Vector:
@@ -130,6 +140,20 @@ def _main_calls(program: Vector, work: _Work) -> Mask | None:
         return None
     is_main: Mask = program == program[max(repeated, key=weight)[0]]
     return is_main
+
+
+def _once_per_update(program: Vector, is_main: Mask, results: Callable[[Indices], Counter[Dimensions]]) -> Indices:
+    """Return the calls of a training program that begin a step: all of them, unless their gradients are accumulated.
+
+    Then another program follows every so many calls, and returns an array in the shape of each of the gradients.
+    Logging and evaluation come as regularly, but do not.
+    """
+    mains, mains_before = np.flatnonzero(is_main), np.cumsum(is_main)
+    for calls in _repeated(program):
+        count, *others = np.unique(np.diff(mains_before[calls]))
+        if count > 1 and not others and Counter() < results(mains) <= results(calls):
+            return mains[mains_before[calls[0]] % count : len(mains) - count + 1 : count]
+    return mains
 
 
 def _once_per_iteration(program: Vector, signature: Vector, is_main: Mask, needed: float) -> Indices:

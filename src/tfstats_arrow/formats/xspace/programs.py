@@ -1,6 +1,6 @@
 """Looks up the XLA programs in a profile: which one an event ran, and what node its instruction was made from."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -14,13 +14,14 @@ from tfstats_arrow import decode
 from tfstats_arrow.decode import wire
 from tfstats_arrow.decode.columns import Rows, Vector
 from tfstats_arrow.decode.plan import plan_for
-from tfstats_arrow.decode.pool import descriptor_of
+from tfstats_arrow.decode.pool import descriptor_of, parse
 from tfstats_arrow.errors import MalformedError
 from tfstats_arrow.formats.executions.labels import PROGRAM_LABEL
 from tfstats_arrow.formats.rows.groups import group_ids
 from tfstats_arrow.formats.xspace.events import Events
 from tfstats_arrow.formats.xspace.names import Node, kernel_spelling
 
+Dimensions = tuple[int, ...]
 CONTROL_FLOW = ("while", "conditional", "call")
 _PROGRAM_STATS = ("Hlo Proto", "HLO Proto", "hlo_proto")  # the second is libtpu's
 _INSTRUCTIONS = "hlo_module.computations.instructions"
@@ -116,6 +117,14 @@ class Programs:
                 source = Node((name or "").partition(";")[0] or None, op or None)
                 found[place] = Instruction(opcode or None, source, computation)
         return found
+
+    def results(self, label: str | None) -> Counter[Dimensions]:
+        """Return how many arrays of each shape a program returns, apart from scalars. One that is unknown has none."""
+        try:
+            result = parse("HloProto", self.protos.get(label or "", b"")).hlo_module.host_program_shape.result
+        except MalformedError:  # the reader of programs reports it
+            return Counter()
+        return Counter(tuple(each.dimensions) for each in result.tuple_shapes or [result] if each.dimensions)
 
     def instruction_of(self, program: Program, kernel: str) -> str | None:
         """Return the name of the program's instruction that a kernel was compiled from, or None."""
