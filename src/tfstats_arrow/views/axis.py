@@ -4,6 +4,7 @@ import numpy as np
 
 from tfstats_arrow.decode.columns import Indices, Vector
 from tfstats_arrow.errors import Error
+from tfstats_arrow.formats.rows.groups import firsts_of_equals
 
 _LONGEST_NS = 2**62  # 146 years
 
@@ -30,13 +31,6 @@ class Axis:
         stretch = np.searchsorted(self._start, moved, "right") - 1
         positions: Vector = self.bounds[stretch] + np.minimum(moved - self._start[stretch], self._length[stretch])
         return positions
-
-
-def firsts_of_equals(*keys: Vector) -> Indices:
-    """Return the rows at which any of the keys changes, beginning with the first row."""
-    changes = np.ones(len(keys[0]), bool)
-    changes[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
-    return np.flatnonzero(changes)
 
 
 def held(begin: Indices, finish: Indices, points: int) -> Vector:

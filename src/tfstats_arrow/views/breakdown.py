@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.formats.rows.groups import firsts_of_equals
 from tfstats_arrow.formats.rows.parts import PART_ROWS, narrow
-from tfstats_arrow.views.axis import Axis, firsts_of_equals, held
+from tfstats_arrow.views.axis import Axis, held
 
 _CAUSES = ["host", "launch", "transfer", "compile", "input", "collective", "unknown", "compute"]
 # Where several of these hold at once, the time goes to the last of them. `assisted` is a SparseCore's computing on its

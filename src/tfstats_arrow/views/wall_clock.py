@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from tfstats_arrow.decode.columns import Indices, Vector
 from tfstats_arrow.engine.engine import Engine
+from tfstats_arrow.formats.rows.groups import firsts_of_equals
 from tfstats_arrow.formats.rows.parts import PART_ROWS, narrow
-from tfstats_arrow.views.axis import Axis, firsts_of_equals, held, running_sum
+from tfstats_arrow.views.axis import Axis, held, running_sum
 
 _UNITS = 840  # in a nanosecond. Most small numbers divide it, so a shared instant seldom leaves a remainder.
 _LONGEST_NS = 2**62 // _UNITS

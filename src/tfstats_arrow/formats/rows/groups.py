@@ -32,6 +32,13 @@ def firsts(groups: Vector, by: Vector) -> Indices:
     return order[np.searchsorted(groups[order], groups)]
 
 
+def firsts_of_equals(*keys: Vector) -> Indices:
+    """Return the rows at which any of the keys changes, beginning with the first row."""
+    changes = np.ones(len(keys[0]), bool)
+    changes[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    return np.flatnonzero(changes)
+
+
 def look_up(keys: Vector, wanted: Vector) -> Indices:
     """Return, for each of `wanted`, the one row that has this key, or -1 where none or several do."""
     order = np.argsort(keys, kind="stable")

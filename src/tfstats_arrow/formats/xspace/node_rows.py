@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tfstats_arrow.decode.columns import Ids, Indices, Rows, Vector
 from tfstats_arrow.formats.executions.node_kinds import kind_column
 from tfstats_arrow.formats.rows.arrays import Maybe, names, same_name, spread, text, to_arrow, used_names
+from tfstats_arrow.formats.rows.groups import firsts_of_equals
 from tfstats_arrow.formats.rows.output import Origin, Output, Values
 from tfstats_arrow.formats.rows.parts import parts
 from tfstats_arrow.formats.xspace.classify import Nodes
@@ -127,7 +128,7 @@ def _add_devices(events: Events, step: Indices, steps: StepColumns, naming: Nami
     """
     lines = events.lines
     # Neighbours mostly share their step, so only the first of each stretch is sorted.
-    firsts = np.flatnonzero(np.append(True, (step[1:] != step[:-1]) | (events.line[1:] != events.line[:-1])))
+    firsts = firsts_of_equals(step, events.line)
     keys, place = np.unique(step[firsts].astype(np.int64) * len(lines) + events.line[firsts], return_inverse=True)
     step, line = np.divmod(keys, len(lines))
     device_ids = out.new_ids("device_id", len(keys))

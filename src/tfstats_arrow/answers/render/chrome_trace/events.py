@@ -17,6 +17,7 @@ from tfstats_arrow.answers.render.rows import tuples
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.formats.executions.labels import executor_op
+from tfstats_arrow.formats.rows.groups import firsts_of_equals
 
 _CACHED_ROWS = 1 << 16
 _text = json.JSONEncoder(separators=(",", ":")).encode
@@ -101,9 +102,8 @@ class _Drawing:
     def bars(self) -> Iterator[str]:
         bars, micros, places = self._selection.bars, self._micros, self._places
         keys = [words(bars[key]).codes for key in ("run", "device", "track")] + [numbers(bars["thread_id"])]
-        changes = np.flatnonzero(np.any([key[1:] != key[:-1] for key in keys], axis=0)) + 1
         spans = self._node_id, numbers(bars["parent_id"]), self._start, self._end
-        for first, last in pairwise([0, *changes.tolist(), len(bars)]):
+        for first, last in pairwise([*firsts_of_equals(*keys).tolist(), len(bars)]):
             (row,) = bars.slice(first, 1).to_pylist()
             on_track = zip(*(column[first:last].tolist() for column in spans), strict=True)
             self._place[first:last] = self._lay_out(row["run"], row["device"], _lane_name(row), list(on_track))
