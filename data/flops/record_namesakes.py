@@ -89,6 +89,17 @@ def record_pipeline():
     profile("pipeline", lambda: train_step(next(batches)))
 
 
+def record_large():
+    """Record batches so large that oneDNN's allocator notes the shape of the result of `hidden`."""
+    step = tf.function(evaluate)
+    large, larger = batch(4096), batch(8192)
+    save_graph("large/4096", step.get_concrete_function(large).graph)
+    save_graph("large/8192", step.get_concrete_function(larger).graph)
+    profile("large", lambda: step(large))
+    profile("large_retraced", lambda: step(large), lambda: step(larger))
+    record_sessions("large_sessions", 8192, 4096)
+
+
 def record_keras():
     def fit(**options):
         data = [tf.data.Dataset.from_tensors((batch(size), tf.ones([size, 8]))) for size in (64, 10)]
@@ -105,7 +116,7 @@ def record_keras():
     profile("keras", fit)
 
 
-def record_sessions():
+def record_sessions(case="sessions", train_size=64, eval_size=10):
     def session(name, size):
         v1 = tf.compat.v1
         with tf.Graph().as_default() as graph:
@@ -114,14 +125,14 @@ def record_sessions():
             fetched = v1.train.GradientDescentOptimizer(0.1).minimize(loss) if name == "train" else loss
             made = v1.Session()
             made.run(v1.global_variables_initializer())
-        save_graph(f"sessions/{name}", graph)
+        save_graph(f"{case}/{name}", graph)
         return lambda: made.run(fetched, {x: np.ones(x.shape)})
 
-    profile("sessions", session("train", 64), session("eval", 10))
+    profile(case, session("train", train_size), session("eval", eval_size))
 
 
 if __name__ == "__main__":
     shutil.rmtree(HERE, ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for record in (record_functions, record_nested, record_pipeline, record_keras, record_sessions):
+        for record in (record_functions, record_nested, record_pipeline, record_keras, record_sessions, record_large):
             record()

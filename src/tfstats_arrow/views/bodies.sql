@@ -1,10 +1,11 @@
--- uses: formulas, ops
+-- uses: formulas, ops, shapes
 
 -- This file finds which graph is the body of each function that a profile called. A logged graph does not name its
 -- function, so the evidence is the ops that ran. `shared_named_operands` builds the tables that these macros take:
 --     ran      the distinct ops of each `caller`, with their `path` and `formula`
 --     placed   the rows of `shared_body_nodes`, with each one's `formula` and the `elements` of its operands and result
 --     matched  those of them that have a formula and ran, perhaps as a part of a fused op
+--     produced the distinct shapes of those ops' results, as far as the profile recorded them
 
 -- A name without the numbers that TensorFlow gives to the branches and loops that it inlines.
 CREATE MACRO shared_path(name) AS regexp_replace(name, '/(then|else|body|cond|branch\d+)/_\d+/', '/\1/', 'g');
@@ -87,6 +88,14 @@ SELECT caller, body FROM expected
 ANTI JOIN query_table(placed) USING (caller, body, path)
 ANTI JOIN (SELECT caller, body, path AS scope FROM query_table(placed)) USING (caller, body, scope);
 
+-- The bodies in which a product has another result than it had in the profile, whose allocators note some shapes.
+-- Grappler reorders elementwise ops under their own names, and a change of layout can permute or merge the axes.
+CREATE MACRO _with_other_shapes(matched, produced) AS TABLE
+SELECT caller, body FROM query_table(matched) JOIN query_table(produced) USING (caller, path, formula)
+WHERE shared_family(formula) <> 'elementwise' GROUP BY caller, body, path, shape
+HAVING bool_and(coalesce(
+    len(result) = len(shape) AND list_sort(shared_known(result)) <> list_sort(shared_known(shape)), false));
+
 -- The products of each body that the profile would show if they had run, and does not show.
 -- After some 90 calls, TensorFlow no longer traces the ops that take a few microseconds. The reads of variables are the
 -- first to go. Without them, a product is sure to be traced only if it is large, or half as large as the largest seen.
@@ -138,11 +147,12 @@ WHERE _is_update(op) OR op = '_Retval'
 -- The bodies that are each caller's own: those that fit its ops, and have the best claim both ways. A Session runs only
 -- what is fetched, so it needs no product. A body that fits two functions of a host, as after a retrace, may be
 -- either's, so neither function gets any.
-CREATE MACRO shared_own_bodies(bodies, placed, matched, ran, entered) AS TABLE
+CREATE MACRO shared_own_bodies(bodies, placed, matched, ran, entered, produced) AS TABLE
 WITH fitting AS (
     SELECT caller, host, body, claim
     FROM (SELECT DISTINCT caller, host, body, claim FROM query_table(bodies))
     ANTI JOIN _lacking_ops(bodies, placed, ran) USING (caller, body)
+    ANTI JOIN _with_other_shapes(matched, produced) USING (caller, body)
     LEFT JOIN _needing_products(placed, matched, ran, entered) needing USING (caller, body)
     WHERE claim = 0 OR needing.caller IS NULL
     QUALIFY claim = max(claim) OVER (PARTITION BY caller)

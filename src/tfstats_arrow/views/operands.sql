@@ -99,6 +99,11 @@ ran AS MATERIALIZED (
     FROM named JOIN (SELECT DISTINCT site, run, caller, host, function, prefix FROM query_table(sites)) USING (site)
     LEFT JOIN (SELECT op, shared_formula(op) AS formula FROM (SELECT DISTINCT op FROM named)) USING (op)
 ),
+produced AS (
+    SELECT DISTINCT caller, path, formula, shape
+    FROM (SELECT DISTINCT site, name, op, shape FROM outputs JOIN shared_with_sites('executed', sites) USING (node_id))
+    JOIN (FROM ran WHERE caller <> 0) USING (site, name, op)
+),
 sought AS MATERIALIZED (
     SELECT site, run, caller, name, formula, path, true AS is_whole FROM ran
     UNION SELECT site, run, caller, name, formula, _inner_name(name), false FROM ran WHERE caller = 0
@@ -114,11 +119,12 @@ placed AS MATERIALIZED (
     FROM described WHERE run IN (SELECT run FROM ran WHERE caller = 0)
 ),
 matched AS MATERIALIZED (
-    FROM _paths_when_run('placed', 'sought') JOIN (SELECT graph_node_id, formula FROM described) USING (graph_node_id)
+    FROM _paths_when_run('placed', 'sought')
+    JOIN (SELECT graph_node_id, formula, result FROM described) USING (graph_node_id)
     SEMI JOIN sought USING (run, caller, path, formula)
 ),
 owned AS (
-    FROM shared_own_bodies('bodies', 'placed', 'matched', 'ran', 'entered')
+    FROM shared_own_bodies('bodies', 'placed', 'matched', 'ran', 'entered', 'produced')
     UNION SELECT caller, body FROM matched WHERE caller = 0
 ),
 candidates AS (

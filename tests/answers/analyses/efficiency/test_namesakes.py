@@ -77,6 +77,35 @@ def test_each_function_has_the_shapes_of_its_own_graph_or_none(case, graphs, bat
     assert counts(recorded(case, *graphs), HIDDEN) == [hidden(batch) for batch in batches]
 
 
+@pytest.mark.parametrize(
+    ("case", "graphs", "batches"),
+    [
+        ("large", ["large/8192.pb"], [None]),
+        ("large", ["large/4096.pb", "large/8192.pb"], [4096]),
+        ("large_retraced", ["large/8192.pb"], [None, 8192]),
+        ("large_retraced", ["large/4096.pb", "large/8192.pb"], [4096, 8192]),
+        # Only the second Session runs `head`, as the gradient of a mean does not need its value.
+        ("large_sessions", ["large_sessions/train.pb"], [None]),
+        ("large_sessions", ["large_sessions/train.pb", "large_sessions/eval.pb"], [4096]),
+    ],
+)
+def test_the_shape_of_one_result_rules_out_a_whole_graph(case, graphs, batches):
+    heads = counts(recorded(case, *graphs), f"SELECT flops FROM (FROM flops WHERE name = 'head') {IN_ORDER}")
+    assert heads == [batch and 2 * batch * 32 * 8 for batch in batches]
+
+
+@pytest.mark.parametrize(("shape", "expected"), [("[2,3]", 36), ("[6]", 36), ("[3,3]", None)])
+def test_a_result_in_another_layout_rules_nothing_out(shape, expected):
+    made = graph(product("a", 3))
+    made.node.add(name="y", op="Placeholder", attr=made.node[0].attr).attr["shape"].shape.dim[1].size = 2
+    made.node[1].input[1] = "y"
+    sizes = {"requested_bytes": 24, "allocation_bytes": 24}
+    result = ev("MemoryAllocation", 103, 0, allocator_name="mklcpu", region_type="output", shape=shape, **sizes)
+    db = tfs.read(profile(call("f_1", 1, "a:MatMul"), [result], call("f_1", 2, "a:MatMul")), made)
+    assert value(db, "SELECT count(*) FROM outputs JOIN ops USING (node_id)") == 1
+    assert counts(db)[1] == expected
+
+
 def test_a_step_keeps_its_whole_count_and_the_other_function_is_a_missing_fact():
     db = recorded("functions", "functions/train.pb")
     # The first product has one gradient, and the second has two.
