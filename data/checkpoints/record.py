@@ -90,6 +90,17 @@ def training():
         manager.save(step)
 
 
+def own_optimiser():
+    """The slots of TF1 are named after their optimiser, which can have any name. The layer has 16 parameters."""
+    with tf.Graph().as_default():
+        total = v1.get_variable("dense/kernel", [3, 4]) + v1.get_variable("dense/bias", [4])
+        with v1.variable_scope("train"):
+            v1.train.AdamOptimizer(name="gen_opt").minimize(tf.reduce_sum(total))
+        with v1.Session() as session:
+            session.run(v1.global_variables_initializer())
+            v1.train.Saver().save(session, "own_optimiser/model.ckpt", write_meta_graph=False, write_state=False)
+
+
 def iterator():
     """The state of a tf.data iterator is a variant tensor."""
     items = iter(tf.data.Dataset.range(5))
@@ -98,8 +109,8 @@ def iterator():
 
 
 if __name__ == "__main__":
-    for folder in ("awkward_v1", "awkward_v2", "training", "iterator"):
+    for folder in ("awkward_v1", "awkward_v2", "training", "own_optimiser", "iterator"):
         shutil.rmtree(folder, ignore_errors=True)
         Path(folder).mkdir()
-    for record in (tensor_protos, awkward, training, iterator):
+    for record in (tensor_protos, awkward, training, own_optimiser, iterator):
         record()

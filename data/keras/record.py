@@ -90,6 +90,15 @@ def trained(model, optimizer):
     return model
 
 
+def save_own_optimiser(folder):
+    """Neither the optimiser's name nor its attribute says what it is."""
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(4)])
+    model.trainer = optimizers.Adam(name="yogi")
+    model.trainer.build(model.trainable_variables)
+    assert model.count_params() == 16
+    model.save_weights(folder / "own_optimiser.weights.h5")
+
+
 def described(variables):
     return [
         {"path": each.path, "dtype": each.dtype, "values": np.array(each.numpy(), "float64").tolist()}
@@ -107,6 +116,7 @@ def main(folder):
     models["mixed"].save_weights(folder / "sharded.weights.json", max_shard_size=350 / 2**30)
     models["mixed"].save(folder / "legacy.h5")
     models["twice"].save(folder / "twice.h5")
+    save_own_optimiser(folder)
     expected = {
         name: {
             "parameters": model.count_params(),

@@ -265,6 +265,11 @@ def test_scopes_keep_slots_apart_from_weights():
     ]
 
 
+def test_slots_of_tf1_can_have_any_name():
+    query = "SELECT parameters, slot_elements FROM tensor_scopes WHERE scope = 'dense'"
+    assert rows(tfs.read(CHECKPOINTS / "own_optimiser"), query) == [(16, 2 * 16)]
+
+
 def test_roles_in_tf1_names(tmp_path):
     expected = {
         "dense/kernel": ("weight", "dense"),

@@ -83,6 +83,11 @@ def test_a_wrapped_optimisers_slots_count_once():
     assert db.tensor("loss_scale_optimizer/dynamic_scale") == EXPECTED["twice"]["optimizer"][3]["values"]
 
 
+def test_an_optimiser_can_have_any_name():
+    query = "SELECT parameters, slot_elements FROM tensor_scopes WHERE depth = 0"
+    assert rows(tfs.read(KERAS / "own_optimiser.weights.h5"), query) == [(16, 2 * 16)]
+
+
 @pytest.mark.slow
 def test_an_export_counts_each_weight_once_and_equal_weights_each(tfstats):
     db = tfs.read(KERAS / "export")

@@ -130,6 +130,38 @@ def test_roles(tmp_path):
     assert dict(rows(tfs.read(save(tmp_path, arrays)), "SELECT label, role FROM tensors")) == roles
 
 
+def roles_under(folder, *prefixes, **more):
+    """Save the same two layers under each prefix, and return the one role that each prefix's tensors have."""
+    layers = {"dense/kernel": RAMP[0], "head/kernel": RAMP[1, 0]}
+    arrays = {f"{prefix}/{name}": array for prefix in prefixes for name, array in layers.items()} | more
+    found = rows(tfs.read(save(folder, arrays, ocdbt=False)), "SELECT label, role FROM tensors")
+    return ["".join({role for label, role in found if label.startswith(f"{prefix}/")}) for prefix in prefixes]
+
+
+@pytest.mark.parametrize(
+    ("models", "states"),
+    [
+        # These are the fields of Optax's adadelta, rmsprop, lbfgs and schedule_free.
+        (["params"], ["opt/1/e_g", "opt/1/e_x"]),
+        (["0"], ["1/0/nu"]),
+        (["params"], ["opt/0/params", "opt/0/updates"]),
+        (["params/params"], ["tx/z/params"]),
+        (["actor/params", "critic/params"], ["critic/opt/0/nu"]),
+        (["gen_params", "disc_params"], ["gen_opt/0/nu", "disc_opt/0/nu"]),
+        (["params", "target"], []),
+        (["params", "teacher/params"], []),
+        (["leader", "members/0", "members/1"], []),
+        (["params/first", "params/stage/block"], []),
+    ],
+)
+def test_an_optimisers_state_repeats_the_model_under_fields_of_any_name(tmp_path, models, states):
+    assert roles_under(tmp_path, *models, *states) == ["weight"] * len(models) + ["slot"] * len(states)
+
+
+def test_a_larger_network_that_contains_the_model_is_no_optimiser(tmp_path):
+    assert roles_under(tmp_path, "model", "critic/tower", **{"critic/w": RAMP}) == ["weight"] * 2
+
+
 def test_a_missing_chunk_is_damage_unless_zeros_were_left_out(tmp_path):
     for name, zarr3, is_stored in (("new", True, True), ("old", True, False), ("no fill", False, False)):
         options = {"ocdbt": False, "zarr3": zarr3, "store_array_data_equal_to_fill_value": is_stored}

@@ -77,7 +77,7 @@ class CheckpointReader(Reader):
 
 FORMAT = Format(
     name="checkpoints",
-    revision=3,
+    revision=4,
     kinds=(
         # The file that leads a checkpoint, or the bare message that a V1 checkpoint is made of.
         Kind(

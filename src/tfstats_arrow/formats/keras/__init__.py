@@ -43,7 +43,7 @@ class KerasReader(Reader):
 
 FORMAT = Format(
     name="keras",
-    revision=3,
+    revision=4,
     kinds=(
         Kind("keras", encoding="binary", is_surely=is_keras_file),
         Kind("keras_shards", encoding="json", is_surely=is_shard_list),

@@ -40,7 +40,8 @@ def _weight_meaning(tensor: Tensor, label: str) -> Meaning:
 
 def _optimiser_meanings(layers: Sequence[Layer]) -> dict[str, Meaning]:
     """Return the label, scope and role of each tensor that belongs to an optimiser, by the tensor's name."""
-    optimisers = {layer.path: layer for layer in layers if _is_optimiser(layer)}
+    weight_shapes = {tensor.shape for layer in layers if not _has_counter(layer) for tensor in layer.tensors.values()}
+    optimisers = {layer.path: layer for layer in layers if _is_optimiser(layer, weight_shapes)}
     found = {}
     for path, optimiser in optimisers.items():
         copies = _copied_positions(optimiser, optimisers.get(f"{path}/inner_optimizer"))
@@ -51,12 +52,22 @@ def _optimiser_meanings(layers: Sequence[Layer]) -> dict[str, Meaning]:
     return found
 
 
-def _is_optimiser(layer: Layer) -> bool:
-    """Return True if the layer is really an optimiser. A user's own model can have several, under any attribute."""
-    attribute, first = layer.path.rpartition("/")[2], layer.tensors.get(0)
-    has_counter = bool(first and not first.shape and first.dtype in (messages.DT_INT32, messages.DT_INT64))
+def _has_counter(layer: Layer) -> bool:
+    """Return True if its first variable is a lone integer. A layer saves first those that can be trained."""
+    first = layer.tensors.get(0)
+    return bool(first and not first.shape and first.dtype in (messages.DT_INT32, messages.DT_INT64))
+
+
+def _is_optimiser(layer: Layer, weight_shapes: set[tuple[int, ...]]) -> bool:
+    """Return True if the layer is really an optimiser. A user's own model can have several, under any attribute.
+
+    Its slots give it away by having the shapes of other layers' weights. Only its name tells one that has no slots.
+    """
+    attribute, largest = layer.path.rpartition("/")[2], max(layer.tensors.values(), key=lambda tensor: tensor.count)
+    has_slots = bool(largest.shape) and largest.shape in weight_shapes
     name = re.sub(r"_[0-9]+$|_", "", layer.label.rpartition("/")[2]).lower()
-    return attribute == "optimizer" or (has_counter and ("opt" in attribute or bool(_OPTIMISER.fullmatch(name))))
+    is_named = "opt" in attribute or bool(_OPTIMISER.fullmatch(name))
+    return attribute == "optimizer" or (_has_counter(layer) and (has_slots or is_named))
 
 
 def _copied_positions(optimiser: Layer, inner: Layer | None) -> set[int]:

@@ -37,7 +37,7 @@ class OrbaxReader(Reader):
 
 FORMAT = Format(
     name="orbax",
-    revision=1,
+    revision=2,
     kinds=(Kind("orbax", encoding="json", is_surely=files.is_leader, is_probably=files.is_leader),),
     tables=tables_in(checkpoints),
     reader=OrbaxReader,

@@ -33,7 +33,7 @@ class SafetensorsReader(Reader):
 _INDEX = Kind("safetensors_index", encoding="json", is_surely=files.is_index)
 FORMAT = Format(
     name="safetensors",
-    revision=1,
+    revision=2,
     kinds=(Kind("safetensors", encoding="binary", is_surely=files.is_safetensors), _INDEX),
     tables=tables_in(checkpoints),
     reader=SafetensorsReader,

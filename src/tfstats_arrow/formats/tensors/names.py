@@ -32,7 +32,7 @@ class Meaning(NamedTuple):
 def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
     """Return the label, scope and role of each tensor of a checkpoint, by the tensor's name."""
     tensors, full_names = checkpoint.tensors, _full_names(checkpoint)
-    copies = _exported_copies(tensors, full_names)
+    copies, slots = _exported_copies(tensors, full_names), _tf1_slots(tensors)
     # A variable's own name serves if it has a scope and tells it from the others.
     uses = Counter(name for key, name in full_names.items() if key not in copies)
     variables = {key: name for key, name in full_names.items() if "/" in name and uses[name] == 1}
@@ -53,8 +53,8 @@ def meanings(checkpoint: Checkpoint) -> dict[str, Meaning]:
         if _ATTRIBUTE in name:
             # Keras 3 reaches the weights through their optimiser.
             in_optimiser = name.startswith(tuple(optimisers)) and "/_trainable_variables/" not in name
-        elif weight := _weight_of(tensor, tensors):
-            return Meaning(name, scope_of(weight), "slot")
+        elif name in slots:
+            return Meaning(name, scope_of(slots[name]), "slot")
         else:
             in_optimiser = bool(not tensor.shape and _IN_OPTIMISER.search(name))
         if in_optimiser:
@@ -111,15 +111,23 @@ def scope_of(label: str) -> str | None:
     return label.rpartition("/")[0] or None
 
 
-def _weight_of(tensor: Tensor, tensors: dict[str, Tensor]) -> str | None:
-    """Return the name of the weight whose TF1 slot this tensor is, or None if it is no slot.
+def _tf1_slots(tensors: dict[str, Tensor]) -> dict[str, str]:
+    """Return the weight of each of TF1's slots, by their names.
 
-    TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`.
+    TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`. An optimiser
+    of any other name shows in that several weights have such a tensor, of their own shape and with the same last part.
     """
-    *parts, last = tensor.name.split("/")
-    if _SLOT_NAME.fullmatch(last) or _IN_OPTIMISER.search(tensor.name):
-        return next((name for at in range(len(parts)) if (name := "/".join(parts[at:])) in tensors), None)
-    return None
+    weights, last_parts = {}, {}
+    for name in tensors:
+        *parts, last = name.split("/")
+        if weight := next((end for at in range(len(parts)) if (end := "/".join(parts[at:])) in tensors), None):
+            weights[name], last_parts[name] = weight, last
+    uses = Counter(last_parts[name] for name, weight in weights.items() if tensors[name].shape == tensors[weight].shape)
+    return {
+        name: weights[name]
+        for name, last in last_parts.items()
+        if uses[last] > 1 or _SLOT_NAME.fullmatch(last) or _IN_OPTIMISER.search(name)
+    }
 
 
 def could_be_weight(tensor: Tensor) -> bool:
