@@ -90,6 +90,29 @@ def trained(model, optimizer):
     return model
 
 
+class Tied(layers.Layer):
+    """A layer that uses another's kernel."""
+
+    def __init__(self, kernel):
+        super().__init__(name="head")
+        self.kernel = kernel
+
+    def call(self, x):
+        return x @ self.kernel
+
+    def get_config(self):
+        return {}
+
+
+def save_tied(folder):
+    x, first = keras.Input((4,)), layers.Dense(4, name="first")
+    hidden = first(x)
+    model = keras.Model(x, Tied(first.kernel)(hidden))
+    assert model.count_params() == 20
+    model.save(folder / "tied.h5")
+    model.save_weights(folder / "tied.weights.h5")
+
+
 def save_own_optimiser(folder):
     """Neither the optimiser's name nor its attribute says what it is."""
     model = keras.Sequential([keras.Input((3,)), layers.Dense(4)])
@@ -117,6 +140,7 @@ def main(folder):
     models["mixed"].save(folder / "legacy.h5")
     models["twice"].save(folder / "twice.h5")
     save_own_optimiser(folder)
+    save_tied(folder)
     expected = {
         name: {
             "parameters": model.count_params(),

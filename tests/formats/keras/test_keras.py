@@ -98,6 +98,19 @@ def test_an_export_counts_each_weight_once_and_equal_weights_each(tfstats):
     assert "Parameters by scope" not in tfstats("summary", KERAS / "export").out  # which would count the graph's nodes
 
 
+def test_a_legacy_file_tells_a_tied_weight_by_its_name():
+    db = tfs.read(KERAS / "tied.h5")
+    assert value(db, "SELECT parameters FROM tensor_scopes WHERE depth = 0") == 20
+    assert labels(db, "copy") == {"head/first/kernel"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("file", "is_open"), [("tied.weights.h5", True), ("tied.h5", False), ("mixed.keras", False)])
+def test_the_summary_gives_both_counts_where_weights_may_be_tied(file, is_open):
+    text = " ".join(str(tfs.read(KERAS / file).summary()).split())
+    assert ("Equal weights" in text) == ("the model has only 20 parameters" in text) == is_open
+
+
 def test_equal_layers_of_a_legacy_file_are_two_unless_their_names_agree_too(tmp_path):
     with h5py.File(path := shutil.copy(KERAS / "keras2.h5", tmp_path), "r+") as file:
         file.move("inner/shared", "inner/other")

@@ -30,10 +30,12 @@ def legacy_meanings(contents: Contents) -> dict[str, Meaning]:
             if scope := scope_of(name):
                 scopes[scope][layer][name] = tensor
     for stored in scopes.values():
-        # A layer that nested models share is stored under each of them.
-        original, *others = sorted(stored.values(), key=lambda own: min(len(found[t.name].label) for t in own.values()))
+        # A weight is stored under each layer or nested model that uses it. The layer that made it has them all.
+        original, *others = sorted(
+            stored.values(), key=lambda own: (-len(own), min(len(found[t.name].label) for t in own.values()))
+        )
         for tensors in others:
-            if _are_same(original, tensors):
+            if _are_among(tensors, original):
                 found |= {tensor.name: found[tensor.name]._replace(role="copy") for tensor in tensors.values()}
     return found
 
@@ -55,9 +57,9 @@ def _label(layer: str, name: str) -> str:
     return f"{layer}/{rest if found else name}"
 
 
-def _are_same(ones: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
-    """Return True if two layers agree in every weight's name and values. Reading stops at the first difference."""
-    if ones.keys() != others.keys():
+def _are_among(ones: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
+    """Return True if `others` has each of these weights' names and values. Reading stops at the first difference."""
+    if ones.keys() - others.keys():
         return False
     varies = False
     with RangeReader() as reader:

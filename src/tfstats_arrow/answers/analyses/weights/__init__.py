@@ -40,6 +40,13 @@ _LARGEST = """
     SELECT label AS tensor, role, dtype, shape::VARCHAR AS shape, size_bytes, sharding FROM tensors
     WHERE checkpoint_id = {checkpoint_id} ORDER BY role <> 'weight', size_bytes DESC NULLS LAST, label"""
 
+# Keras 3 saves a tied weight under each layer, with nothing to tell it from two that were given the same values.
+_PERHAPS_TIED = """
+    SELECT list(label ORDER BY label), (count(*) - 1) * any_value(num_elements) AS repeated
+    FROM tensor_stats JOIN checkpoints USING (checkpoint_id)
+    WHERE checkpoint_id = ? AND format IN ('keras', 'weights_h5') AND role = 'weight' AND min < max
+    GROUP BY content_hash, dtype, shape HAVING count(*) > 1 ORDER BY repeated DESC, 1"""
+
 _NOT_FINITE = """
     SELECT c.run, checkpoint_name(path) AS checkpoint, label AS tensor, nan_count AS nans,
            inf_count AS infinities, num_elements AS elements
@@ -58,11 +65,24 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield table(db, "Checkpoints", _CHECKPOINTS, version=f" || {_VERSION}" if db.has(_SAVED_OVER) else "")
         if full and (parameters := db.value(_PARAMETERS, [checkpoint_id])):
             yield Answer(f"parameters{of_which_run(db, run)}", f"{parameters:,}")
+        if may_read_values(db, full=full):
+            yield from _ties(db, checkpoint_id, f"{run}/{name}")
         scopes = table(db, f"Scopes of {run}/{name}", _SCOPES, checkpoint_id=checkpoint_id)
         yield with_rest(scopes, "parameters weights_bytes optimiser_slots_bytes")
         largest = table(db, f"Largest tensors of {run}/{name}, weights first", _LARGEST, checkpoint_id=checkpoint_id)
         yield with_rest(largest, "size_bytes")
         yield from _values(db, full)
+
+
+def _ties(db: Engine, checkpoint_id: int, name: str) -> Iterator[Block]:
+    if equal := db.rows(_PERHAPS_TIED, [checkpoint_id]):
+        one, other, *_ = equal[0][0]
+        fewest = db.value(_PARAMETERS, [checkpoint_id]) - sum(repeated for _, repeated in equal)
+        text = (
+            f"Some weights have the same values, such as {one} and {other}. Keras does not record whether they are"
+            f" tied. If all are, the model has only {counted(fewest, 'parameter')}."
+        )
+        yield Notes(f"Equal weights of {name}", [text])
 
 
 def _values(db: Engine, full: bool) -> Iterator[Block]:
