@@ -4,6 +4,7 @@ import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from datasets import flip, quietly
@@ -13,13 +14,14 @@ from support import DATA
 
 import tfstats_arrow as tfs
 from tfstats_arrow.answers.analyses import DEFINITIONS, LIBRARY
-from tfstats_arrow.engine import batches, engine
+from tfstats_arrow.engine import batches, engine, rollups
 from tfstats_arrow.engine.definitions import in_order
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.engine.rollups import StoredViews
 from tfstats_arrow.exporting.rollups import results_of
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.store.stores import DatasetStore
+from tfstats_arrow.views import axis, breakdown, trend, wall_clock
 
 pytestmark = pytest.mark.slow
 SLOWER = MODEL | {"dense": 9000}
@@ -48,7 +50,7 @@ def answers(datasets, library):
 
 
 def stored_views(datasets, library=LIBRARY):
-    stored = StoredViews(datasets, library.definitions, library.rollups)
+    stored = StoredViews(datasets, library, library.rollups)
     return [view for view in library.rollups if stored.scan(view)]
 
 
@@ -144,6 +146,15 @@ def test_a_change_to_any_sql_beneath_one_sets_it_aside(history):
     assert Engine(None, datasets, library).rows("SELECT run FROM _run_walls ORDER BY run") == [("n1",), ("n2",)]
 
 
+@pytest.mark.parametrize("module", [breakdown, wall_clock, axis, trend])
+def test_a_change_to_the_python_beneath_one_sets_it_aside(history, module, tmp_path, monkeypatch):
+    (edited := tmp_path / "edited.py").write_text(Path(module.__file__).read_text() + "EDITED = True\n")
+    monkeypatch.setattr(module, "__file__", str(edited))
+    monkeypatch.setattr(rollups, "_source_of", rollups._source_of.__wrapped__)  # as in a new process
+    set_aside = {*LIBRARY.rollups} - {*stored_views([DatasetStore(history, 0)])}
+    assert set_aside == (set() if module is trend else {"shared_run_accounts"})
+
+
 def test_damaged_ones_are_passed_over_until_a_compaction_makes_them_again(history, tfstats):
     for path in (history / "_rollups").iterdir():
         flip(path, 40)
@@ -171,6 +182,8 @@ def test_none_rests_on_what_changes_without_the_rows(view):
     assert not {key for table in TABLES.values() for key in table.keys} & {*columns}  # they differ among datasets
     sql = "".join(re.sub("-- .*", "", each.sql) for each in in_order(DEFINITIONS, [view]))
     assert not re.search(r"\blabels\b", sql)
+    # A key covers the Python of prepared views only.
+    assert all(each.name in LIBRARY.prepared for each in in_order(DEFINITIONS, [view]) if each.lacks_sql)
 
 
 def test_dask_s_workers_make_the_stored_results(logs, monkeypatch):

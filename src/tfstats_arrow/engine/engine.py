@@ -85,7 +85,7 @@ class Engine:
 
     @property
     def lacks_rollups(self) -> bool:
-        stored = StoredViews(self.datasets, self.library.definitions, self.library.rollups)
+        stored = StoredViews(self.datasets, self.library, self.library.rollups)
         return len(self.datasets) == 1 and not all(map(stored.scan, self.library.rollups))
 
     def scoped(
@@ -169,7 +169,7 @@ class Engine:
             definitions = self.library.definitions
             files = self._verified_files if datasets else None
             tables = Tables(self._connection, schema, self.memory, datasets, files, self._step_ids)
-            stored = StoredViews(datasets, definitions, () if self.memory else self.library.rollups)
+            stored = StoredViews(datasets, self.library, () if self.memory else self.library.rollups)
             given = {**self._streams(runs), **self.library.given}
             self._catalogs[runs] = Catalog(
                 self._connection,

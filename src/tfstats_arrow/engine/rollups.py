@@ -1,33 +1,50 @@
 """Answers a view from its rollup, the result that a dataset stores for it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+import inspect
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from tfstats_arrow.engine.connect import LazyScan
-from tfstats_arrow.engine.definitions import Definition, in_order
+from tfstats_arrow.engine.definitions import in_order
 from tfstats_arrow.formats import TABLES
 from tfstats_arrow.store import rollups
 from tfstats_arrow.store.stores import DatasetStore
 
+if TYPE_CHECKING:
+    from tfstats_arrow.engine.engine import Library
 
-def key_of(definitions: Mapping[str, Definition], view: str) -> str:
+
+def key_of(library: "Library", view: str) -> str:
+    """Return a key that changes with the SQL of a view and of all beneath it, and with the Python that prepares any."""
+    beneath = in_order(library.definitions, [view])
     computed_columns = [table.computed.in_sql(name, "") for name, table in TABLES.items() if table.computed]
-    return rollups.key_of(view, "".join([each.sql for each in in_order(definitions, [view])] + computed_columns))
+    python = [_source_of(library.prepared[each.name]) for each in beneath if each.name in library.prepared]
+    return rollups.key_of(view, "".join([each.sql for each in beneath] + computed_columns + python))
+
+
+@cache
+def _source_of(function: object) -> str:
+    """Return the text of a function's module, and of those that it imports from its own package, directly or not."""
+    modules = list(filter(None, [inspect.getmodule(function)]))
+    for module in modules:  # which grows meanwhile
+        for used in map(inspect.getmodule, vars(module).values()):
+            if used and used.__package__ == module.__package__ and used not in modules:
+                modules.append(used)
+    return "".join(map(inspect.getsource, modules))
 
 
 class StoredViews:
-    def __init__(
-        self, datasets: Sequence[DatasetStore], definitions: Mapping[str, Definition], views: Collection[str]
-    ) -> None:
-        self._datasets, self._definitions, self._views = datasets, definitions, views
+    def __init__(self, datasets: Sequence[DatasetStore], library: "Library", views: Collection[str]) -> None:
+        self._datasets, self._library, self._views = datasets, library, views
 
     def scan(self, view: str) -> LazyScan | None:
         """Return a scan of a view's stored rows, or None unless they are up to date for every run."""
         if view not in self._views:
             return None
-        key, found = key_of(self._definitions, view), []
+        key, found = key_of(self._library, view), []
         for number, dataset in enumerate(self._datasets):
             rollup = rollups.load(dataset.folder, key)
             if not (rollup and self._runs[number] <= rollup.fresh_runs(self._stamps[number])):

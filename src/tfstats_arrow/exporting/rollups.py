@@ -27,7 +27,7 @@ def roll_up(db: Engine, executor: Executor | None = None, workers: int | None = 
     from tfstats_arrow.exporting.workers import Workers
 
     (dataset,) = db.datasets
-    keys = {view: key_of(db.library.definitions, view) for view in db.library.rollups if db.is_long_history}
+    keys = {view: key_of(db.library, view) for view in db.library.rollups if db.is_long_history}
     stamps = rollups.stamps_of(dataset) if keys else {}
     parts: dict[str, list[pa.Table]] = {}
     stale: dict[str, set[str]] = {}

@@ -1,7 +1,7 @@
 """Stores the results of views run by run (rollups), so that a large history answers quickly.
 
 Rollups belong to no commit, and deleting `_rollups` loses nothing. Instead, each file records what it was made from: a
-hash of the view's SQL, and a stamp of each run's rows. It is used only while both still match.
+hash of the view's code, and a stamp of each run's rows. It is used only while both still match.
 """
 
 import json
@@ -70,9 +70,9 @@ class Rollup:
         return file.read(use_threads=False).replace_schema_metadata()
 
 
-def key_of(view: str, sql: str) -> str:
-    """Return the key under which a view's rollup is stored. `sql` defines the view and all that it uses."""
-    return f"{view.removeprefix('shared').lstrip('_')}-{_digest(sql.encode())}"
+def key_of(view: str, code: str) -> str:
+    """Return the key under which a view's rollup is stored. `code` defines the view and all that it uses."""
+    return f"{view.removeprefix('shared').lstrip('_')}-{_digest(code.encode())}"
 
 
 def load(folder: Place, key: str) -> Rollup | None:
