@@ -125,9 +125,7 @@ class Engine:
 
     def side_by_side(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """Run jobs that query this engine, all at once, and return their results in order."""
-        with self.lock:
-            catalog = self.catalog()
-        return side_by_side(jobs, catalog.interrupt)
+        return side_by_side(jobs, self.catalog().interrupt)
 
     def arrow(self, query: str, params: Params = None, **tables: object) -> pa.Table:
         """Run an internal query. It may name the Arrow `tables`, such as the results of other analyses."""
@@ -161,26 +159,21 @@ class Engine:
 
     def catalog(self, runs: frozenset[str] | None = None) -> Catalog:
         """Return the main catalog or, given `runs`, that of a separate schema whose tables have only those runs."""
-        if runs not in self._catalogs:
-            schema, datasets = "main", self.datasets
-            if runs is not None:
-                schema, datasets = f"{PRIVATE}_{len(self._catalogs)}", [dataset.only_runs(runs) for dataset in datasets]
-                self._connection.execute(f"CREATE SCHEMA {schema}")
-            definitions = self.library.definitions
-            files = self._verified_files if datasets else None
-            tables = Tables(self._connection, schema, self.memory, datasets, files, self._step_ids)
-            stored = StoredViews(datasets, self.library, () if self.memory else self.library.rollups)
-            given = {**self._streams(runs), **self.library.given}
-            self._catalogs[runs] = Catalog(
-                self._connection,
-                self.lock,
-                schema,
-                definitions,
-                tables,
-                partial(_rows_of, given, stored, weakref.ref(self)),
-                self._kept,
-            )
-        return self._catalogs[runs]
+        with self.lock:
+            if runs not in self._catalogs:
+                self._catalogs[runs] = self._new_catalog(runs)
+            return self._catalogs[runs]
+
+    def _new_catalog(self, runs: frozenset[str] | None) -> Catalog:
+        schema, datasets = "main", self.datasets
+        if runs is not None:
+            schema, datasets = f"{PRIVATE}_{len(self._catalogs)}", [dataset.only_runs(runs) for dataset in datasets]
+            self._connection.execute(f"CREATE SCHEMA {schema}")
+        files = self._verified_files if datasets else None
+        tables = Tables(self._connection, schema, self.memory, datasets, files, self._step_ids)
+        stored = StoredViews(datasets, self.library, () if self.memory else self.library.rollups)
+        rows_of = partial(_rows_of, {**self._streams(runs), **self.library.given}, stored, weakref.ref(self))
+        return Catalog(self._connection, self.lock, schema, self.library.definitions, tables, rows_of, self._kept)
 
     def _streams(self, runs: frozenset[str] | None) -> dict[str, LazyScan]:
         # DuckDB keeps these functions where Python's collector cannot see them, so they must not hold this engine.
@@ -193,9 +186,7 @@ class Engine:
         return {name: LazyStream(library.definitions[name].schema, partial(rows, name)) for name in names}
 
     def _cursor(self, query: str, tables: dict[str, object]) -> duckdb.DuckDBPyConnection:
-        with self.lock:
-            catalog = self.catalog()
-        cursor = catalog.own_cursor(query)
+        cursor = self.catalog().own_cursor(query)
         computed = self.library.computed.keys() & re.findall(r"FROM (\w+)", query)
         for name, table in (tables | {name: self.computed(name) for name in computed}).items():
             cursor.register(name, table)
