@@ -70,10 +70,6 @@ class LazyScan:
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.Table]]) -> None:
         self._schema, self._batches = schema, batches
 
-    @classmethod
-    def of(cls, rows: pa.Table) -> "LazyScan":
-        return cls(rows.schema, lambda: iter([rows]))
-
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 

@@ -42,7 +42,7 @@ class Library(NamedTuple):
     computed: Mapping[str, Compute]
     rollups: Collection[str]  # views whose results a long history stores; each has `run`, and no id, path or label
     reused: Collection[str]  # views that a page queries repeatedly, so their rows are kept
-    given: Mapping[str, LazyScan] = MappingProxyType({})  # the rows of views that are worked out elsewhere
+    given: Mapping[str, pa.Table] = MappingProxyType({})  # the rows of views that are worked out elsewhere
     # Views that Python computes for a page, before the query that needs them. Only a reused view may build on one.
     prepared: Mapping[str, Compute] = MappingProxyType({})
     # Views whose rows these functions yield. A page runs a view's own SQL instead, if it has any.
@@ -205,12 +205,12 @@ class Engine:
 
 
 def _rows_of(
-    given: Mapping[str, LazyScan], stored: StoredViews, engine: Callable[[], Engine | None], view: str
+    given: Mapping[str, pa.Table | LazyScan], stored: StoredViews, engine: Callable[[], Engine | None], view: str
 ) -> pa.Table | LazyScan | None:
     """Return the rows of a view that its own SQL does not give, or None."""
     if (page := engine()) and page._kept and view in page.library.prepared:
         return page.library.prepared[view](page)
-    return given.get(view) or stored.scan(view)
+    return given[view] if view in given else stored.scan(view)
 
 
 @contextmanager

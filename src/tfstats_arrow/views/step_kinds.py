@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tfstats_arrow.engine.batches import BATCH_NODES, in_batches, packed
-from tfstats_arrow.engine.connect import LazyScan
 from tfstats_arrow.engine.engine import Engine
 
 _HASHED_NODES = 4 * BATCH_NODES  # hashing needs little memory, so its batches are larger
@@ -49,6 +48,6 @@ def samples(db: Engine) -> Iterator[tuple[Engine, dict[int, int]]]:
         whole = db.scoped({run for run, *_ in batch})
         sample = whole.scoped(step_ids=counts.keys(), for_page=True)
         # The signs of a framework can lie in any step, or between them.
-        given = {**whole.library.given, "shared_frameworks": LazyScan.of(whole.arrow("FROM shared_frameworks"))}
+        given = {**whole.library.given, "shared_frameworks": whole.arrow("FROM shared_frameworks")}
         sample.library = sample.library._replace(given=given)
         yield sample, counts
