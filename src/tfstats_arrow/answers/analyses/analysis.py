@@ -101,6 +101,7 @@ class Analysis:
     reused: tuple[str, ...] = ()  # those views that a page needs again and again, so that it keeps their rows
     streamed: tuple[str, ...] = ()  # those of its reused views that only a page's engine plans quickly
     spans_runs: bool = False  # whether it sees all runs of a long history, and not only the key runs
+    opens_summary: bool = False  # whether its blocks come so early that even a short summary has room for them
     needs: tuple[Need, ...] = ()
     examples: tuple[Example, ...] = ()
     searchable: tuple[Searchable, ...] = ()

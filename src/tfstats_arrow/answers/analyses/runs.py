@@ -25,4 +25,4 @@ def _blocks(db: Engine, full: bool) -> Iterator[Block]:
         yield replace(listed, code=fill(_RUNS, view="runs", order=order), backs=["slow_run"])
 
 
-ANALYSIS = Analysis("runs", "Time", listed=("runs",), spans_runs=True, blocks=_blocks)
+ANALYSIS = Analysis("runs", "Time", listed=("runs",), spans_runs=True, opens_summary=True, blocks=_blocks)

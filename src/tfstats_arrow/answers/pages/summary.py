@@ -14,8 +14,6 @@ from tfstats_arrow.answers.render import terminal
 from tfstats_arrow.engine.engine import Engine
 
 _SCREEN_LINES, _LINES_FOR_NOTES = 40, 8
-# This many analyses come first, and have so few lines that the screen is seldom full before the last of them.
-_ALWAYS_NEEDED = 4
 _MORE = "There is more in the full summary: use --full, or summary(full=True)."
 
 
@@ -46,7 +44,7 @@ def summarise(db: Engine, *, full: bool) -> Summary:
         return list(analysis.blocks(focus.engine_for(analysis), False))
 
     # Whatever is sure to be needed is worked out beside the findings.
-    needed = ANALYSES if full else ANALYSES[:_ALWAYS_NEEDED]
+    needed = [analysis for analysis in ANALYSES if full or analysis.opens_summary]
     jobs: list[Callable[[], list[Any]]] = [focus.findings, *(partial(blocks_of, each) for each in needed)]
     findings, *_ = focus.detail.side_by_side(jobs)
     opening: list[Block] = [

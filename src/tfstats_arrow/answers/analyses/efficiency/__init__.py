@@ -123,4 +123,4 @@ ANALYSIS = Analysis(
     blocks=_blocks,
     run_blocks=_run_blocks,
 )
-MFU = Analysis("mfu", "MFU", blocks=_leading_blocks)
+MFU = Analysis("mfu", "MFU", opens_summary=True, blocks=_leading_blocks)

@@ -238,4 +238,4 @@ def chart(db: Engine, tag: str | None, limit: int) -> Figure:
     )
 
 
-ANALYSIS = Analysis("sweep", "Sweep", sql_beside(__file__), spans_runs=True, blocks=_blocks)
+ANALYSIS = Analysis("sweep", "Sweep", sql_beside(__file__), spans_runs=True, opens_summary=True, blocks=_blocks)

@@ -129,6 +129,7 @@ ANALYSIS = Analysis(
     sql_beside(__file__),
     listed=("step_breakdown",),
     reused=("device_activity",),
+    opens_summary=True,
     blocks=_blocks,
     run_blocks=_run_blocks,
     caveats=_caveats,
