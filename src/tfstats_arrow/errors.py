@@ -4,9 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-# Python 3.13 puts the module before an error's name.
-_OUR_ERROR = re.compile(r"^(?:tfstats_arrow[\w.]*\.)?(?:LostFile|Changed)?Error: (.*)", re.MULTILINE)
-
 
 def printable(text: str) -> str:
     """Escape every character that could steer a terminal."""
@@ -17,7 +14,9 @@ def printable(text: str) -> str:
 
 def without_traceback(message: str) -> str:
     """Return our own error out of a message of DuckDB's, which quotes the whole traceback if reading a file fails."""
-    ours = _OUR_ERROR.search(message) if "Traceback (" in message else None
+    names = "|".join(each.__name__ for each in Error.__subclasses__())
+    line = rf"(?m)^(?:tfstats_arrow[\w.]*\.)?(?:Error|{names}): (.*)"  # Python 3.13 puts the module before the name
+    ours = re.search(line, message) if "Traceback (" in message else None
     return ours[1] if ours else message
 
 
