@@ -81,6 +81,9 @@ LIBRARY = views.LIBRARY._replace(
     computed={
         **views.LIBRARY.computed,
         "findings": _findings_table,
+        "shared_step_answers": partial(
+            soundness.step_answers, [need for each in ANALYSES for need in each.needs if need.noun == "step"]
+        ),
         "shared_trials": sweep.all_trials,
     },
     streamed={

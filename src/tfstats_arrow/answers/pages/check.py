@@ -1,6 +1,5 @@
 """This module checks whether the files are sound, and says what they can answer."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -15,7 +14,6 @@ from tfstats_arrow.answers.pages import problems
 from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.errors import Error
 from tfstats_arrow.schema.table import INT, TEXT
-from tfstats_arrow.views.step_kinds import samples
 
 _SCHEMA = pa.schema({"severity": TEXT, "kind": TEXT, "path": TEXT, "offset_bytes": INT, "message": TEXT})
 _NEEDS = [need for analysis in ANALYSES for need in analysis.needs]
@@ -58,19 +56,9 @@ def on_screen(db: Engine, found: pa.Table) -> list[Notes]:
 def _answers(db: Engine) -> Iterator[str]:
     counts: dict[str, int] = {}
     with suppress(duckdb.Error, Error):  # a query needs a damaged file, which is listed
-        counts = _steps_by_need(db)
+        counts = dict(db.rows("SELECT question, num_steps FROM shared_step_answers WHERE advice IS NULL"))
     for need in _NEEDS:
         with suppress(duckdb.Error):
             count = counts[need.answer] if need.answer in counts else db.value(f"SELECT count(*) FROM ({need.query})")
             if count:
                 yield f"{need.answer}: {counted(count, need.noun)}."
-
-
-def _steps_by_need(db: Engine) -> dict[str, int]:
-    """Count the steps that can answer each question about steps, by asking one of each kind."""
-    counts: Counter[str] = Counter()
-    for sample, alike in samples(db):
-        for need in (each for each in _NEEDS if each.noun == "step"):
-            found = sample.rows(f"SELECT step_id FROM ({need.query})")
-            counts[need.answer] += sum(alike.get(step_id, 0) for (step_id,) in found)
-    return counts
