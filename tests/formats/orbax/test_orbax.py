@@ -109,6 +109,8 @@ def test_chunks_side_by_side_that_are_longer_than_a_block(tmp_path):
 
 @pytest.mark.parametrize("name", ["float8_e3m4", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu", "int4"])
 def test_every_value_of_a_narrow_type(tmp_path, name):
+    if not hasattr(ts, name):
+        pytest.skip("this tensorstore cannot write the type")
     array = np.arange(16 if name == "int4" else 256, dtype=np.uint8).view(getattr(ml_dtypes, name))
     found = tfs.read(save(tmp_path, {"a": array}, zarr3=True)).tensor("a")
     assert np.array_equal(found, array.astype(np.float32), equal_nan=True)

@@ -33,11 +33,12 @@ measures AS (
                 WHEN shared_is_reward(tag) THEN 3 WHEN is_held_out AND _direction(tag) IS NOT NULL THEN 4
                 WHEN tag = 'hp_metric' THEN 5 WHEN shared_is_loss(tag) THEN 6 WHEN _direction(tag) IS NOT NULL THEN 7
                 WHEN starts_with(tag, 'hparam/') OR measure IS NOT NULL THEN 8 END AS preference
-    FROM results GROUP BY tag, is_held_out HAVING preference IS NOT NULL
+    FROM results GROUP BY tag, is_held_out
 ),
 chosen AS (
-    FROM measures ORDER BY preference > 0 AND 2 * num_trials < max(num_trials) OVER (), preference, NOT is_held_out, num_trials DESC,
-                           regexp_matches(tag, '_step$|^batch_'), length(tag), tag LIMIT 1
+    FROM measures WHERE preference IS NOT NULL
+    ORDER BY preference > 0 AND 2 * num_trials < max(num_trials) OVER (), preference, NOT is_held_out, num_trials DESC,
+             regexp_matches(tag, '_step$|^batch_'), length(tag), tag LIMIT 1
 ),
 -- The executions of one trial are averaged, as Keras Tuner does. If one has no result, the trial has none.
 scored AS (
