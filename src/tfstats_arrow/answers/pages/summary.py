@@ -1,7 +1,7 @@
 """This module makes the summary: a verdict, the findings, and what else is in a database."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from tfstats_arrow.answers.analyses import ANALYSES
@@ -39,14 +39,14 @@ class Summary:
 def summarise(db: Engine, *, full: bool) -> Summary:
     focus = Focus(db.scoped(for_page=True))
 
-    @cache
-    def blocks_of(analysis: Analysis) -> list[Block]:
-        return list(analysis.blocks(focus.engine_for(analysis), False))
+    def blocks_of(analysis: Analysis) -> Iterable[Block]:
+        return analysis.blocks(focus.engine_for(analysis), False)
 
     # Whatever is sure to be needed is worked out beside the findings.
     needed = [analysis for analysis in ANALYSES if full or analysis.opens_summary]
-    jobs: list[Callable[[], list[Any]]] = [focus.findings, *(partial(blocks_of, each) for each in needed)]
-    findings, *_ = focus.detail.side_by_side(jobs)
+    jobs: list[Callable[[], list[Any]]] = [focus.findings, *(partial(list, blocks_of(each)) for each in needed)]
+    findings, *made = focus.detail.side_by_side(jobs)
+    ready = dict(zip(needed, made, strict=True))
     opening: list[Block] = [
         *map(Verdict, filter(None, [verdict(focus, findings)])),
         Findings("Findings, by what is at stake", findings, limit=len(findings) if full else 3),
@@ -54,7 +54,7 @@ def summarise(db: Engine, *, full: bool) -> Summary:
     ]
     room = None if full else _SCREEN_LINES - _LINES_FOR_NOTES - _lines(opening)
     # These come before the problems, since a look at a checkpoint's values can add to those.
-    blocks, left_out = _blocks_that_fit(blocks_of, room)
+    blocks, left_out = _blocks_that_fit(lambda each: ready[each] if each in ready else blocks_of(each), room)
     shown = [analysis for analysis in ANALYSES if analysis not in left_out or analysis.spans_runs]
     found: dict[str, list[str]] = {"damage": [], "note": focus.caveats(shown)}
     needs = (need for analysis in ANALYSES for need in analysis.needs if need.in_summary)
@@ -67,7 +67,7 @@ def summarise(db: Engine, *, full: bool) -> Summary:
 
 
 def _blocks_that_fit(
-    blocks_of: Callable[[Analysis], list[Block]], room: int | None
+    blocks_of: Callable[[Analysis], Iterable[Block]], room: int | None
 ) -> tuple[list[Block], Sequence[Analysis]]:
     """Return the first blocks, up to this many lines, and the analyses that are not all among them."""
     blocks: list[Block] = []
