@@ -9,6 +9,7 @@ import numpy as np
 from tfstats_arrow.views.trend import judge
 
 NOISE = 0.03
+OUTLIER = 0.1
 
 
 def normal(random: np.random.Generator, runs: int) -> np.ndarray:
@@ -44,7 +45,8 @@ class Rates(NamedTuple):
     """Shares of the histories."""
 
     false_changes: float
-    false_outliers: float
+    false_outliers: float  # the run is within 10% of its true level, which is what an outlier must not be
+    any_outliers: float  # besides a planted one
     misses: float  # a change counts as found within one run of its place
     exact: float
 
@@ -68,7 +70,8 @@ CASES = {
 def rates(case: Case, histories: int) -> Rates:
     random, outcomes = np.random.default_rng(1), []
     for _ in range(histories):
-        times = 1e7 * np.exp(NOISE * case.noise(random, case.runs))
+        departures = np.exp(NOISE * case.noise(random, case.runs))
+        times = 1e7 * departures
         times[case.first : None if case.lasts else case.first + 1] *= 1 + case.slower
         series = [{"run": str(place), "wall_ns": ns, "error_ns": None} for place, ns in enumerate(times)]
         judge(series)
@@ -77,11 +80,11 @@ def rates(case: Case, histories: int) -> Rates:
         hits = [
             place for place in marked if case.slower and marked[place] == wanted and abs(place - case.first) <= slack
         ]
-        others = {verdict for place, verdict in marked.items() if place not in hits[:1]}
+        others = {place: verdict for place, verdict in marked.items() if place not in hits[:1]}
+        strays = [place for place, verdict in others.items() if verdict in ("outlier", "unknown")]
+        is_false_outlier = any(abs(departures[place] - 1) < OUTLIER for place in strays)
         is_missed = bool(case.slower) and not hits
-        outcomes.append(
-            (bool(others & {"worse", "better"}), bool(others & {"outlier", "unknown"}), is_missed, case.first in hits)
-        )
+        outcomes.append((len(others) > len(strays), is_false_outlier, bool(strays), is_missed, case.first in hits))
     return Rates(*np.mean(outcomes, axis=0))
 
 
@@ -89,11 +92,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
     histories = 5 if parser.parse_args().tiny else 1000
-    print(f"{f'Of {histories:,} histories each':<36}false change  false outlier  missed  at the very run")
+    print(f"{f'Of {histories:,} histories each':<36}false change  false outlier  any outlier  missed  at the very run")
     for name, case in CASES.items():
         found = rates(case, histories)
         planted = f"{found.misses:8.1%}{found.exact:17.1%}" if case.slower else ""
-        print(f"{name:<36}{found.false_changes:12.1%}{found.false_outliers:15.1%}{planted}", flush=True)
+        outliers = f"{found.false_outliers:15.1%}{found.any_outliers:13.1%}"
+        print(f"{name:<36}{found.false_changes:12.1%}{outliers}{planted}", flush=True)
 
 
 if __name__ == "__main__":

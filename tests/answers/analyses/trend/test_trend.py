@@ -226,3 +226,9 @@ def test_the_pages_of_a_long_history_look_into_three_runs_and_say_so(month, tmp_
 def test_false_alarms_and_misses_are_rare():
     assert rates(CASES["30 runs, flat"], 300).false_changes <= 0.01
     assert rates(CASES["30 runs, 20% slower from the 20th"], 300).misses <= 0.03
+
+
+@pytest.mark.slow
+def test_the_outliers_of_heavy_tails_really_are_a_tenth_off():
+    found = rates(CASES["30 runs, flat, heavy tails"], 300)
+    assert found.false_outliers <= 0.02 < found.any_outliers
