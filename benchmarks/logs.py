@@ -63,7 +63,7 @@ STEP_TIMES: dict[str, Simulation] = {
 def logged(values: np.ndarray, seconds: np.ndarray) -> Logged:
     """A run with one tag. It logs no reward, which would turn the search for spikes off."""
     steps, times = np.arange(len(values)), (1.7e18 + np.cumsum(seconds) * 1e9).astype(np.int64)
-    tags = {"run": "run", "clock": "loss", "loss": "loss", "time": None, "rate": None}
+    tags = {"run": "run", "clock": "loss", "loss": "loss", "time": None, "unit_ns": None, "rate": None}
     job = Job(0 * steps, steps, times, values, np.zeros(len(steps), bool))
     return Logged(tags | {"has_reward": False, "is_held_out": False}, {"loss": [job]})
 

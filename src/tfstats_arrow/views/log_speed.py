@@ -1,7 +1,6 @@
 """This module tells from a run's log how fast it went, and what time it lost to restarts, stalls and slowdowns."""
 
 import math
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,15 +35,20 @@ class Intervals(NamedTuple):
 
 
 def intervals_of(logged: Logged) -> Intervals | None:
-    """Return a run's intervals by its wall times, or else by the step time that it logged, or None."""
+    """Return a run's intervals by its wall times, or else by a step time that it logged with a unit, or None."""
     parts = [_by_wall_time(job) for job in logged.jobs("clock")]
     found = _joined(logged.tags["clock"], parts)
-    role = "time" if logged.tags["time"] else "rate"
+    has_unit = bool(logged.tags["unit_ns"] or logged.tags["rate"])
+    role = "rate" if logged.tags["rate"] and not logged.tags["unit_ns"] else "time"
     stated = logged.tags[role] and _joined(logged.tags[role], [_stated(job, role, logged) for job in logged.jobs(role)])
-    # Wall times tell nothing if the values were written afterwards, faster than their steps can have run.
-    if found.total_ns < _SHORTEST_RUN_NS or (stated and 3 < stated.total_ns / found.total_ns < 300):
-        return stated if stated and len(stated.step) else None
-    return found
+    if found.total_ns >= _SHORTEST_RUN_NS:
+        # Wall times tell nothing if the values were written afterwards, faster than their steps can have run. But if
+        # they came at a training's pace, a step time that is a thousand times too long is only in a smaller unit.
+        ratio = stated.total_ns / found.total_ns if stated else 1
+        is_paced = found.total_ns >= _BURST_NS * sum(len(job.step) for job in logged.jobs("clock"))
+        if ratio <= 3 or (ratio >= 300 and is_paced):
+            return found
+    return stated if stated and len(stated.step) and has_unit else None
 
 
 def _joined(tag: str, parts: list[tuple[Vector, Vector, Vector]]) -> Intervals:
@@ -66,7 +70,7 @@ def _by_wall_time(job: Job) -> tuple[Vector, Vector, Vector]:
 def _stated(job: Job, role: str, logged: Logged) -> tuple[Vector, Vector, Vector]:
     steps, value = np.diff(job.step).astype(float), job.value[1:]
     is_timed = (steps > 0) & (value > 1e-9) & (value < 1e9)
-    unit = 1e6 if re.search(r"(?i)(^|[^a-z])(ms|millis\w*)([^a-z]|$)", logged.tags[role]) else 1e9
+    unit = logged.tags["unit_ns"] or 1e9  # a guess serves only to hold the values against the wall times
     return job.step[1:][is_timed], steps[is_timed], unit * value[is_timed] if role == "time" else 1e9 / value[is_timed]
 
 

@@ -33,10 +33,12 @@ def judged(db: Engine) -> pa.Table:
         speed, event = speed_of(logged, restarts), event_of(logged)
         final = _final_loss(logged)
         lists = {"log_speeds": [speed] if speed else [], "restarts": restarts, "events": [event] if event else []}
-        rows.append({"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final, **lists})
+        unitless = None if speed or logged.tags["unit_ns"] else logged.tags["time"]
+        own = {"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final}
+        rows.append(own | lists | {"unitless_tag": unitless})
     views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in ("log_speeds", "restarts")}
-    own = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "events": pa.list_(_EVENT)}
-    return pa.Table.from_pylist(rows, pa.schema(own | views))
+    columns = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "unitless_tag": TEXT}
+    return pa.Table.from_pylist(rows, pa.schema(columns | views | {"events": pa.list_(_EVENT)}))
 
 
 def _final_loss(logged: Logged) -> float | None:

@@ -36,6 +36,13 @@ CREATE MACRO shared_is_reward(tag) AS regexp_matches(tag, '(?i)reward|(^|[^a-z])
 -- Whether a run or a tag is about data that the model did not train on.
 CREATE MACRO shared_is_held_out(name) AS regexp_matches(name, '(?i)(^|[^a-z])(val|valid|validation|eval|evaluation|test|dev)([^a-z]|$)');
 
+-- The nanoseconds in the unit of time that a tag names, or NULL. The shortest names count only at the tag's end.
+CREATE MACRO _unit_ns(tag) AS CASE
+    WHEN regexp_matches(tag, '(?i)(^|[^a-z]|time)(ms|msecs?|millis[a-z]*)([^a-z]|$)') THEN 1e6
+    WHEN regexp_matches(tag, '(?i)([^a-z]|time)([uµ]s[^a-z]*$|usec|micros)') THEN 1e3
+    WHEN regexp_matches(tag, '(?i)([^a-z]|time)(ns[^a-z]*$|nsec|nanos)') THEN 1
+    WHEN regexp_matches(tag, '(?i)[^a-z]s[^a-z]*$|(^|[^a-z]|time)sec(ond)?s?(per|[^a-z]|$)') THEN 1e9 END;
+
 -- Each run's tags, ranked by interest. Losses (class 1) and measures of quality (2) alternate at the top. The rest (3)
 -- follow, and counters and schedules (4) come last. Within a class, the tag with the most values leads, which is mostly
 -- that of training.
@@ -66,15 +73,16 @@ CREATE MACRO shared_telling_tags(among, wanted) AS TABLE
 WITH stepped AS MATERIALIZED (FROM shared_ranked_tags WHERE has_steps AND coalesce(list_contains(among::VARCHAR[], tag), true))
 SELECT run, arg_max(tag, (tag IS NOT DISTINCT FROM wanted::VARCHAR, NOT shared_is_held_out(tag), num_values * if(class = 1, 2, 1), -rank)) AS clock,
        coalesce(list(tag ORDER BY rank) FILTER (class = 1 AND is_large), []) AS large_losses,
-       arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)(step|iter(ation)?).?time|(^|[^a-z])(time|sec(ond)?s?|ms).?(per.?|/)step($|[^a-z])')
-                                  AND NOT shared_is_held_out(tag)) AS time,
+       arg_min(tag, (_unit_ns(tag) IS NULL, rank)) FILTER (
+           regexp_matches(tag, '(?i)(step|iter(ation)?).?time|(^|[^a-z])(time|sec(ond)?s?|ms).?(per.?|/)step($|[^a-z])')
+           AND NOT shared_is_held_out(tag)) AS time, _unit_ns(time) AS unit_ns,
        arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)steps?.?(per.?|/)s(ec(ond)?)?$') AND NOT shared_is_held_out(tag)) AS rate,
        arg_min(tag, rank) FILTER (class = 1) AS loss, shared_is_held_out(loss) AS is_held_out, bool_or(shared_is_reward(tag)) AS has_reward,
        min(md5_number_lower(tag), 64) AS hashes
 FROM stepped GROUP BY run;
 
 -- How fast each run went, by its log alone. A step is whatever its busiest tag counts, which for Keras is often an epoch.
--- A run has no row if it logged no step time, and wrote all its values within a second.
+-- A run has no row if it wrote its values all at once, unless it logged a step time whose tag names the unit.
 -- @run: The run.
 -- @tag: The tag whose wall times were used. Failing those, the step time or rate that the run logged.
 -- @start_ns: When its first value was logged.

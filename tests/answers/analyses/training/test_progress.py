@@ -63,10 +63,42 @@ def test_stalls_are_counted_with_their_period_and_the_tag_that_comes_as_often(tm
     assert rows(tfs.read(tmp_path), "SELECT stall_ns FROM log_speeds") == [(pytest.approx(180e9, rel=0.03),)]
 
 
-@pytest.mark.parametrize(("tag", "value"), [("step_time", 0.25), ("step_time_ms", 250), ("global_step/sec", 4)])
-def test_values_that_were_written_at_once_go_by_the_logged_step_time(tmp_path, tag, value):
-    log(tmp_path, seconds=lambda step: 1e-5, more=lambda step: {tag: value})
+@pytest.mark.parametrize(
+    ("tag", "value"),
+    [
+        ("perf/step_time_seconds", 0.25),
+        ("step_time (s)", 0.25),
+        ("sec/step", 0.25),
+        ("step_time_ms", 250),
+        ("StepTimeMs", 250),
+        ("step_time_us", 250_000),
+        ("global_step/sec", 4),
+    ],
+)
+def test_values_that_were_written_at_once_go_by_the_logged_time_that_has_a_unit(tmp_path, tag, value):
+    log(tmp_path, seconds=lambda step: 1e-5, more=lambda step: {tag: value, "steptime": 250})
     assert rows(tfs.read(tmp_path), "SELECT tag, median_step_ns FROM log_speeds") == [(tag, 250_000_000)]
+
+
+def test_a_long_log_that_took_seconds_to_write_goes_by_its_step_time(tmp_path):
+    log(tmp_path, seconds=lambda step: 5e-4, steps=range(3000), more=lambda step: {"step_time_ms": 250})
+    assert rows(tfs.read(tmp_path), "SELECT median_step_ns FROM log_speeds") == [(250_000_000,)]
+
+
+@pytest.mark.parametrize(("seconds", "value"), [(1e-5, 0.25), (1e-5, 250), (0.2, 20)])
+def test_a_step_time_without_a_unit_gives_no_speed(tmp_path, tfstats, seconds, value):
+    log(tmp_path, seconds=lambda step: seconds, more=lambda step: {"model_s/step_time": value})
+    assert rows(tfs.read(tmp_path), "FROM log_speeds") == []
+    assert "model_s/step_time names no unit" in words(tfstats("summary", tmp_path).out)
+    status, _, err = tfstats("diff", tmp_path, tmp_path)
+    assert (status, "unit" in err) == (2, True)
+
+
+@pytest.mark.parametrize("value", [0.25, 250])
+def test_wall_times_that_agree_with_a_step_time_need_no_unit(tmp_path, tfstats, value):
+    log(tmp_path, seconds=lambda step: 0.25, more=lambda step: {"step_time": value})
+    assert rows(tfs.read(tmp_path), "SELECT median_step_ns FROM log_speeds") == [(pytest.approx(25e7, rel=0.01),)]
+    assert "unit" not in tfstats("summary", tmp_path).out.replace(tmp_path.name, "")
 
 
 @pytest.mark.parametrize(

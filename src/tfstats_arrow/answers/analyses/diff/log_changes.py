@@ -47,7 +47,7 @@ def log_changes(base: Engine, new: Engine, thresholds: Thresholds, *, with_speed
 def _speed(olds: Sequence[Logged], news: Sequence[Logged], thresholds: Thresholds) -> Iterator[Change]:
     sides = [[found for each in side if (found := intervals_of(each))] for side in (olds, news)]
     if not all(sides):
-        yield unjudged("a side's log has no wall times to go by, and no step time")
+        yield unjudged("a side's log has no wall times to go by, and no step time whose tag names its unit")
         return
     skipped = [slice(min(thresholds.warmup, min(len(each.step) for each in side) - 1), None) for side in sides]
     (old, old_steps), (new, new_steps) = (

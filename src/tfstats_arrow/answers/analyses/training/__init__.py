@@ -107,6 +107,7 @@ def _hparams(by_run: dict[str, Hparams], limit: int) -> ShownTable:
 
 
 def _caveats(db: Engine) -> Iterator[str]:
+    yield from progress.caveats(db)
     if db.has("SELECT 1 FROM sources WHERE format IN ('events', 'xspace') GROUP BY run, format HAVING count(*) > 1"):
         for run, steps, first, runs in db.rows(_REPEATS):
             others = f" The same goes for {counted(runs - 1, 'more run')}." if runs > 1 else ""

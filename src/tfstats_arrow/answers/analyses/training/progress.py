@@ -7,12 +7,13 @@ from tfstats_arrow.answers.analyses.bottleneck import LEAST_SHARE
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
-from tfstats_arrow.answers.blocks.units import counted, duration
+from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.views.logs import records_of, validations
 
 _LEAST_SLOWDOWN, _LEAST_ODD_STALLS = 0.05, 0.3  # of a run's time
 _LEAST_LOST_NS = 10e9  # to restarts, or to a hang
+_MOST_NAMED = 3
 _ABANDONED = """
     WITH replaced AS (FROM scalars WHERE is_superseded AND (NOT isfinite(value) OR (value = 0 AND shared_is_loss(tag))))
     SELECT run, arg_min(tag, (step, tag)), min(step), arg_min(isnan(value), (step, tag)), min(source_id) FROM replaced
@@ -63,6 +64,17 @@ def findings(db: Engine) -> Iterator[Finding]:
     for run, _, text in abandoned(db):
         query = f"FROM scalars WHERE {equals('run', run)} AND NOT isfinite(value) AND is_superseded"
         yield Finding(run, "restart", text, query, 1, reason="abandoned_nan", remedy=_FOR_ABANDONED)
+
+
+def caveats(db: Engine) -> Iterator[str]:
+    """Yield what the logs leave open, and how to log so that they tell."""
+    logs = db.computed("shared_logs").select(["run", "unitless_tag"]).to_pylist() if db.has("FROM scalars") else []
+    if unitless := [log for log in logs if log["unitless_tag"]]:
+        yield (
+            f"The speed of {', '.join(at_most(_MOST_NAMED, [log['run'] for log in unitless]))} is unknown:"
+            f" {short(unitless[0]['unitless_tag'], 60)} names no unit, and the wall times do not confirm one."
+            " End the tag with its unit, such as _s or _ms."
+        )
 
 
 def abandoned(db: Engine) -> Iterator[tuple[str, int, str]]:
