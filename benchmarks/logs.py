@@ -65,7 +65,7 @@ def logged(values: np.ndarray, seconds: np.ndarray) -> Logged:
     steps, times = np.arange(len(values)), (1.7e18 + np.cumsum(seconds) * 1e9).astype(np.int64)
     tags = {"run": "run", "clock": "loss", "loss": "loss", "time": None, "unit_ns": None, "rate": None}
     job = Job(0 * steps, steps, times, values, np.zeros(len(steps), bool))
-    return Logged(tags | {"has_reward": False, "is_held_out": False}, {"loss": [job]})
+    return Logged(tags | {"reward": None, "is_held_out": False}, {"loss": [job]})
 
 
 def event_step(values: np.ndarray) -> int | None:

@@ -13,7 +13,7 @@ from tfstats_arrow.engine.engine import Engine, Record
 _VALUES = """
     SELECT number, source_id, step, coalesce(wall_time_ns, 0) AS time_ns, value, is_superseded
     FROM scalars JOIN wanted USING (run, tag) ORDER BY number, source_id, scalar_id"""
-_ROLES = ("clock", "time", "rate", "loss")
+_ROLES = ("clock", "time", "rate", "loss", "reward")
 
 
 class Job(NamedTuple):

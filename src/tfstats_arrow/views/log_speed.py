@@ -94,7 +94,7 @@ def speed_of(logged: Logged, restarts: list[Record]) -> Record | None:
     if not (intervals := intervals_of(logged)):
         return None
     _, step, steps, step_ns = intervals
-    slowdown, levels = _slowdown(intervals, _QUICK_START_WITH_REWARD if logged.tags["has_reward"] else _QUICK_START)
+    slowdown, levels = _slowdown(intervals, _QUICK_START_WITH_REWARD if logged.tags["reward"] else _QUICK_START)
     ratios = step_ns / levels
     deviation = median(np.abs(ratios - 1))
     stalls = np.flatnonzero(ratios > max(_STALL, 1 + _STALL_DEVIATIONS * deviation)) if len(step) >= 10 else step[:0]

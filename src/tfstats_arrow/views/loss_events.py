@@ -9,7 +9,7 @@ from tfstats_arrow.engine.engine import Record
 from tfstats_arrow.views.curves import Logged, block_medians, kept_values, median
 
 _BLOWN_UP = 100  # times a loss's start
-_BLOWN_UP_WITH_REWARD = 1e6  # the losses of reinforcement learning grow as the agent learns
+_BLOWN_UP_IF_GROWING, _ALWAYS_BLOWN_UP = 1e4, 1e6  # for a loss that has cause to grow, and whatever the reward is
 _FEWEST_VALUES, _BLOCK, _MOST_SPIKES = 30, 5, 4
 _LEAST_SPIKE, _LEAST_SETBACK = 1.25, 0.1  # times the level before it, and as a share of the loss's start
 _RISE, _GIVEN_BACK = 2, 0.5  # times its best, and as a share of all that it had fallen
@@ -17,34 +17,50 @@ _RISE, _GIVEN_BACK = 2, 0.5  # times its best, and as a share of all that it had
 
 def event_of(logged: Logged) -> Record | None:
     """Return the worst that happened to a run's main loss, or a blow-up of another, with its `kind`, or None."""
-    has_reward, jobs = logged.tags["has_reward"], logged.jobs("loss")
-    if not jobs:
+    if not (jobs := logged.jobs("loss")):
         return None
     main = {"run": logged.tags["run"], "tag": logged.tags["loss"], "source_id": int(jobs[-1].source[0])}
     steps, values = kept_values(jobs)
-    if found := _blow_up(steps, values, _BLOWN_UP_WITH_REWARD if has_reward else _BLOWN_UP):
+    is_learning, explained = _reward(logged)
+    if found := _blow_up(steps, values, _BLOWN_UP_IF_GROWING if is_learning else _BLOWN_UP, explained):
         return main | found
     for tag, job in logged.large_losses:
         # One term of a loss can start near 0 and rightly grow, so it is held against 1 at least.
-        if found := _blow_up(*kept_values([job]), _BLOWN_UP_WITH_REWARD if has_reward else _BLOWN_UP**2, least=1):
+        if found := _blow_up(*kept_values([job]), _BLOWN_UP_IF_GROWING, explained, least=1):
             return main | found | {"tag": tag, "source_id": int(job.source[0])}
-    if len(values) < _FEWEST_VALUES or has_reward or values.min() <= 0:
+    if len(values) < _FEWEST_VALUES or logged.tags["reward"] or values.min() <= 0:
         return None
     # A validation loss that turns up again is overfitting, and `trials` has its best step.
     found = (None if logged.tags["is_held_out"] else _divergence(steps, values)) or _spike(steps, values)
     return found and main | found
 
 
+def _reward(logged: Logged) -> tuple[bool, float]:
+    """Return whether a run's reward rose, and the loss that its last level can explain.
+
+    A value loss is a squared error of the return, so it grows as the agent learns and can reach the return's square.
+    """
+    if not (jobs := logged.jobs("reward")) or not len(rewards := kept_values(jobs)[1]):
+        return False, 0
+    count = max(len(rewards) // 10, 1)
+    last = median(rewards[-count:])
+    return last > _top_decile(rewards[:count]), max(last * last, 1)
+
+
 def _start(values: Vector) -> float:
     return float(np.abs(values[: min(max(len(values) // 20, 1), _BLOCK)]).max())
 
 
-def _blow_up(steps: Vector, values: Vector, factor: float, least: float = 0) -> Record | None:
-    """Return the event of a loss that ends at this many times its start. With `least`, it may also have fallen so."""
+def _blow_up(steps: Vector, values: Vector, factor: float, explained: float, least: float = 0) -> Record | None:
+    """Return the event of a loss that ends at this many times its start, and above what is `explained`.
+
+    With `least`, it may also have fallen so.
+    """
     if len(values) < 3:
         return None
     start, sizes = max(_start(values), least), np.abs(values) if least else values
-    if not start or median(sizes[-min(max(len(values) // 10, 1), 3) :]) <= factor * start:
+    bar = min(max(factor * start, explained), _ALWAYS_BLOWN_UP * start)
+    if not start or median(sizes[-min(max(len(values) // 10, 1), 3) :]) <= bar:
         return None
     # It had begun to rise before it passed its start again.
     passed = int(np.flatnonzero(sizes <= start)[-1]) + 1

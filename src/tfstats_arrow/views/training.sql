@@ -49,7 +49,7 @@ CREATE MACRO _unit_ns(tag) AS CASE
 CREATE VIEW shared_ranked_tags AS
 WITH counted AS MATERIALIZED (
     SELECT run, tag, count(*) AS num_values, min(step) < max(step) AS has_steps, max(wall_time_ns) AS ended_ns,
-           bool_or(abs(value) > 1e4 AND isfinite(value)) AS is_large
+           max(abs(value)) FILTER (isfinite(value)) AS size
     FROM scalars GROUP BY run, tag
 ),
 classes AS (
@@ -64,20 +64,22 @@ classed AS (
     SELECT *, row_number() OVER (PARTITION BY run, class ORDER BY num_values DESC, shared_is_held_out(tag), length(tag), tag) AS place
     FROM counted JOIN classes USING (tag)
 )
-SELECT run, tag, num_values, has_steps, ended_ns, is_large, class, place, row_number() OVER (PARTITION BY run ORDER BY greatest(class, 2), place, class) AS rank
+SELECT run, tag, num_values, has_steps, ended_ns, size, class, place, row_number() OVER (PARTITION BY run ORDER BY greatest(class, 2), place, class) AS rank
 FROM classed;
 
--- The tags that a run is judged by: the `clock` that tells its speed, any step `time` or `rate` that it logs, and its `loss`.
--- They are `among` a list of tags, unless that is NULL, and the clock is `wanted` if the run has it.
+-- The tags that a run is judged by: the `clock` that tells its speed, any step `time` or `rate` that it logs, its `loss`,
+-- and its largest `reward`, which is nearest to a whole episode's. They are `among` a list of tags, unless that is NULL,
+-- and the clock is `wanted` if the run has it.
 CREATE MACRO shared_telling_tags(among, wanted) AS TABLE
 WITH stepped AS MATERIALIZED (FROM shared_ranked_tags WHERE has_steps AND coalesce(list_contains(among::VARCHAR[], tag), true))
 SELECT run, arg_max(tag, (tag IS NOT DISTINCT FROM wanted::VARCHAR, NOT shared_is_held_out(tag), num_values * if(class = 1, 2, 1), -rank)) AS clock,
-       coalesce(list(tag ORDER BY rank) FILTER (class = 1 AND is_large), []) AS large_losses,
+       coalesce(list(tag ORDER BY rank) FILTER (class = 1 AND size > 1e4), []) AS large_losses,
        arg_min(tag, (_unit_ns(tag) IS NULL, rank)) FILTER (
            regexp_matches(tag, '(?i)(step|iter(ation)?).?time|(^|[^a-z])(time|sec(ond)?s?|ms).?(per.?|/)step($|[^a-z])')
            AND NOT shared_is_held_out(tag)) AS time, _unit_ns(time) AS unit_ns,
        arg_min(tag, rank) FILTER (regexp_matches(tag, '(?i)steps?.?(per.?|/)s(ec(ond)?)?$') AND NOT shared_is_held_out(tag)) AS rate,
-       arg_min(tag, rank) FILTER (class = 1) AS loss, shared_is_held_out(loss) AS is_held_out, bool_or(shared_is_reward(tag)) AS has_reward,
+       arg_min(tag, rank) FILTER (class = 1) AS loss, shared_is_held_out(loss) AS is_held_out,
+       arg_max(tag, (coalesce(size, 0), -rank)) FILTER (shared_is_reward(tag) AND class <> 1) AS reward,
        min(md5_number_lower(tag), 64) AS hashes
 FROM stepped GROUP BY run;
 

@@ -149,6 +149,25 @@ def test_a_growing_loss_beside_a_reward_is_no_fault(tmp_path):
     assert findings(log(tmp_path, lambda step: 0.01 * 1.02**step, more=lambda step: {"ep_rew_mean": step})) == {}
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "reward", "is_blown"),
+    [
+        (3, 3 * 340_000, lambda step: step, True),
+        (3, 3 * 1000, lambda step: 0.5, True),  # the agent learns nothing
+        (3, 3 * 1000, lambda step: 10 * step if step < 200 else 5, True),  # it loses what it had learnt
+        (0.1, 100, lambda step: step / 300, False),  # it learns, and logs the reward of one step
+        (0.01, 3400, lambda step: -200, False),  # an error of 58, in a return of -200
+        (1e-6, 0.01, lambda step: 0, False),  # it has yet to find a sparse reward
+    ],
+)
+def test_a_reward_excuses_only_the_growth_that_it_explains(tmp_path, start, end, reward, is_blown):
+    def loss(step):
+        return start * (end / start) ** min(max(step - 200, 0) / 20, 1)
+
+    found = findings(log(tmp_path, loss, more=lambda step: {"reward": 0.001, "episode_return": reward(step) + 0.002}))
+    assert list(found) == ["divergence"] * is_blown
+
+
 @pytest.mark.parametrize(("loss", "status"), [(0, 1), (1, 0)])
 def test_a_gradient_that_is_nan_from_the_start_fails_with_a_loss_of_0(tmp_path, tfstats, loss, status):
     log(tmp_path, lambda step: loss, more=lambda step: {"train/grad_norm": math.nan})
