@@ -50,6 +50,7 @@ CASES = {
     "False alarms, shifting, with shapes": Case(shifting, edit=UNEDITED),
     "Misses of 10% more work, quiet": Case(quiet, 1.1, edit=RESHAPED),
     "Misses of 10% slower, quiet": Case(quiet, 1.1),
+    "Misses of 20% slower, quiet, with shapes": Case(quiet, 1.2, edit=UNEDITED),
     "Misses of 50% slower, quiet": Case(quiet, 1.5),
     "Misses of 50% slower, spiky": Case(spiky, 1.5),
     "Misses of a 4% node that doubles, quiet": Case(quiet, 2, node=4),
@@ -71,12 +72,15 @@ def account(nodes_ns: np.ndarray, saves_ns: np.ndarray) -> Account:
     return Account(TABLE.append_column("samples", samples).append_column("times", pa.array(times.tolist())))
 
 
-def error_rate(case: Case, steps: int, pairs: int) -> float:
-    """Return the share of pairs that are worse though nothing is slower, or that are not though something is.
+class Rates(NamedTuple):
+    """Shares of the pairs."""
 
-    Where there are enough steps to judge, no verdict is a false alarm too.
-    """
-    random, thresholds, errors = np.random.default_rng(1), Thresholds(), 0
+    wrong: float  # they are worse though nothing is slower, or pass though something is
+    unjudged: float
+
+
+def rates(case: Case, steps: int, pairs: int) -> Rates:
+    random, thresholds, outcomes = np.random.default_rng(1), Thresholds(), []
     is_slower, numbers = case.factor > 1 or case.saves > 0, np.arange(thresholds.warmup, steps)
     for _ in range(pairs):
         old, new = (NODE_NS * case.noise(random, len(numbers)) for _ in range(2))
@@ -85,17 +89,20 @@ def error_rate(case: Case, steps: int, pairs: int) -> float:
         difference = Difference(account(old, 0 * saves_ns), account(new, saves_ns), "node")
         gate = Gate(difference, {key: case.edit for key in difference.parts if key[0] == "node"}, thresholds)
         is_worse = "worse" in (gate.verdict, *map(gate.of_part, gate.evidence))
-        errors += not is_worse if is_slower else is_worse or gate.doubt != gate.usual.doubt
-    return errors / pairs
+        is_unjudged = not is_worse and gate.verdict == "unknown"
+        outcomes.append((not is_unjudged and is_worse != is_slower, is_unjudged))
+    return Rates(*np.mean(outcomes, axis=0))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
     pairs = 2 if parser.parse_args().tiny else 1000
-    print(f"{f'Of {pairs:,} pairs, with steps on a side':<42}", *(f"{steps:>7}" for steps in STEPS))
+    print(f"Of {pairs:,} pairs, those with the wrong verdict, and in brackets those with none")
+    print(f"{'Steps on a side':<42}", *(f"{steps:>16}" for steps in STEPS))
     for name, case in CASES.items():
-        print(f"{name:<42}", *(f"{error_rate(case, steps, pairs):7.1%}" for steps in STEPS), flush=True)
+        found = (rates(case, steps, pairs) for steps in STEPS)
+        print(f"{name:<42}", *(f"{wrong:7.1%} ({unjudged:6.1%})" for wrong, unjudged in found), flush=True)
 
 
 if __name__ == "__main__":

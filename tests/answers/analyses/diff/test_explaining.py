@@ -232,13 +232,25 @@ def test_the_machine_is_blamed_only_if_all_slowed_alike_with_the_same_work(times
     assert ("machine" in found["explanation"]) == ("machine" in said)
 
 
-@pytest.mark.parametrize(("factor", "batch", "verdict"), [(1.2, 8, "changed"), (1.2, 9, "worse"), (1.6, 8, "worse")])
-def test_a_noisy_machine_may_drift_only_where_the_work_is_the_same(factor, batch, verdict):
-    def noisy(factor, batch):
-        steps = ([round(factor * (1 + n % 5 / 30) * us) for us in (1000, 2000, 3000)] for n in range(20))
-        return b"".join(products(times, [batch]) for times in steps)
+def noisy(factor, batch):
+    """Return a log whose steps vary by about 5%."""
+    steps = ([round(factor * (1 + n % 5 / 30) * us) for us in (1000, 2000, 3000)] for n in range(20))
+    return b"".join(products(times, [batch]) for times in steps)
 
+
+@pytest.mark.parametrize(
+    ("factor", "batch", "verdict"),
+    [(1.07, 8, "changed"), (1.2, 8, "unknown"), (0.8, 8, "changed"), (1.2, 9, "worse"), (1.6, 8, "worse")],
+)
+def test_a_noisy_machine_may_drift_only_where_the_work_is_the_same(factor, batch, verdict):
     assert by_name(noisy(1, 8), noisy(factor, batch))["step"]["verdict"] == verdict
+
+
+def test_a_slowdown_that_the_machine_could_explain_does_not_pass(tfstats, tmp_path):
+    base, new = (write(tmp_path / str(factor), noisy(factor, 8)) for factor in (1, 1.3))
+    status, _, err = tfstats("diff", base, new)
+    assert (status, "30% slower" in err, "on a quiet one" in err) == (2, True, True)
+    assert tfstats("diff", base, new, "--min-change", "0.3").status == tfstats("diff", new, base).status == 0
 
 
 def test_a_recorded_run_on_a_machine_of_half_the_speed():

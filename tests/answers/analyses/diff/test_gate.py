@@ -8,7 +8,7 @@ from timed_steps import log_of, run_of, task
 from xspaces import ev, host, space
 
 import tfstats_arrow as tfs
-from benchmarks.gate import CASES, error_rate
+from benchmarks.gate import CASES, rates
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +90,11 @@ def test_a_change_in_some_steps_shows_in_the_mean_of_many():
     )
 
 
+def test_steps_too_uneven_for_the_test_do_not_hide_a_large_slowdown():
+    times = [1000, 1000, 3000, 1010, 1020, 3100, 1030, 1040, 3200, 1050]
+    assert verdict_of([{"a": us} for us in times], [{"a": us * 3 // 2} for us in times]) == "unknown"
+
+
 def test_a_baseline_without_timings_does_not_pass_on_its_checkpoint():
     weights = DATA / "checkpoints/keras3"
     changes = tfs.diff(weights, [weights, log_of([{"a": 1}] * 10)])
@@ -146,7 +151,7 @@ def test_a_keras_model_that_became_15_times_slower_in_five_steps(tfstats):
         ("False alarms, quiet", 20, 0.02),
         ("False alarms, spiky", 4, 0.02),
         ("False alarms, spiky", 20, 0.03),
-        ("False alarms, shifting", 50, 0.06),
+        ("False alarms, shifting", 50, 0.07),
         ("Misses of 10% more work, quiet", 50, 0),
         ("Misses of a 4% node that doubles, quiet", 10, 0),
         ("Misses of saves that add 20%, spiky", 20, 0.02),
@@ -155,4 +160,11 @@ def test_a_keras_model_that_became_15_times_slower_in_five_steps(tfstats):
     ],
 )
 def test_the_rates_of_false_alarms_and_misses(case, steps, most):
-    assert error_rate(CASES[case], steps, 200) <= most
+    wrong, unjudged = rates(CASES[case], steps, 200)
+    has_too_few_steps = steps <= 5 and case.startswith("False")
+    assert wrong + (0 if has_too_few_steps else unjudged) <= most
+
+
+def test_a_slowdown_by_a_fifth_never_passes_and_an_ordinary_machine_mostly_does():
+    assert rates(CASES["Misses of 20% slower, quiet, with shapes"], 20, 200).wrong == 0
+    assert sum(rates(CASES["False alarms, shifting, with shapes"], 20, 200)) <= 0.07

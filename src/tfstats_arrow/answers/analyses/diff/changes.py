@@ -9,6 +9,7 @@ from tfstats_arrow.views.accounts import By
 Verdict = Literal["worse", "unknown", "removed", "added", "changed", "better", "same"]  # in the order shown
 SIGNS: dict[int, Verdict] = {1: "worse", -1: "better", 0: "same"}
 PARTS = (*get_args(By), "activity")  # the subjects whose rows add up to a step
+USUAL_DRIFT = 0.05  # of a step: two runs of one program differ by this much on an ordinary machine
 
 
 @dataclass(frozen=True)

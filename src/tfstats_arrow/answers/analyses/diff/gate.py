@@ -11,7 +11,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Thresholds, Verdict
+from tfstats_arrow.answers.analyses.diff.changes import SIGNS, USUAL_DRIFT, Thresholds, Verdict
 from tfstats_arrow.answers.analyses.diff.judging import (
     Evidence,
     StallBar,
@@ -33,6 +33,7 @@ from tfstats_arrow.views.machine import is_bystander, machine_of
 # `benchmarks/gate.py` under 5%.
 _DRIFT = {"edited": 0, "unmeasured": 0.95, "host": 4, "measured": 8}
 _MOST_DRIFT = 0.4
+_TOO_MUCH_TO_PASS = 0.25  # of a step, even if the test does not show it
 _STANDS_OUT = 1.5  # times, for an unedited part to fail the gate while the whole step shows nothing
 _FUNCTION_STANDS_OUT, _FUNCTION_SHARE = 1.15, 0.08  # for a function of the user's, if it adds this share of a step
 _DELIBERATE = ("compile", "checkpoint", "evaluation")  # no busy machine causes these, so one is enough
@@ -147,12 +148,14 @@ class Gate:
             and min(len(slow), len(fast)) >= _MANY_STEPS
             and abs(self.delta) > _STANDARD_ERRORS * self._error
         )
-        is_in_mean = is_in_mean and sign * self._beyond_drift(np.mean) >= self._least_ns
         if is_large and (
-            self._sign_of_parts == sign or is_in_mean or stalls(slow, fast, self._least_ns, self._step_ns, _STEP_STALLS)
+            self._sign_of_parts == sign
+            or (is_in_mean and sign * self._beyond_drift(np.mean) >= self._least_ns)
+            or stalls(slow, fast, self._least_ns, self._step_ns, _STEP_STALLS)
         ):
             return SIGNS[sign], None
-        if doubt := self.usual.doubt or self._doubt_of_stalls(hides_slowdown=bool(is_usual) and self.usual.sign > 0):
+        doubt = self.usual.doubt or self._doubt_of_stalls(hides_slowdown=bool(is_usual) and self.usual.sign > 0)
+        if doubt := doubt or self._doubt_of_noise(is_in_mean=is_in_mean):
             return "unknown", doubt
         return "changed" if is_large and self.usual.sign == sign else "same", None
 
@@ -162,6 +165,25 @@ class Gate:
         is_far_out = self.delta >= _LONE_SHARE * self.old_ns and self.new.max() >= _LONE_STALL * self.old.max()
         if is_far_out or self.delta >= self.old_ns > 0:
             return f"a step stalls for {duration(self.new.max())}, too seldom to rule out chance. Record more steps"
+        return None
+
+    def _doubt_of_noise(self, *, is_in_mean: bool) -> str | None:
+        """Return why a step has no verdict, if it is too much slower to pass but the noise could explain that."""
+
+        def growth(average: Callable[[Vector], float]) -> float:
+            return float(average(self.new) / max(average(self.old), 1) - 1)
+
+        least = self._thresholds.min_change + USUAL_DRIFT
+        slower = growth(np.mean) if is_in_mean else growth(self._usual_ns)
+        if (is_in_mean or self.usual.sign > 0) and slower >= least:
+            return (
+                f"the {'mean' if is_in_mean else 'usual'} step is {slower:.0%} slower, and on a machine this noisy that"
+                " can be the machine or the program. Record both sides again on a quiet one, or raise --min-change"
+            )
+        # Stalls can blind the test, but they leave the fast steps alone.
+        slower = growth(lambda times: float(np.quantile(times, 0.25)))
+        if slower >= max(least, _TOO_MUCH_TO_PASS) and self.delta > 0:
+            return f"the fast steps are {slower:.0%} slower, but stalls hide whether that is chance. Record more steps"
         return None
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfstats_arrow.answers.analyses.diff.changes import SIGNS, Change, Thresholds, measured, unjudged
+from tfstats_arrow.answers.analyses.diff.changes import SIGNS, USUAL_DRIFT, Change, Thresholds, measured, unjudged
 from tfstats_arrow.answers.analyses.diff.judging import cycle_of, in_cycles, usual_change
 from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.units import duration
@@ -17,7 +17,6 @@ from tfstats_arrow.views.log_speed import intervals_of, speed_of
 from tfstats_arrow.views.logs import validations
 from tfstats_arrow.views.loss_events import event_of
 
-_MACHINE = 0.05  # of a step. A log cannot show what the machine did, so this much more is put down to it.
 _STANDARD_ERRORS, _FEWEST_FOR_MEANS = 3.5, 8
 _LEAST_LOSS_CHANGE = 0.05
 _TAGS = "SELECT DISTINCT tag FROM scalars WHERE step > 0 AND tag IS NOT NULL"
@@ -58,7 +57,7 @@ def _speed(olds: Sequence[Logged], news: Sequence[Logged], thresholds: Threshold
         for side, rows in zip(sides, skipped, strict=True)
     )
     old_ns, new_ns = float(np.average(old, weights=old_steps)), float(np.average(new, weights=new_steps))
-    least = (thresholds.min_change + _MACHINE) * old_ns
+    least = (thresholds.min_change + USUAL_DRIFT) * old_ns  # a log cannot show what the machine did
     cycle = cycle_of(old, new)
     samples = in_cycles(old, cycle), in_cycles(new, cycle)
     usual = usual_change(*samples, least, thresholds.alpha, trusts_few=True, noun="logged values")
