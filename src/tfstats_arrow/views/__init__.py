@@ -30,7 +30,7 @@ LIBRARY = Library(
     prepared={"shared_cuts": breakdown.cuts, "_shares": wall_clock.shares},
     streamed={
         **{view: partial(from_pages, view) for view in _SLOW_TO_PLAN},
-        **{view: partial(logs.rows_of, view) for view in ("log_speeds", "restarts")},
+        **{view: partial(logs.rows_of, view) for view in logs.VIEWS},
         "run_changes": trend.changes,
     },
     rollups=("_run_steps", "_run_peaks", "_run_walls", "shared_run_accounts", "_run_samples"),

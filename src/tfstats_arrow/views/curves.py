@@ -33,13 +33,17 @@ class Logged(NamedTuple):
     tags: Record  # a row of `shared_telling_tags`
     curves: dict[str, list[Job]]  # by tag
     large_losses: Sequence[tuple[str, Job]] = ()  # each loss that is large somewhere, as each file has it
+    earlier: Sequence["Logged"] = ()  # the trainings that came before this one in the same run
 
     def jobs(self, role: str) -> list[Job]:
         return self.curves.get(self.tags[role], [])
 
 
 def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = None) -> Iterator[Logged]:
-    """Yield each run that logs a curve. To compare runs, give the tags to choose among, and the one to time them by."""
+    """Yield the latest training of each run that logs a curve.
+
+    To compare runs, give the tags to choose among, and the one to time them by.
+    """
     runs = db.records("FROM shared_telling_tags(?, ?) ORDER BY run", [among, clock]) if db.has("FROM scalars") else []
     tags_of = {run["run"]: {*(run[role] for role in _ROLES), *run["large_losses"]} - {None} for run in runs}
     wanted = [(run, tag) for run, own in tags_of.items() for tag in own]
@@ -57,7 +61,27 @@ def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = 
             for tag in run["large_losses"]
             for file in np.unique(own[tag].source)
         ]
-        yield Logged(run, {tag: _jobs(curve) for tag, curve in own.items()}, large)
+        yield _latest_training(Logged(run, {tag: _jobs(curve) for tag, curve in own.items()}, large))
+
+
+def _latest_training(logged: Logged) -> Logged:
+    """Split a run's curves wherever a new file begins another training, and return the last part."""
+    jobs = logged.jobs("loss") or logged.jobs("clock")
+    first, numbers, count = jobs[0], {int(jobs[0].source[0]): 0}, 0
+    for old, new in pairwise(jobs):
+        if new.source[0] not in numbers and new.step[0] <= first.step[0] < old.step[-1]:
+            # If the value goes on from where it was, only the counter began again.
+            begins_anew = abs(new.value[0] - first.value[0]) < abs(new.value[0] - old.value[-1])
+            count += bool(begins_anew and not first.is_superseded[0])
+            first = new if begins_anew or first.is_superseded[0] else first
+        numbers.setdefault(int(new.source[0]), count)
+    if not count:
+        return logged
+    *earlier, latest = (
+        {tag: [job for job in own if numbers.get(job.source[0], count) == n] for tag, own in logged.curves.items()}
+        for n in range(count + 1)
+    )
+    return logged._replace(curves=latest, earlier=[Logged(logged.tags, curves) for curves in earlier])
 
 
 def _jobs(values: Job) -> list[Job]:

@@ -36,11 +36,12 @@ class Intervals(NamedTuple):
 
 def intervals_of(logged: Logged) -> Intervals | None:
     """Return a run's intervals by its wall times, or else by a step time that it logged with a unit, or None."""
-    parts = [_by_wall_time(job) for job in logged.jobs("clock")]
+    if not (parts := [_by_wall_time(job) for job in logged.jobs("clock")]):
+        return None
     found = _joined(logged.tags["clock"], parts)
     has_unit = bool(logged.tags["unit_ns"] or logged.tags["rate"])
     role = "rate" if logged.tags["rate"] and not logged.tags["unit_ns"] else "time"
-    stated = logged.tags[role] and _joined(logged.tags[role], [_stated(job, role, logged) for job in logged.jobs(role)])
+    stated = logged.jobs(role) and _joined(logged.tags[role], [_stated(job, role, logged) for job in logged.jobs(role)])
     if found.total_ns >= _SHORTEST_RUN_NS:
         # Wall times tell nothing if the values were written afterwards, faster than their steps can have run. But if
         # they came at a training's pace, a step time that is a thousand times too long is only in a smaller unit.

@@ -12,6 +12,7 @@ from tfstats_arrow.views.curves import Logged, kept_values, logged_runs, median
 from tfstats_arrow.views.log_speed import restarts_of, speed_of
 from tfstats_arrow.views.loss_events import event_of
 
+VIEWS = ("log_speeds", "restarts", "shared_earlier_trainings")
 _EVENT = pa.struct(
     {"run": TEXT, "tag": TEXT, "kind": TEXT}
     | dict.fromkeys(("source_id", "step", "end_step", "before_step", "num_spikes"), INT)
@@ -26,17 +27,20 @@ def validations(runs: Collection[str]) -> set[str]:
 
 
 def judged(db: Engine) -> pa.Table:
-    """Return a row for each run that logs a curve, with lists of its `log_speeds`, `restarts` and `events`."""
+    """Return a row for each run that logs a curve, with lists of its `events` and of its rows in the `VIEWS`."""
     rows = []
     for logged in logged_runs(db):
         restarts = list(restarts_of(logged))
-        speed, event = speed_of(logged, restarts), event_of(logged)
+        speed = speed_of(logged, restarts)
+        event = next(filter(None, map(event_of, [logged, *logged.earlier[::-1]])), None)
         final = _final_loss(logged)
         lists = {"log_speeds": [speed] if speed else [], "restarts": restarts, "events": [event] if event else []}
         unitless = None if speed or logged.tags["unit_ns"] else logged.tags["time"]
         own = {"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final}
-        rows.append(own | lists | {"unitless_tag": unitless})
-    views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in ("log_speeds", "restarts")}
+        files = {int(job.source[0]) for each in logged.earlier for jobs in each.curves.values() for job in jobs}
+        earlier = [{"run": logged.tags["run"], "source_id": source_id} for source_id in sorted(files)]
+        rows.append(own | lists | {"unitless_tag": unitless, "shared_earlier_trainings": earlier})
+    views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in VIEWS}
     columns = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "unitless_tag": TEXT}
     return pa.Table.from_pylist(rows, pa.schema(columns | views | {"events": pa.list_(_EVENT)}))
 
@@ -52,7 +56,7 @@ def _final_loss(logged: Logged) -> float | None:
 
 
 def rows_of(name: str, db: Engine) -> Iterator[pa.Table]:
-    """Yield the rows of `log_speeds`, `restarts` or `events`."""
+    """Yield the rows of one of the `VIEWS`, or the `events`."""
     yield pa.Table.from_struct_array(db.computed("shared_logs")[name].combine_chunks().flatten())
 
 

@@ -85,6 +85,7 @@ FROM stepped GROUP BY run;
 
 -- How fast each run went, by its log alone. A step is whatever its busiest tag counts, which for Keras is often an epoch.
 -- A run has no row if it wrote its values all at once, unless it logged a step time whose tag names the unit.
+-- Of several trainings in one run, the latest counts.
 -- @run: The run.
 -- @tag: The tag whose wall times were used. Failing those, the step time or rate that the run logged.
 -- @start_ns: When its first value was logged.
@@ -117,3 +118,8 @@ CREATE VIEW log_speeds AS FROM rows_that_python_computes;
 -- @redone_ns: What the old job spent on the steps from `to_step` on, as far as they are superseded.
 -- @paused_ns: The time between the jobs, beyond the usual time from one value to the next.
 CREATE VIEW restarts AS FROM rows_that_python_computes;
+
+-- The files of the trainings that came before a run's latest one.
+-- @run: The run.
+-- @source_id: The file.
+CREATE VIEW shared_earlier_trainings AS FROM rows_that_python_computes;

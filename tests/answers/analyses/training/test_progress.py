@@ -9,6 +9,7 @@ from summaries import logged, simple, tensor, tf2_scalar
 from support import rows, write
 
 import tfstats_arrow as tfs
+from tfstats_arrow.answers.analyses.training import chart
 
 
 def falling(step):
@@ -133,6 +134,33 @@ def test_any_blow_up_fails_the_check(tmp_path, tfstats, planted):
 def test_a_job_that_began_again_is_not_joined_to_the_old_ones_end(tmp_path):
     log(tmp_path)
     assert "divergence" not in findings(log(tmp_path, steps=range(40), began=310))
+
+
+@pytest.mark.parametrize("steps", [100, 300, 500])
+def test_a_second_training_in_one_folder_is_no_restart(tmp_path, tfstats, steps):
+    """It comes an hour later, takes twice as long for a step, and does not get as low as the first one's 0.52."""
+    log(tmp_path)
+    log(tmp_path, lambda step: falling(step) + 1, lambda step: 2, range(steps), began=3900, seed=1)
+    db = tfs.read(tmp_path)
+    assert findings(tmp_path) == {}
+    assert rows(db, "FROM scalars WHERE is_superseded") == rows(db, "FROM restarts") == []
+    assert rows(db, "SELECT median_step_ns, useful_share FROM log_speeds") == [(pytest.approx(2e9, rel=0.01), 1)]
+    assert rows(db, "SELECT best_value FROM trials") == [(pytest.approx(falling(steps) + 1, rel=0.05),)]
+    assert "begins again from its first step" in words(tfstats("summary", tmp_path).out)
+    assert "or of an earlier training" in " ".join(chart.scalars(db._engine, "loss", None).notes)
+
+
+def test_a_job_that_repeats_the_old_ones_values_and_goes_further_is_a_restart(tmp_path):
+    """The old job dies at second 100, after step 99. Step 0 comes again at second 161."""
+    log(tmp_path, steps=range(100))
+    db = tfs.read(log(tmp_path, began=160))
+    assert rows(db, "SELECT count(*) FROM scalars WHERE is_superseded") == [(100,)]
+    assert rows(db, "SELECT to_step, lost_ns FROM restarts") == [(0, pytest.approx(160e9, rel=0.01))]
+
+
+def test_a_second_training_does_not_hide_the_blow_up_of_the_first(tmp_path):
+    log(tmp_path, lambda step: 1.1**step)
+    assert "blows up" in findings(log(tmp_path, began=400, seed=1))["divergence"]
 
 
 def test_one_long_hang(tmp_path):

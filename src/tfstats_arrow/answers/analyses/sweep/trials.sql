@@ -13,7 +13,7 @@ WITH reached AS (
     SELECT run, tag, min((value, step)) FILTER (is_real) AS lowest, max((value, -step)) FILTER (is_real) AS highest,
            arg_min(value, (step, scalar_id)) AS initial_value, arg_max(value, (step > 0, wall_time_ns, step, scalar_id)) AS final_value
     FROM (SELECT *, isfinite(value) AND NOT (value = 0 AND run IN (SELECT run FROM scalars WHERE isnan(value) AND shared_is_gradient(tag))) AS is_real
-          FROM scalars
+          FROM scalars ANTI JOIN shared_earlier_trainings USING (run, source_id)
           WHERE NOT is_superseded AND NOT (tag = 'hp_metric' AND value = -1) AND NOT (step = 0 AND value = 0)
               AND coalesce(tag = measure::VARCHAR, true))
     GROUP BY run, tag

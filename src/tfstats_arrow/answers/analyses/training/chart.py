@@ -24,13 +24,13 @@ _CURVES = """
            1 + count(DISTINCT source_id) FILTER (is_superseded) AS num_lines, shared_is_loss(tag) AS is_loss
     FROM scalars WHERE {where} GROUP BY run, tag ORDER BY has_gaps DESC, ended_ns DESC, run, tag"""
 # For each bin of steps, the lowest and highest finite values, and the first that is not finite. The values of a job
-# that a later one replaced are a branch of their own.
+# that a later one replaced, or of an earlier training, are a branch of their own.
 _POINTS = """
     WITH placed AS (
-        SELECT run, tag, step, value, if(is_superseded, source_id, NULL) AS branch,
+        SELECT run, tag, step, value, if({is_aside}, source_id, NULL) AS branch,
                row_number() OVER (curve ORDER BY step, scalar_id) AS place,
                count(*) OVER curve AS num_values, (place - 1) * {bins} // num_values AS bin
-        FROM scalars WHERE {where} WINDOW curve AS (PARTITION BY run, tag, if(is_superseded, source_id, NULL))),
+        FROM scalars WHERE {where} WINDOW curve AS (PARTITION BY run, tag, if({is_aside}, source_id, NULL))),
     picked AS (
         SELECT run, tag, branch, any_value(num_values) AS num_values, sum(value / 1e9) / count(*) * 1e9 AS mean,
                unnest(list_distinct([
@@ -62,7 +62,10 @@ class _Points:
 
     def __init__(self, db: Engine, found: list[Record], bins: int) -> None:
         condition = " AND ".join(one_of(key, {row[key] for row in found}) for key in ("run", "tag"))
-        self.bins, self.query = bins, fill(_POINTS, where=condition, bins=bins)
+        runs = {row["run"] for row in found}
+        self.earlier = [file["source_id"] for file in records_of("shared_earlier_trainings", db) if file["run"] in runs]
+        is_aside = f"is_superseded OR source_id IN {self.earlier}" if self.earlier else "is_superseded"
+        self.bins, self.query = bins, fill(_POINTS, where=condition, bins=bins, is_aside=is_aside)
         self.values: dict[_Curve, list[Record]] = defaultdict(list)
         self.restarts: dict[_Curve, list[int]] = defaultdict(list)
         for row in db.records(self.query):
@@ -134,7 +137,8 @@ def _figure(title: str, found: list[Record], num_curves: int, points: _Points, b
     held = sum(line[0]["num_values"] for line in lines if line[0]["branch"] is None)
     notes = [f"{counted(held, 'value')} of {counted(len({run for run, _ in chosen}), 'run')}."]
     if superseded := sum(row["num_values"] for row in found) - held:
-        notes.append(f"A faint line has the {superseded:,} that a restart superseded.")
+        others = ", or of an earlier training" if points.earlier else ""
+        notes.append(f"A faint line has the {superseded:,} that a restart superseded{others}.")
     if any(row["breaks"] for row in rows):
         notes.append("A dashed line marks the first step that is NaN or infinite.")
     if held + superseded > len(rows):

@@ -75,6 +75,12 @@ def caveats(db: Engine) -> Iterator[str]:
             f" {short(unitless[0]['unitless_tag'], 60)} names no unit, and the wall times do not confirm one."
             " End the tag with its unit, such as _s or _ms."
         )
+    if runs := list(dict.fromkeys(file["run"] for file in records_of("shared_earlier_trainings", db))):
+        yield (
+            f"In {', '.join(at_most(_MOST_NAMED, runs))}, a job begins again from its first step. That can be another"
+            " training, so no time counts as lost, and the speed and the best value are the latest job's. Give each"
+            " training its own folder, or mark a restart with purge_step."
+        )
 
 
 def abandoned(db: Engine) -> Iterator[tuple[str, int, str]]:
