@@ -66,7 +66,7 @@ class ProfileReader(Reader):
 
 FORMAT = Format(
     name="xspace",
-    revision=4,
+    revision=5,
     kinds=(Kind("xspace", "XSpace", name_hint="xplane|xspace", tie_rank=1, telling_keys="planes"),),
     tables=tables_in(executions, tables),
     reader=ProfileReader,
