@@ -20,6 +20,7 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.engine.rollups import StoredViews
 from tfstats_arrow.exporting.rollups import results_of
 from tfstats_arrow.formats import TABLES
+from tfstats_arrow.formats.rows import groups
 from tfstats_arrow.store.stores import DatasetStore
 from tfstats_arrow.views import axis, breakdown, trend, wall_clock
 
@@ -146,7 +147,7 @@ def test_a_change_to_any_sql_beneath_one_sets_it_aside(history):
     assert Engine(None, datasets, library).rows("SELECT run FROM _run_walls ORDER BY run") == [("n1",), ("n2",)]
 
 
-@pytest.mark.parametrize("module", [breakdown, wall_clock, axis, trend])
+@pytest.mark.parametrize("module", [breakdown, wall_clock, axis, groups, trend])
 def test_a_change_to_the_python_beneath_one_sets_it_aside(history, module, tmp_path, monkeypatch):
     (edited := tmp_path / "edited.py").write_text(Path(module.__file__).read_text() + "EDITED = True\n")
     monkeypatch.setattr(module, "__file__", str(edited))

@@ -16,6 +16,8 @@ from tfstats_arrow.store.stores import DatasetStore
 if TYPE_CHECKING:
     from tfstats_arrow.engine.engine import Library
 
+_COMPUTING = ("tfstats_arrow.views", "tfstats_arrow.formats.rows")
+
 
 def key_of(library: "Library", view: str) -> str:
     """Return a key that changes with the SQL of a view and of all beneath it, and with the Python that prepares any."""
@@ -27,11 +29,11 @@ def key_of(library: "Library", view: str) -> str:
 
 @cache
 def _source_of(function: object) -> str:
-    """Return the text of a function's module, and of those that it imports from its own package, directly or not."""
+    """Return the text of a function's module, and of those that it imports to compute with, directly or not."""
     modules = list(filter(None, [inspect.getmodule(function)]))
     for module in modules:  # which grows meanwhile
         for used in map(inspect.getmodule, vars(module).values()):
-            if used and used.__package__ == module.__package__ and used not in modules:
+            if used and used.__package__ in _COMPUTING and used not in modules:
                 modules.append(used)
     return "".join(map(inspect.getsource, modules))
 

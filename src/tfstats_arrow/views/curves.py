@@ -1,6 +1,7 @@
 """This module hands over the tags that each run is judged by, as arrays in the order in which they were logged."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tfstats_arrow.engine.engine import Engine, Record
 _VALUES = """
     SELECT number, source_id, step, coalesce(wall_time_ns, 0) AS time_ns, value, is_superseded
     FROM scalars JOIN wanted USING (run, tag) ORDER BY number, source_id, scalar_id"""
+_ALIKE = 1e-4  # of a value; sums on an accelerator come out a little differently each time
 _ROLES = ("clock", "time", "rate", "loss", "reward")
 
 
@@ -33,10 +35,16 @@ class Logged(NamedTuple):
     tags: Record  # a row of `shared_telling_tags`
     curves: dict[str, list[Job]]  # by tag
     large_losses: Sequence[tuple[str, Job]] = ()  # each loss that is large somewhere, as each file has it
-    earlier: Sequence["Logged"] = ()  # the trainings that came before this one in the same run
+    earlier_files: Sequence[int] = ()  # those of the trainings that came before this one in the same run
 
     def jobs(self, role: str) -> list[Job]:
         return self.curves.get(self.tags[role], [])
+
+
+def validations(runs: Collection[str]) -> dict[str, str]:
+    """Map each validation to its training, which lies beside it. Its times only repeat the training's own."""
+    names = {run: re.sub(r"(^|/)(val|valid|validation|eval|test)(~\d+)?$", r"\1train\3", run) for run in runs}
+    return {run: training for run, training in names.items() if training != run and training in names}
 
 
 def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = None) -> Iterator[Logged]:
@@ -54,6 +62,7 @@ def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = 
     number, *columns = (column.to_numpy() for column in db.arrow(_VALUES, wanted=listed).columns)
     bounds = np.searchsorted(number, np.arange(len(wanted) + 1)).tolist()
     spans, values = dict(zip(wanted, pairwise(bounds), strict=True)), Job(*columns)
+    found = {}
     for run in runs:
         own = {tag: values.at(slice(*spans[run["run"], tag])) for tag in tags_of[run["run"]]}
         large = [
@@ -61,27 +70,37 @@ def logged_runs(db: Engine, among: list[str] | None = None, clock: str | None = 
             for tag in run["large_losses"]
             for file in np.unique(own[tag].source)
         ]
-        yield _latest_training(Logged(run, {tag: _jobs(curve) for tag, curve in own.items()}, large))
+        found[run["run"]] = Logged(run, {tag: _jobs(curve) for tag, curve in own.items()}, large)
+    trainings = validations(found)
+    for name, logged in found.items():
+        yield _after(logged, _end_of_earlier_trainings(found[trainings.get(name, name)]))
 
 
-def _latest_training(logged: Logged) -> Logged:
-    """Split a run's curves wherever a new file begins another training, and return the last part."""
+def _end_of_earlier_trainings(logged: Logged) -> int:
+    """Return the time of the last value before a new file began what can be another training, or 0."""
     jobs = logged.jobs("loss") or logged.jobs("clock")
-    first, numbers, count = jobs[0], {int(jobs[0].source[0]): 0}, 0
+    first, ended_ns = jobs[0], 0
     for old, new in pairwise(jobs):
-        if new.source[0] not in numbers and new.step[0] <= first.step[0] < old.step[-1]:
-            # If the value goes on from where it was, only the counter began again.
-            begins_anew = abs(new.value[0] - first.value[0]) < abs(new.value[0] - old.value[-1])
-            count += bool(begins_anew and not first.is_superseded[0])
-            first = new if begins_anew or first.is_superseded[0] else first
-        numbers.setdefault(int(new.source[0]), count)
-    if not count:
+        # If the value goes on from where it was, only the counter began again.
+        goes_on = abs(new.value[0] - old.value[-1]) <= abs(new.value[0] - first.value[0])
+        if new.source[0] != old.source[0] and new.step[0] <= first.step[0] < old.step[-1] and not goes_on:
+            count = min(len(first.value), len(new.value), 2)
+            repeats = np.allclose(first.value[:count], new.value[:count], _ALIKE, 0) and new.step[-1] > old.step[-1]
+            first, ended_ns = new, ended_ns if repeats or not np.isfinite(old.value[-1]) else old.time_ns[-1]
+    return ended_ns
+
+
+def _after(logged: Logged, ended_ns: int) -> Logged:
+    """Leave out the files that began by this time."""
+    if not ended_ns:
         return logged
-    *earlier, latest = (
-        {tag: [job for job in own if numbers.get(job.source[0], count) == n] for tag, own in logged.curves.items()}
-        for n in range(count + 1)
+    every = [job for own in logged.curves.values() for job in own]
+    earlier = {int(job.source[0]) for job in every if job.time_ns[0] <= ended_ns}
+    return logged._replace(
+        curves={tag: [job for job in own if job.source[0] not in earlier] for tag, own in logged.curves.items()},
+        large_losses=[(tag, job) for tag, job in logged.large_losses if job.source[0] not in earlier],
+        earlier_files=sorted(earlier),
     )
-    return logged._replace(curves=latest, earlier=[Logged(logged.tags, curves) for curves in earlier])
 
 
 def _jobs(values: Job) -> list[Job]:

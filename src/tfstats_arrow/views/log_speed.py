@@ -77,10 +77,14 @@ def _stated(job: Job, role: str, logged: Logged) -> tuple[Vector, Vector, Vector
 
 def restarts_of(logged: Logged) -> Iterator[Record]:
     """Yield the rows of `restarts`."""
+    # A clock such as the throughput does not begin anew, so its own values do not show that its job was abandoned.
+    abandoned = {job.source[0] for job in logged.jobs("loss") if job.is_superseded[0]}
     for old, new in pairwise(logged.jobs("clock")):
         usual = median(np.diff(old.time_ns)) if len(old.step) > 1 else math.inf
         pause = int(new.time_ns[0] - old.time_ns[-1])
-        undone = np.flatnonzero(old.is_superseded & (old.step >= new.step[0]))
+        is_abandoned = old.source[0] in abandoned - {new.source[0]}
+        is_void = old.is_superseded | (is_abandoned & (old.step <= new.step[-1]))
+        undone = np.flatnonzero(is_void & (old.step >= new.step[0]))
         if len(undone) or (new.step[0] > old.step[-1] and pause > max(_PAUSE * usual, _SHORTEST_RUN_NS)):
             one = 0 if usual == math.inf else round(usual)
             redone = int(old.time_ns[undone[-1]] - old.time_ns[undone[0]]) + one if len(undone) else 0

@@ -1,8 +1,7 @@
 """This module judges each run's log in one pass, and gives the rows of the views that come from that."""
 
 import math
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -20,25 +19,18 @@ _EVENT = pa.struct(
 )
 
 
-def validations(runs: Collection[str]) -> set[str]:
-    """Return the runs that are a training's validation. They lie beside it, and their times only repeat its own."""
-    names = {run: re.sub(r"(^|/)(val|valid|validation|eval|test)(~\d+)?$", r"\1train\3", run) for run in runs}
-    return {run for run, training in names.items() if training != run and training in names}
-
-
 def judged(db: Engine) -> pa.Table:
     """Return a row for each run that logs a curve, with lists of its `events` and of its rows in the `VIEWS`."""
     rows = []
     for logged in logged_runs(db):
         restarts = list(restarts_of(logged))
         speed = speed_of(logged, restarts)
-        event = next(filter(None, map(event_of, [logged, *logged.earlier[::-1]])), None)
+        event = event_of(logged)
         final = _final_loss(logged)
         lists = {"log_speeds": [speed] if speed else [], "restarts": restarts, "events": [event] if event else []}
         unitless = None if speed or logged.tags["unit_ns"] else logged.tags["time"]
         own = {"run": logged.tags["run"], "hashes": logged.tags["hashes"], "final_loss": final}
-        files = {int(job.source[0]) for each in logged.earlier for jobs in each.curves.values() for job in jobs}
-        earlier = [{"run": logged.tags["run"], "source_id": source_id} for source_id in sorted(files)]
+        earlier = [{"run": logged.tags["run"], "source_id": source_id} for source_id in logged.earlier_files]
         rows.append(own | lists | {"unitless_tag": unitless, "shared_earlier_trainings": earlier})
     views = {name: pa.list_(pa.struct(db.library.definitions[name].schema)) for name in VIEWS}
     columns = {"run": TEXT, "hashes": pa.list_(pa.uint64()), "final_loss": FLOAT, "unitless_tag": TEXT}

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfstats_arrow.engine.engine import Engine, Record
 from tfstats_arrow.schema.table import FLOAT, INT, TEXT, TEXT_MAP, TEXTS
-from tfstats_arrow.views.logs import validations
+from tfstats_arrow.views.curves import validations
 from tfstats_arrow.views.trend_culprits import Departure, explain
 from tfstats_arrow.views.trend_levels import FEWEST_VALUES, fit
 from tfstats_arrow.views.trend_series import in_order, series_of

@@ -93,19 +93,10 @@ def test_writers_that_overlap_in_time_supersede_nothing(tmp_path, began, expecte
     assert superseded(tfs.read(tmp_path)) == expected
 
 
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        ([9, 8, 7, 6], [7, 8, 9]),
-        ([9, 8, 7], []),  # the old job may have finished
-        ([9, 8.5, 8, 7.5], []),  # the same weights and batch, with another learning rate
-        ([8.5, 7.5, 6.5, 5.5], []),  # another training
-        ([6.5, 5.5, 4.5, 3.5], []),  # only the counter began again
-    ],
-)
-def test_a_job_from_the_first_step_replaces_the_old_one_only_if_it_repeats_and_passes_it(tmp_path, values, expected):
+@pytest.mark.parametrize(("first_value", "expected"), [(8.5, [7, 8, 9]), (6.5, [])])
+def test_a_job_from_the_first_step_replaces_the_old_one_only_if_its_loss_begins_anew(tmp_path, first_value, expected):
     write(tmp_path / "events.out.tfevents.1", timed("loss", range(3), lambda step: 9 - step, 0))
-    write(tmp_path / "events.out.tfevents.2", timed("loss", range(len(values)), values.__getitem__, 10))
+    write(tmp_path / "events.out.tfevents.2", timed("loss", range(3), lambda step: first_value - step, 10))
     assert superseded(tfs.read(tmp_path)) == expected
 
 

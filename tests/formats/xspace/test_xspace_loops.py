@@ -108,8 +108,8 @@ def test_logging_now_and_then_does_not_merge_such_iterations():
 
 @pytest.mark.parametrize(
     ("second_returns", "calls_in_a_step"),
-    [([(4, 8), (8,)] * 3, 3), ([(), (8,)], 1), ([(4, 8)], 1)],
-    ids=["weights and moments", "metrics", "one of the weights"],
+    [([(4, 8), (8,)] * 3, 3), ([(), (8,)], 1), ([(4, 8), (8,)], 1)],
+    ids=["weights and moments", "metrics", "the same state, or an average of the weights"],
 )
 def test_calls_whose_gradients_go_into_one_update_are_one_step(second_returns, calls_in_a_step):
     """The profile begins with the last call of a step, and ends with the first."""

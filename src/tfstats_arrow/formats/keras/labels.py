@@ -61,10 +61,10 @@ def _has_counter(layer: Layer) -> bool:
 def _is_optimiser(layer: Layer, weight_shapes: set[tuple[int, ...]]) -> bool:
     """Return True if the layer is really an optimiser. A user's own model can have several, under any attribute.
 
-    Its slots give it away by having the shapes of other layers' weights. Only its name tells one that has no slots.
+    Its slots give it away by having the shapes of other layers' kernels. Only its name tells one that has no slots.
     """
     attribute, largest = layer.path.rpartition("/")[2], max(layer.tensors.values(), key=lambda tensor: tensor.count)
-    has_slots = bool(largest.shape) and largest.shape in weight_shapes
+    has_slots = len(largest.shape) > 1 and largest.shape in weight_shapes
     name = re.sub(r"_[0-9]+$|_", "", layer.label.rpartition("/")[2]).lower()
     is_named = "opt" in attribute or bool(_OPTIMISER.fullmatch(name))
     return attribute == "optimizer" or (_has_counter(layer) and (has_slots or is_named))

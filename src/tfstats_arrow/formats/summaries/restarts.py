@@ -21,10 +21,7 @@ _DOC = (
     "It is worked out when asked for, so a dataset's Parquet files do not have it."
 )
 _NEVER = np.iinfo(np.int64).max
-_HELPERS = (
-    "began_ns, place, opens, goes_back, starts_over, reached, broke, resumes, stretch, era, last_step, ended_ns, marks"
-)
-_ALIKE = 1e-4  # of a value; sums on an accelerator come out a little differently each time
+_HELPERS = "began_ns, place, opens, goes_back, starts_over, resumes, stretch, era, last_step, ended_ns, marks"
 
 
 def superseded(key: str, marks: Table, *, has_values: bool) -> Computed:
@@ -53,15 +50,11 @@ def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
                             OR (began_ns < max(wall_time_ns) OVER earlier) IS NOT true)
                        AND (step = max(step) OVER earlier OR (lead(source_id) OVER logged = source_id
                                 AND lead(step) OVER logged BETWEEN step AND max(step) OVER earlier)) AS goes_back,
-                   step <= min(step) OVER earlier AS starts_over, max(step) OVER earlier AS reached,
-                   NOT isfinite(lag({value}) OVER logged) AS broke,
-                   -- At its first step again, a new job does the old one's work if it gets the same values.
-                   -- Otherwise it can be another training, or only the counter began again.
-                   source_id <> lag(source_id) OVER logged AND (broke OR (
-                       {value} <> lag({value}) OVER logged
-                       AND abs({value} - first_value({value}) OVER logged) <= {_ALIKE} * abs({value})
-                       AND abs(lead({value}) OVER logged - nth_value({value}, 2) OVER logged)
-                           <= {_ALIKE} * abs(lead({value}) OVER logged))) AS resumes
+                   step <= min(step) OVER earlier AS starts_over,
+                   -- At its first step again, a new job begins anew if its value does. Otherwise only the counter did.
+                   source_id <> lag(source_id) OVER logged AND (NOT isfinite(lag({value}) OVER logged)
+                       OR abs({value} - first_value({value}) OVER logged)
+                           < abs({value} - lag({value}) OVER logged)) AS resumes
             FROM (SELECT *, min(wall_time_ns) OVER (PARTITION BY run, tag, source_id) AS began_ns FROM ({stored}))
             WINDOW logged AS ({in_order}), earlier AS (logged ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
         ),
@@ -79,9 +72,7 @@ def _with_voids(key: str, value: str, stored: str, marks: str) -> str:
             [[mark[1], {_NEVER}] FOR mark IN marks
                 IF ended_ns < mark[2] OR (ended_ns = mark[2] AND source_id <> mark[3])],
             []::BIGINT[][]) AS voids
-        -- Only a job that goes further shows that the old one was cut short.
-        FROM (SELECT *, list([place, step, last_step])
-                            FILTER (goes_back AND (NOT starts_over OR (resumes AND (broke OR last_step > reached))))
+        FROM (SELECT *, list([place, step, last_step]) FILTER (goes_back AND (resumes OR NOT starts_over))
                             OVER (PARTITION BY run, tag, era) AS redone FROM ended)
         LEFT JOIN (SELECT run, list([step, wall_time_ns, source_id]) AS marks FROM {marks} GROUP BY run) USING (run)"""
 

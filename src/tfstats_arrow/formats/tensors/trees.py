@@ -22,6 +22,9 @@ _STATE = re.compile(
 )
 _RUNNING = re.compile(r"(.*/)(mean|var)")
 _MODEL = re.compile(r"(.*_)?(params|model|weights)")
+# Optax's states are tuples of named fields, and programs give an optimiser a short name. Without one of these signs, a
+# repeat is another network, as with `student/module` beside `teacher`.
+_OPTIMISERS_FIELD = re.compile(r"(^|/)[0-9]+/[^/]*[^0-9/]|(^|[/_])(opt(im\w*)?|tx)[/_]")
 _MODEL_DEPTH = 4  # the most parts that are looked at for a model, as in `state/actor/params`
 _Branch = dict[str, Tensor]  # by the rest of their labels
 
@@ -77,13 +80,13 @@ def _in_optimisers(tensors: _Branch) -> list[Tensor]:
             # A layer is often repeated within a model, so a branch without such a name has to have several.
             models = {key for key, own in branches.items() if len(set(map(scope_of, own))) > 1}
         for model, other in product(models, others):
-            if model != other and _is_state_of(branches[other], branches[model], model):
+            if model != other and _is_state_of(branches[other], branches[model], model, other):
                 found |= {tensor.name: tensor for tensor in branches[other].values()}
     return list(found.values())
 
 
-def _is_state_of(branch: _Branch, model: _Branch, key: str) -> bool:
-    """Return True if a branch repeats the whole of the model `key` under a field of its own, and has little else.
+def _is_state_of(branch: _Branch, model: _Branch, key: str, name: str) -> bool:
+    """Return True if the branch `name` repeats the whole of the model `key` under a field, and has little else.
 
     A place in a list is no field, and nor is the model's name, so `members/0` or `teacher/params` is another model.
     """
@@ -98,7 +101,8 @@ def _is_state_of(branch: _Branch, model: _Branch, key: str) -> bool:
             repeats[label.removesuffix(end)] += tensor.shape == weights[end].shape
         else:
             unmatched += tensor.count
-    fields = {part for start, count in repeats.items() if count == len(weights) for part in start.split("/")}
+    whole = [start for start, count in repeats.items() if count == len(weights)]
+    fields = {part for start in whole if _OPTIMISERS_FIELD.search(f"{name}/{start}") for part in start.split("/")}
     has_field = any(not part.isdigit() for part in fields - {"", key, *stem})
     return has_field and unmatched < sum(tensor.count for tensor in weights.values())
 

@@ -145,14 +145,17 @@ def _main_calls(program: Vector, work: _Work) -> Mask | None:
 def _once_per_update(program: Vector, is_main: Mask, results: Callable[[Indices], Counter[Dimensions]]) -> Indices:
     """Return the calls of a training program that begin a step: all of them, unless their gradients are accumulated.
 
-    Then another program follows every so many calls, and returns an array in the shape of each of the gradients.
-    Logging and evaluation come as regularly, but do not.
+    Then another program comes after every so many calls, and returns two or more arrays in the shape of each gradient:
+    the weights, and the optimiser's state. One that returns such arrays after every call can be the update itself.
     """
     mains, mains_before = np.flatnonzero(is_main), np.cumsum(is_main)
-    for calls in _repeated(program):
-        count, *others = np.unique(np.diff(mains_before[calls]))
-        if count > 1 and not others and Counter() < results(mains) <= results(calls):
-            return mains[mains_before[calls[0]] % count : len(mains) - count + 1 : count]
+    others = [(calls, np.diff(mains_before[calls])) for calls in _repeated(program) if not is_main[calls[0]]]
+    for calls, gaps in others:
+        count = gaps[0]
+        if count > 1 and (gaps == count).all() and (gradients := results(mains)):
+            has_rival = any(gradients <= results(each) for each, own in others if own.min() < count)
+            if not has_rival and gradients + gradients <= results(calls):
+                return mains[mains_before[calls[0]] % count : len(mains) - count + 1 : count]
     return mains
 
 

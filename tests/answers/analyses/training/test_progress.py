@@ -143,7 +143,7 @@ def test_a_second_training_in_one_folder_is_no_restart(tmp_path, tfstats, steps)
     log(tmp_path, lambda step: falling(step) + 1, lambda step: 2, range(steps), began=3900, seed=1)
     db = tfs.read(tmp_path)
     assert findings(tmp_path) == {}
-    assert rows(db, "FROM scalars WHERE is_superseded") == rows(db, "FROM restarts") == []
+    assert rows(db, "FROM restarts") == []
     assert rows(db, "SELECT median_step_ns, useful_share FROM log_speeds") == [(pytest.approx(2e9, rel=0.01), 1)]
     assert rows(db, "SELECT best_value FROM trials") == [(pytest.approx(falling(steps) + 1, rel=0.05),)]
     assert "begins again from its first step" in words(tfstats("summary", tmp_path).out)
@@ -158,9 +158,37 @@ def test_a_job_that_repeats_the_old_ones_values_and_goes_further_is_a_restart(tm
     assert rows(db, "SELECT to_step, lost_ns FROM restarts") == [(0, pytest.approx(160e9, rel=0.01))]
 
 
-def test_a_second_training_does_not_hide_the_blow_up_of_the_first(tmp_path):
-    log(tmp_path, lambda step: 1.1**step)
-    assert "blows up" in findings(log(tmp_path, began=400, seed=1))["divergence"]
+def test_a_restart_is_told_by_the_training_before_it_and_not_by_the_folders_first(tmp_path):
+    log(tmp_path, lambda step: falling(step) + 0.1)
+    log(tmp_path, steps=range(100), began=400)
+    db = tfs.read(log(tmp_path, began=560))
+    assert rows(db, "SELECT to_step, lost_ns FROM restarts") == [(0, pytest.approx(160e9, rel=0.01))]
+
+
+def test_a_restart_after_a_nan_replaces_the_other_tags_too(tmp_path):
+    log(tmp_path, lambda step: falling(step) if step < 280 else math.nan, more=lambda step: {"val_acc": step / 300})
+    log(tmp_path, began=400, seed=1, more=lambda step: {"val_acc": 0.01 + step / 600})
+    assert rows(tfs.read(tmp_path), "SELECT best_value FROM trials") == [(pytest.approx(0.01 + 299 / 600),)]
+
+
+def test_a_restart_counts_where_the_busiest_tag_does_not_begin_anew(tmp_path):
+    for began, steps in ((0, 100), (160, 300)):
+        events = [logged(step, simple("speed", 5), seconds=began + 1 + step) for step in range(steps)]
+        events += [
+            logged(step, simple("loss", falling(step)), seconds=began + 1 + step) for step in range(0, steps, 10)
+        ]
+        write(tmp_path / f"events.out.tfevents.{began}", *events)
+    assert rows(tfs.read(tmp_path), "SELECT to_step, lost_ns FROM restarts") == [(0, 160e9)]
+
+
+def test_a_validation_is_cut_where_its_training_is(tmp_path):
+    """The first training overfits, so its validation loss ends where the second one's begins."""
+    for began, losses in ((0, [0.6, 0.3, 0.66]), (1000, [0.65, 0.6, 0.5])):
+        for part, values in (("train", [1 + began / 1e4, 0.5, 0.2]), ("validation", losses)):
+            (tmp_path / part).mkdir(exist_ok=True)
+            events = [logged(n, simple("epoch_loss", v), seconds=began + 10 * n + 1) for n, v in enumerate(values)]
+            write(tmp_path / part / f"events.out.tfevents.{began}", *events)
+    assert rows(tfs.read(tmp_path), "SELECT best_value FROM trials") == [(0.5,)]
 
 
 def test_one_long_hang(tmp_path):

@@ -12,9 +12,8 @@ from tfstats_arrow.answers.blocks.figure import short
 from tfstats_arrow.answers.blocks.units import duration
 from tfstats_arrow.decode.columns import Vector
 from tfstats_arrow.engine.engine import Engine
-from tfstats_arrow.views.curves import Logged, kept_values, logged_runs, median
+from tfstats_arrow.views.curves import Logged, kept_values, logged_runs, median, validations
 from tfstats_arrow.views.log_speed import intervals_of, speed_of
-from tfstats_arrow.views.logs import validations
 from tfstats_arrow.views.loss_events import event_of
 
 _STANDARD_ERRORS, _FEWEST_FOR_MEANS = 3.5, 8

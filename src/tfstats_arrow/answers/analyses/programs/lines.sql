@@ -34,7 +34,7 @@ GROUP BY program_id, run, source_file, source_line ORDER BY 6 DESC, 7 DESC, prog
 -- @source_function: The function that it is in.
 -- @calls: How many rows of `ops` it has, in all steps. 0 for a line that only holds memory.
 -- @total_ns: The sum of their `dur_ns`.
--- @own_ns: The same.
+-- @own_ns: Equal to `total_ns`.
 -- @device_share: Its share of the time of all that XLA compiled, on this device in this run.
 -- @backward_ns: The part of its time in JAX's backward pass, with what that computes again.
 -- @flops: The operations of those rows. NULL if some are unknown.

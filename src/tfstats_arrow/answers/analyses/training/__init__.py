@@ -15,8 +15,9 @@ from tfstats_arrow.engine.engine import Engine
 from tfstats_arrow.store.runs import unnumbered
 from tfstats_arrow.views import advice
 from tfstats_arrow.views.checkpoints import may_read_values
+from tfstats_arrow.views.curves import validations
 from tfstats_arrow.views.hparams import Hparams, hparams_by_run
-from tfstats_arrow.views.logs import records_of, validations
+from tfstats_arrow.views.logs import records_of
 
 _ROWS = 8
 # The first tag of every run comes before the second of any, and late runs before early ones.

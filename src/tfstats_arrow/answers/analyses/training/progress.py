@@ -9,7 +9,8 @@ from tfstats_arrow.answers.blocks.model import Finding
 from tfstats_arrow.answers.blocks.queries import equals
 from tfstats_arrow.answers.blocks.units import at_most, counted, duration
 from tfstats_arrow.engine.engine import Engine, Record
-from tfstats_arrow.views.logs import records_of, validations
+from tfstats_arrow.views.curves import validations
+from tfstats_arrow.views.logs import records_of
 
 _LEAST_SLOWDOWN, _LEAST_ODD_STALLS = 0.05, 0.3  # of a run's time
 _LEAST_LOST_NS = 10e9  # to restarts, or to a hang
