@@ -181,7 +181,7 @@ def test_a_restart_counts_where_the_busiest_tag_does_not_begin_anew(tmp_path):
     assert rows(tfs.read(tmp_path), "SELECT to_step, lost_ns FROM restarts") == [(0, 160e9)]
 
 
-def test_a_validation_is_cut_where_its_training_is(tmp_path):
+def test_a_validation_is_cut_where_its_training_is(tmp_path, tfstats):
     """The first training overfits, so its validation loss ends where the second one's begins."""
     for began, losses in ((0, [0.6, 0.3, 0.66]), (1000, [0.65, 0.6, 0.5])):
         for part, values in (("train", [1 + began / 1e4, 0.5, 0.2]), ("validation", losses)):
@@ -189,6 +189,8 @@ def test_a_validation_is_cut_where_its_training_is(tmp_path):
             events = [logged(n, simple("epoch_loss", v), seconds=began + 10 * n + 1) for n, v in enumerate(values)]
             write(tmp_path / part / f"events.out.tfevents.{began}", *events)
     assert rows(tfs.read(tmp_path), "SELECT best_value FROM trials") == [(0.5,)]
+    (tmp_path / "validation/events.out.tfevents.1000").unlink()  # as before the second one's first epoch has ended
+    assert "only the latest counts" in words(tfstats("diff", tmp_path, tmp_path).out)
 
 
 def test_one_long_hang(tmp_path):

@@ -67,6 +67,8 @@ def _speed(olds: Sequence[Logged], news: Sequence[Logged], thresholds: Threshold
     is_shown = sign and (usual.sign == sign or stalls_more or _means_differ(*samples))
     doubt = None if is_shown else usual.doubt
     explanation = "That is by the logs' wall times."
+    if any(each.earlier_files for each in (*olds, *news)):
+        explanation += " Of several trainings in one folder, only the latest counts."
     if is_shown and sign > 0 and (speed := speeds[1]).get("slow_step") is not None:
         explanation += f" From step {speed['slow_step']} on, a step takes {duration(speed['after_ns'])}."
     elif is_shown and sign > 0 and stalls_more:
@@ -94,7 +96,7 @@ def _loss(olds: Sequence[Logged], news: Sequence[Logged]) -> Iterator[Change]:
     Another seed gives another loss, so only one that has blown up is worse.
     """
     tag = news[0].tags["loss"]
-    sides = [[each for each in side if tag and each.tags["loss"] == tag] for side in (olds, news)]
+    sides = [[each for each in side if each.jobs("loss") and each.tags["loss"] == tag] for side in (olds, news)]
     curves = [[curve for each in side if len((curve := kept_values(each.jobs("loss")))[0])] for side in sides]
     if not all(curves):
         return
