@@ -32,6 +32,7 @@ NAMES: dict[By, str] = {
     "layer": "coalesce(layer_of(name), '(in no layer)')",
 }
 ACTIVITIES = {
+    "op": "ops that cannot be named",
     "python": "the host",
     "callback": "a callback",
     "loader": "waiting for input",

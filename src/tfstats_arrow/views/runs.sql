@@ -4,9 +4,11 @@
 CREATE VIEW _run_steps AS
 SELECT run, min(start_ns) AS start_ns, count(*) FILTER (is_marked) AS num_steps,
        (median(dur_ns) FILTER (is_marked AND is_counted))::BIGINT AS median_step_ns,
-       min(dur_ns) FILTER (is_marked) AS min_step_ns, max(dur_ns) FILTER (is_marked) AS max_step_ns,
+       min(dur_ns) FILTER (is_marked AND is_cut IS NULL) AS min_step_ns, max(dur_ns) FILTER (is_marked) AS max_step_ns,
        max(host_ns)::BIGINT AS traced_ns
-FROM (SELECT *, sum(dur_ns) OVER (PARTITION BY run, host) AS host_ns FROM shared_timed_steps) GROUP BY run;
+FROM (SELECT *, sum(dur_ns) OVER (PARTITION BY run, host) AS host_ns FROM shared_timed_steps)
+LEFT JOIN (SELECT run, max(step_id) AS step_id, true AS is_cut FROM steps WHERE is_inferred GROUP BY run, source_id) USING (run, step_id)
+GROUP BY run;
 
 CREATE VIEW _run_peaks AS
 SELECT run, max(peak_bytes) AS peak_bytes, max(total_held_bytes) AS total_held_bytes FROM memory_peaks GROUP BY run;
@@ -29,7 +31,7 @@ FROM files LEFT JOIN _run_steps USING (run);
 -- @formats: Their kinds, as in `sources`.
 -- @num_steps: Its marked steps. Where several hosts were profiled, each host's count.
 -- @median_step_ns: The median time of those in `counted_steps`, which leaves out a step that compiles.
--- @min_step_ns: The fastest.
+-- @min_step_ns: The fastest. Of inferred steps the last does not count, since no launch ends it.
 -- @max_step_ns: The slowest.
 -- @traced_ns: The time of all its steps, or of a profile that marks none. Hosts work at the same time, so this is the longest host's.
 -- @labels: In a dataset, its labels: `labels['commit']`.

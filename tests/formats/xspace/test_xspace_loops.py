@@ -106,26 +106,52 @@ def test_logging_now_and_then_does_not_merge_such_iterations():
     assert found(loop(*[*iteration * 2, one_op("max")] * 3)) == ("mean", [1100, 1200] * 2 + [1100, 1090])
 
 
-@pytest.mark.parametrize(
-    ("second_returns", "calls_in_a_step"),
-    [([(4, 8), (8,)] * 3, 3), ([(), (8,)], 1), ([(4, 8), (8,)], 1)],
-    ids=["weights and moments", "metrics", "the same state, or an average of the weights"],
-)
-def test_calls_whose_gradients_go_into_one_update_are_one_step(second_returns, calls_in_a_step):
-    """The profile begins with the last call of a step, and ends with the first."""
-    first = program(
-        "jit_first", main=[hlo(f"op{n}", "dot", metadata={"op_name": name}) for n, name in enumerate(TRAINS)]
-    )
-    second = program("jit_second", main=[hlo("op0", "add"), hlo("op1", "add")])
-    for proto, results in ((first, [(), (4, 8), (8,)]), (second, second_returns)):
-        proto.hlo_module.host_program_shape.MergeFrom(tfs.messages.ProgramShapeProto(result=shape(results)))
+GRADIENTS = [(4, 8), (8,)]
+
+
+def accumulating(rare_returns, frequent_returns=((),), names=("first", "second", "third")):
+    """Each call of a training program is followed by a frequent program, and every third by a rare one.
+
+    The profile begins with the last call of three, and ends with the first.
+    """
+    protos = []
+    for name, results in zip(names, ([(), *GRADIENTS], list(frequent_returns), rare_returns), strict=True):
+        ops = [
+            hlo(f"op{n}", "add" if protos else "dot", metadata={"op_name": op})
+            for n, op in enumerate(FORWARD if protos else TRAINS)
+        ]
+        protos.append(program(f"jit_{name}", main=ops))
+        protos[-1].hlo_module.host_program_shape.MergeFrom(tfs.messages.ProgramShapeProto(result=shape(results)))
     main = []
-    for n, name in enumerate(["first", *["second", "first", "first", "first"] * 3, "second", "first"]):
-        ops = [ran(f"op{k}", 100 * n + 1 + k, 1, f"jit_{name}", 1 + (name == "second")) for k in range(2)]
-        main += [ev(f"PjitFunction({name})", 100 * n, 90), *ops]
-    db = read(holding(first, second), host(main=main))
-    calls = "SELECT count(*) FROM nodes WHERE name = 'PjitFunction(first)' AND step IS NOT NULL GROUP BY step"
-    assert rows(db, calls) == [(calls_in_a_step,)] * (11 // calls_in_a_step)
+    for n, which in enumerate([0, 1, *[2, 0, 1, 0, 1, 0, 1] * 3, 2, 0, 1]):
+        ops = [ran(f"op{k}", 100 * n + 1 + k, 1, f"jit_{names[which]}", 1 + which) for k in range(2)]
+        main += [ev(f"PjitFunction({names[which]})", 100 * n, 90), *ops]
+    return read(holding(*protos), host(main=main))
+
+
+@pytest.mark.parametrize(
+    ("options", "calls_in_a_step"),
+    [
+        pytest.param((GRADIENTS * 3,), 3, id="weights and moments"),
+        pytest.param((GRADIENTS * 3, GRADIENTS), 3, id="a compiled sum"),
+        pytest.param((GRADIENTS * 3, GRADIENTS, ["f"] * 3), 3, id="all of one name"),
+        pytest.param(([(), (8,)],), 1, id="metrics"),
+        pytest.param((GRADIENTS,), 1, id="an average of the weights"),
+        pytest.param((GRADIENTS * 4, GRADIENTS * 3), 1, id="a target network beside an update at each call"),
+    ],
+)
+def test_calls_whose_gradients_go_into_one_update_are_one_step(options, calls_in_a_step):
+    calls = f"SELECT count(*) FROM ops WHERE name = '{TRAINS[0]}' AND step IS NOT NULL GROUP BY step"
+    assert rows(accumulating(*options), calls) == [(calls_in_a_step,)] * (11 // calls_in_a_step)
+
+
+def test_steps_of_three_calls_are_not_compared_with_steps_of_one():
+    (step,) = tfs.diff(accumulating(GRADIENTS * 3), accumulating([()])).to_pylist()
+    assert (step["verdict"], "same number of calls" in step["doubt"]) == ("unknown", True)
+
+
+def test_the_last_step_is_not_the_fastest_for_being_cut_short():
+    assert rows(loop(*[("f", 10, TRAINS)] * 4), "SELECT min_step_ns FROM runs") == [(100_000,)]
 
 
 def test_the_calls_of_a_loaders_thread_are_not_the_loop():

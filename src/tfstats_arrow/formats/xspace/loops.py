@@ -53,10 +53,8 @@ def infer_markers(events: Events, nodes: Nodes, programs: Programs, parent: Indi
         return None
     in_loop = np.flatnonzero(np.isin(events.line[calls.rows], events.line[calls.rows[is_main]]))
     if work.trains[is_main].any():
-        labels, compiled = nodes.programs.words(), work.compiled[in_loop]
-        firsts = _once_per_update(
-            program[in_loop], is_main[in_loop], lambda calls: programs.results(labels[compiled[calls].max()])
-        )
+        labels = nodes.programs.words()
+        firsts = _once_per_update(work.compiled[in_loop], is_main[in_loop], lambda code: programs.results(labels[code]))
     else:
         is_part = work.is_one_op[is_main].mean() > 0.5 or work.dur_ns[is_main].sum() < work.dur_ns[in_loop].sum() / 2
         needed = _REGULAR_PART if is_part else _REGULAR_WHOLE
@@ -125,7 +123,10 @@ def _programs(function: Vector, work: _Work) -> Vector:
         is_whole = work.dur_ns[calls] > 0
         is_whole[np.flatnonzero(is_whole)[-1:]] = False
         like = np.maximum.accumulate(np.where(is_whole | work.trains[calls], np.arange(len(calls)), 0))
-        program[calls] += work.trains[calls[like]]
+        # Where XLA's program is known, it tells even a call that was cut short.
+        compiled = work.compiled[calls]
+        trains = np.isin(compiled, compiled[work.trains[calls]])
+        program[calls] += np.where(compiled > 0, trains, work.trains[calls[like]])
     return program
 
 
@@ -142,19 +143,24 @@ def _main_calls(program: Vector, work: _Work) -> Mask | None:
     return is_main
 
 
-def _once_per_update(program: Vector, is_main: Mask, results: Callable[[Indices], Counter[Dimensions]]) -> Indices:
+def _once_per_update(compiled: Vector, is_main: Mask, results: Callable[[int], Counter[Dimensions]]) -> Indices:
     """Return the calls of a training program that begin a step: all of them, unless their gradients are accumulated.
 
-    Then another program comes after every so many calls, and returns two or more arrays in the shape of each gradient:
-    the weights, and the optimiser's state. One that returns such arrays after every call can be the update itself.
+    Then another program comes after every so many calls, and returns the weights and the optimiser's state. That is at
+    least two arrays in the shape of each gradient, and two more than any program in between returns.
     """
     mains, mains_before = np.flatnonzero(is_main), np.cumsum(is_main)
-    others = [(calls, np.diff(mains_before[calls])) for calls in _repeated(program) if not is_main[calls[0]]]
+    others = [(calls, np.diff(mains_before[calls])) for calls in _repeated(compiled) if not is_main[calls[0]]]
+
+    def copies(calls: Indices, gradients: Counter[Dimensions]) -> int:
+        returned = results(compiled[calls[0]])
+        return min(returned[shape] // count for shape, count in gradients.items())
+
     for calls, gaps in others:
         count = gaps[0]
-        if count > 1 and (gaps == count).all() and (gradients := results(mains)):
-            has_rival = any(gradients <= results(each) for each, own in others if own.min() < count)
-            if not has_rival and gradients + gradients <= results(calls):
+        if count > 1 and (gaps == count).all() and (gradients := results(compiled[mains].max())):
+            in_between = max((copies(each, gradients) for each, own in others if own.min() < count), default=0)
+            if copies(calls, gradients) >= in_between + 2:
                 return mains[mains_before[calls[0]] % count : len(mains) - count + 1 : count]
     return mains
 

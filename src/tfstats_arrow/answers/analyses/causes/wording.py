@@ -110,7 +110,10 @@ CAUSES = {
     "donation": (
         "hot_node",
         "{row.function} copies an argument before it updates it, which takes {row.cost}.",
-        _remedy("Donate that argument, with donate_argnums in jax.jit, so that it is updated in place."),
+        _remedy(
+            "Donate that argument, with donate_argnums in jax.jit, so that it is updated in place. An update such as"
+            " x.at[i].set(y) outside jax.jit always copies, so move it into a compiled function first."
+        ),
     ),
     "host_callback": (
         "hot_node",

@@ -21,6 +21,7 @@ _FUNCTIONS = """
     unnest(first({{'step': step, 'reason': reason}} ORDER BY reason IS NULL, dur_ns DESC, start_ns))
     FROM compilations WHERE {where} AND step_id NOT IN (SELECT step_id FROM step_times WHERE position = 1
     AND NOT is_counted) GROUP BY name ORDER BY total_ns DESC, name"""
+_COUNT = "SELECT count(*) FROM compilations WHERE run = ? AND name IS NOT DISTINCT FROM ?"
 # TensorFlow compiles inside the op that calls the function, which can then top every list.
 _OP_TIME_LEFT_OUT = """
     SELECT sum(dur_ns) FILTER (step_id IN (SELECT step_id FROM shared_whole_steps WHERE NOT is_counted)) / sum(dur_ns)
@@ -51,6 +52,8 @@ def _findings(db: Engine, stakes: Stakes) -> Iterator[Finding]:
             continue
         longest = functions[0]
         text = _described(longest) + (" Other functions are too." if len(functions) > 1 else "")
+        if longest["times"] < db.value(_COUNT, [row.run, longest["name"]]):
+            text += " That leaves out the first step, which may only warm up."
         has_new_shapes = (longest["reason"] or "").startswith("argument")
         remedy = (advice.NEW_SHAPES if has_new_shapes else advice.COMPILING).remedy(db, row.run)
         if longest["times"] == 1 and not longest["reason"]:

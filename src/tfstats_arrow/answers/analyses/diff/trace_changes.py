@@ -14,6 +14,11 @@ from tfstats_arrow.views.accounts import By
 
 _NEW_SERIES = "the baseline has no steps like those marked {!r}, so their time was not compared"
 _LACKS_RUN = "the new side has no timings of the run {}; `--only` picks the runs to compare"
+# The calls of the program that the steps were inferred from. There are several where gradients are accumulated.
+_CALLS_IN_A_STEP = """
+    SELECT mode(calls ORDER BY calls) FROM (
+        SELECT count(*) AS calls FROM shared_launches l JOIN (FROM steps SEMI JOIN kept USING (step_id)) USING (step_id)
+        WHERE is_inferred AND runs_model AND shared_jitted_function(l.name) = tag GROUP BY step_id)"""
 
 
 def trace_changes(base: Engine, new: Engine, thresholds: Thresholds, by: By) -> Iterator[Change]:
@@ -71,6 +76,11 @@ def _by_series(base: Runs, new: Runs, thresholds: Thresholds, by: By) -> Iterato
 def _step_changes(old: Side, new: Side, thresholds: Thresholds, by: By) -> Iterator[Change]:
     if not old.account.size or not new.account.size:
         yield unjudged("a side has no step in which an op ran")
+        return
+    (before,), (after,) = (side.rows(_CALLS_IN_A_STEP)[0] for side in (old, new))
+    if before and after and before != after:
+        doubt = "the steps were inferred, and do not hold the same number of calls on both sides"
+        yield unjudged(f"{doubt}. {advice.STEPS.how(new.runs.page, new.runs.names[0])}")
         return
     step, *parts = time_changes(old, new, thresholds, by, noun="steps")
     yield from (step, *parts)

@@ -35,8 +35,11 @@ _OTHER_SHAPES = """
     QUALIFY list_contains(steps, $step_id) AND 2 * len(steps) < max(len(steps)) OVER (PARTITION BY name)
     ORDER BY name"""
 _LEAST_ODD_SHARE = 0.4  # of a run's time, for slow steps that have no cause in common, as on a busy machine
+# A line through a sudden jump begins below any step, so no more is lost than what the steps take over the fastest.
 _DRIFT = """
-    SELECT run, series_id, num_steps, early_ns, late_ns, growth_ns FROM step_drift
+    SELECT run, series_id, early_ns, late_ns, least(growth_ns * num_steps // 2, over_fastest_ns) FROM step_drift
+    JOIN (SELECT series AS series_id, (sum(dur_ns) - count(dur_ns) * min(dur_ns))::BIGINT AS over_fastest_ns
+          FROM shared_series GROUP BY series) USING (series_id)
     WHERE is_drifting AND growth_ns > 0"""
 _DRIFTER = """
     SELECT name FROM node_drift WHERE series_id = ? AND is_drifting AND growth_ns > 0 ORDER BY growth_ns DESC, name"""
@@ -87,8 +90,8 @@ def _slow_steps(db: Engine, stakes: Stakes) -> Iterator[Finding]:
 
 
 def _drift(db: Engine, stakes: Stakes) -> Iterator[Finding]:
-    for run, series, steps, early, late, growth in db.rows(_DRIFT):
-        if share := stakes.share(run, lost := growth * steps // 2):
+    for run, series, early, late, lost in db.rows(_DRIFT):
+        if share := stakes.share(run, lost):
             text = f"Steps slow down, from {duration(early)} in the first third to {duration(late)} in the last."
             name = db.value(_DRIFTER, [series])
             if share < _LEAST_ODD_SHARE and db.has(
