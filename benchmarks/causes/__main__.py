@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from benchmarks.causes.record import record
+from benchmarks.causes.score import score
+from benchmarks.causes.score_pairs import score_pairs
 
 
 def seeds(text: str) -> list[int]:
@@ -20,19 +22,14 @@ def main() -> None:
     recording.add_argument("--seeds", type=seeds, required=True, help="such as 0-59, or 3,10-19")
     recording.add_argument("--python", action="append", required=True, help="several interpreters take turns")
     recording.add_argument("--paired", action="store_true", help="record runs for `diff` to compare")
-    recording.add_argument("--gpu", action="store_true", help="run larger models on an NVIDIA GPU")
     scoring = commands.add_parser("score", help="print how often the first finding is right")
     scoring.add_argument("folder", type=Path)
     scoring.add_argument("--verbose", action="store_true", help="list each miss and each void run")
     scoring.add_argument("--paired", action="store_true", help="score `diff`, on runs that were recorded for it")
     arguments = parser.parse_args()
     if arguments.command == "record":
-        record(arguments.folder, arguments.seeds, arguments.python, paired=arguments.paired, gpu=arguments.gpu)
+        record(arguments.folder, arguments.seeds, arguments.python, paired=arguments.paired)
     else:
-        # Imported only here, so that the machine which records does not need this package.
-        from benchmarks.causes.score import score
-        from benchmarks.causes.score_pairs import score_pairs
-
         (score_pairs if arguments.paired else score)(arguments.folder, verbose=arguments.verbose)
 
 

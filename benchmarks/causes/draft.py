@@ -47,7 +47,6 @@ class Draft:
     tracer: bool
     blocks: bool
     steps: int
-    gpu: bool = False
     model: str = ""
     scale: str = "full"
     share: float = 0.0  # The part of the wall clock that the next cause should take.

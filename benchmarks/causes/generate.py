@@ -74,12 +74,12 @@ def plant(draft: Draft, names: list[str], least: float, most: float) -> tuple[li
     return causes, []
 
 
-def write(seed: int, *, fixed: bool, gpu: bool, paired: bool = False, moved_lines: int = 0) -> Program:
+def write(seed: int, *, fixed: bool, paired: bool = False, moved_lines: int = 0) -> Program:
     """Return a seed's program. A `paired` one is compared with another run, so it is profiled even if it is `fixed`."""
     rng = random.Random(f"program {seed}")
     framework, names = deal(seed, rng)
     markers, tracer, blocks = rng.random() < 0.5, rng.random() < 0.7, rng.random() < 0.5
-    draft = Draft(rng, framework, fixed, markers, tracer, blocks, steps=rng.randint(14, 18), gpu=gpu)
+    draft = Draft(rng, framework, fixed, markers, tracer, blocks, steps=rng.randint(14, 18))
     draft.model = rng.choice(list(models.MODELS[framework]))
     draft.names = {role: draft.name(role) for role in ("script", "module", "class")}
     draft.taken.clear()
@@ -103,15 +103,15 @@ def write(seed: int, *, fixed: bool, gpu: bool, paired: bool = False, moved_line
     main = nest("if __name__ == '__main__':", *rehearse, *sizing, "stopwatch.reset()", profiled)
     setup = block(data, make_model, setup, *draft.setup)
     script = source(rng, constants, *definitions, setup, main * (paired or not fixed), own_import=own_import)
-    traits = {"framework": framework, "model": draft.model, "markers": draft.markers, "gpu": gpu}
+    traits = {"framework": framework, "model": draft.model, "markers": draft.markers}
     traits["blocks"] = None if draft.keras else draft.blocks
     files = {name: "\n" * moved_lines + text for name, text in {f"{draft.names['script']}.py": script, **files}.items()}
     return Program(files, traits, draft.names["loop"], causes, cheap)
 
 
-def generate(seed: int, *, gpu: bool = False) -> Program:
+def generate(seed: int) -> Program:
     """Return a seed's program. If a cause is to be compared with its fix, the twin that has the fix is fixed.py."""
-    program = write(seed, fixed=False, gpu=gpu)
+    program = write(seed, fixed=False)
     if any(not cause.key for cause in program.causes):
-        program.files["fixed.py"] = next(iter(write(seed, fixed=True, gpu=gpu).files.values()))
+        program.files["fixed.py"] = next(iter(write(seed, fixed=True).files.values()))
     return program

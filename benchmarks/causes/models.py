@@ -18,7 +18,6 @@ SIZES = {
     "deep": {"BATCH": (16, 32, 64), "WIDTH": (32, 48, 64), "DEPTH": (6, 8, 12), "CLASSES": (10, 16)},
     "tiny": {"WIDTH": (8, 16), "DEPTH": (1, 2), "CLASSES": (3, 10)},
 }
-GPU_FACTORS = {"BATCH": 2, "WIDTH": 8, "CHANNELS": 8, "DEPTH": 3}  # An H100 then takes about as long as two cores did.
 
 # For plain JAX, the shapes of the weights and the forward pass. ACT stands for the activation.
 DENSE = "for i in range(DEPTH):\n    x = ACT(x @ model[f'dense{i}'])"
@@ -107,10 +106,8 @@ MODELS = {"jax": JAX, "nnx": NNX, "keras_tf": KERAS, "keras_jax": KERAS}
 def constants(draft: Draft) -> str:
     choices = {"CLASSES": (64, 100, 128), "POOL": (2, 3, 4)}
     choices |= SIZES[draft.model if draft.scale == "full" else draft.scale]
-    sizes = {name: draft.rng.choice(values) for name, values in choices.items()}
-    if draft.gpu and draft.scale == "full":
-        sizes = {name: value * GPU_FACTORS.get(name, 1) for name, value in sizes.items()}
-    return block(*(f"{name} = {value}" for name, value in (sizes | draft.sizes).items()))
+    sizes = {name: draft.rng.choice(values) for name, values in choices.items()} | draft.sizes
+    return block(*(f"{name} = {value}" for name, value in sizes.items()))
 
 
 def data(draft: Draft) -> str:

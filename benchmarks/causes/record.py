@@ -46,10 +46,7 @@ def run(folder: Path, program: Program, python: str) -> tuple[dict, bytes]:
         (folder / name).write_text(text)
     shutil.copy(Path(__file__).with_name("stopwatch.py"), folder)
     backend = "tensorflow" if program.traits["framework"] == "keras_tf" else "jax"
-    environment = os.environ | {
-        "KERAS_BACKEND": backend,
-        "JAX_PLATFORMS": "cuda,cpu" if program.traits["gpu"] else "cpu",
-    }
+    environment = os.environ | {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
     command = [python, next(iter(program.files))]
     try:
         with (folder / "log.txt").open("w") as log:
@@ -64,22 +61,22 @@ def run(folder: Path, program: Program, python: str) -> tuple[dict, bytes]:
     return json.loads((folder / "clock.json").read_text()), profile
 
 
-def record_one(folder: Path, seed: int, pythons: list[str], *, gpu: bool) -> dict:
+def record_one(folder: Path, seed: int, pythons: list[str]) -> dict:
     """Record a seed's program, and return its truth."""
-    program = generate(seed, gpu=gpu)
+    program = generate(seed)
     return truth(program, *run(folder, program, interpreter(program, seed, pythons)))
 
 
-def record_pairs(folder: Path, seed: int, pythons: list[str], *, gpu: bool) -> dict:
+def record_pairs(folder: Path, seed: int, pythons: list[str]) -> dict:
     """Record a seed's program as `new`, its twin without the causes as `base`, and one of the two `again`.
 
     Each has its own process, and its lines in other places. A healthy program has no twin.
     """
-    new = write(seed, fixed=False, gpu=gpu, paired=True, moved_lines=3)
+    new = write(seed, fixed=False, paired=True, moved_lines=3)
     python, repeated = interpreter(new, seed, pythons), "base" if new.causes and seed // 2 % 2 else "new"
     clock, profile = run(folder / "new", new, python)
-    sides = {"base": write(seed, fixed=True, gpu=gpu, paired=True)} if new.causes else {}
-    sides["again"] = write(seed, fixed=repeated == "base", gpu=gpu, paired=True, moved_lines=5)
+    sides = {"base": write(seed, fixed=True, paired=True)} if new.causes else {}
+    sides["again"] = write(seed, fixed=repeated == "base", paired=True, moved_lines=5)
     clocks = {}
     for side, program in sides.items():
         (folder / side).mkdir(exist_ok=True)
@@ -96,7 +93,7 @@ def describe(known: dict) -> str:
     return f"{causes} ({known['framework']} {known['model']}, {', '.join(traits)})"
 
 
-def record(folder: Path, seeds: list[int], pythons: list[str], *, paired: bool, gpu: bool) -> None:
+def record(folder: Path, seeds: list[int], pythons: list[str], *, paired: bool) -> None:
     """Record the seeds that have no truth.json yet. Exit with an error at the end if a program failed."""
     # A virtual environment's interpreter is a link, which must not be resolved.
     pythons, failed = [str(Path(shutil.which(python) or python).absolute()) for python in pythons], []
@@ -105,7 +102,7 @@ def record(folder: Path, seeds: list[int], pythons: list[str], *, paired: bool, 
         if (own / "truth.json").exists():
             continue
         try:
-            known = (record_pairs if paired else record_one)(own, seed, pythons, gpu=gpu)
+            known = (record_pairs if paired else record_one)(own, seed, pythons)
         except subprocess.SubprocessError as error:
             failed.append(seed)
             print(f"{seed}: {error} See log.txt in {own}.", flush=True)
