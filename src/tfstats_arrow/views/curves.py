@@ -86,7 +86,9 @@ def _end_of_earlier_trainings(logged: Logged) -> int:
         if new.source[0] != old.source[0] and new.step[0] <= first.step[0] < old.step[-1] and not goes_on:
             count = min(len(first.value), len(new.value), 2)
             repeats = np.allclose(first.value[:count], new.value[:count], _ALIKE, 0) and new.step[-1] > old.step[-1]
-            first, ended_ns = new, ended_ns if repeats or not np.isfinite(old.value[-1]) else old.time_ns[-1]
+            if np.isfinite(old.value[-1]) and not repeats:
+                ended_ns = old.time_ns[-1]
+            first = new
     return ended_ns
 
 

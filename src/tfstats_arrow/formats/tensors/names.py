@@ -117,15 +117,15 @@ def _tf1_slots(tensors: dict[str, Tensor]) -> dict[str, str]:
     TF1 names a slot after its weight, with any scope of the optimiser in front: `train/dense/kernel/Adam`. An optimiser
     of any other name shows in that several weights have such a tensor, of their own shape and with the same last part.
     """
-    weights, last_parts = {}, {}
+    found = []
     for name in tensors:
         *parts, last = name.split("/")
         if weight := next((end for at in range(len(parts)) if (end := "/".join(parts[at:])) in tensors), None):
-            weights[name], last_parts[name] = weight, last
-    uses = Counter(last_parts[name] for name, weight in weights.items() if tensors[name].shape == tensors[weight].shape)
+            found.append((name, weight, last))
+    uses = Counter(last for name, weight, last in found if tensors[name].shape == tensors[weight].shape)
     return {
-        name: weights[name]
-        for name, last in last_parts.items()
+        name: weight
+        for name, weight, last in found
         if uses[last] > 1 or _SLOT_NAME.fullmatch(last) or _IN_OPTIMISER.search(name)
     }
 

@@ -8,6 +8,7 @@ update are one step too.
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ def infer_markers(events: Events, nodes: Nodes, programs: Programs, parent: Indi
     in_loop = np.flatnonzero(np.isin(events.line[calls.rows], events.line[calls.rows[is_main]]))
     if work.trains[is_main].any():
         labels = nodes.programs.words()
-        firsts = _once_per_update(work.compiled[in_loop], is_main[in_loop], lambda code: programs.results(labels[code]))
+        results = cache(lambda code: programs.results(labels[code]))  # each call would parse a whole program
+        firsts = _once_per_update(work.compiled[in_loop], is_main[in_loop], results)
     else:
         is_part = work.is_one_op[is_main].mean() > 0.5 or work.dur_ns[is_main].sum() < work.dur_ns[in_loop].sum() / 2
         needed = _REGULAR_PART if is_part else _REGULAR_WHOLE
